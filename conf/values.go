@@ -1,0 +1,36 @@
+package conf
+
+import (
+	"math/rand/v2"
+	"time"
+)
+
+// Secret is text that must reach no log or reply. It prints as a mask;
+// string(secret) gives the text.
+type Secret string
+
+func (Secret) String() string { return "***" }
+
+// MarshalText masks the secret in JSON logs.
+func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// Secrets is one secret or a list of them.
+type Secrets []Secret
+
+// Bytes is a size such as 256MB.
+type Bytes int64
+
+// Jitter is a share of a TTL, or a fixed span.
+type Jitter struct {
+	Fraction float64
+	Span     time.Duration
+}
+
+// Shorten takes a random part of the jitter off ttl, and leaves at least a millisecond.
+func (j Jitter) Shorten(ttl time.Duration) time.Duration {
+	most := min(j.Span+time.Duration(j.Fraction*float64(ttl)), ttl-time.Millisecond)
+	if most <= 0 {
+		return ttl
+	}
+	return ttl - rand.N(most+1)
+}
