@@ -1,0 +1,212 @@
+package testbed
+
+import (
+	"crypto/tls"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"tiercache/internal/resp"
+)
+
+// Endpoint is anything that speaks the Redis protocol: a Redis or a node.
+type Endpoint struct {
+	Addr     string
+	Password string
+	Certs    *Certs // nil without TLS
+	t        TB
+}
+
+// At is the endpoint at addr, for a server that the test bed did not start or
+// one behind a [Proxy]. It takes [Password] and [TLS].
+func At(t TB, addr string, opts ...Option) Endpoint {
+	o := collect(opts)
+	return Endpoint{Addr: addr, Password: o.password, Certs: o.certs, t: t}
+}
+
+// Dial opens a raw connection to addr and sends nothing.
+func Dial(t TB, addr string) *Conn {
+	t.Helper()
+	return At(t, addr).Dial()
+}
+
+// Dial opens a raw connection, authenticated if the endpoint has a password.
+func (e Endpoint) Dial() *Conn {
+	e.t.Helper()
+	c, err := e.connect()
+	check(e.t, err)
+	e.t.Cleanup(func() { c.Close() })
+	return c
+}
+
+// Do sends one command on a connection of its own. An error reply is a value like any other.
+func (e Endpoint) Do(args ...string) resp.Value {
+	e.t.Helper()
+	reply, err := e.Try(args...)
+	check(e.t, err)
+	return reply
+}
+
+// Try is [Endpoint.Do] for a server that may be down, and for other goroutines than the test's.
+func (e Endpoint) Try(args ...string) (resp.Value, error) {
+	c, err := e.connect()
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	return c.Try(args...)
+}
+
+// InfoSection returns the fields of one section of INFO.
+func (e Endpoint) InfoSection(section string) map[string]string {
+	e.t.Helper()
+	reply := e.Do("INFO", section)
+	if reply.IsError() {
+		e.t.Fatalf("testbed: INFO %s on %s: %s", section, e.Addr, reply)
+	}
+	fields := map[string]string{}
+	for line := range strings.Lines(reply.String()) {
+		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
+			fields[name] = value
+		}
+	}
+	return fields
+}
+
+// Client returns a go-redis client that never retries, so that a test sees
+// every failure. Each adjust may change its options first.
+func (e Endpoint) Client(adjust ...func(*redis.Options)) *redis.Client {
+	o := &redis.Options{
+		Addr: e.Addr, Password: e.Password, TLSConfig: e.Certs.ClientConfig(),
+		MaxRetries: -1, DialerRetries: 1, ReadTimeout: Patience, ContextTimeoutEnabled: true,
+	}
+	for _, f := range adjust {
+		f(o)
+	}
+	client := redis.NewClient(o)
+	e.t.Cleanup(func() { client.Close() })
+	return client
+}
+
+func (e Endpoint) connect() (*Conn, error) {
+	conn, err := net.DialTimeout("tcp", e.Addr, Patience)
+	if err != nil {
+		return nil, err
+	}
+	if config := e.Certs.ClientConfig(); config != nil {
+		config.ServerName = "localhost"
+		conn = tls.Client(conn, config)
+	}
+	c := &Conn{Conn: conn, t: e.t}
+	if e.Password != "" {
+		if err := replyError(c.Try("AUTH", e.Password)); err != nil {
+			c.Close()
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+type errorReply string
+
+func (e errorReply) Error() string { return string(e) }
+
+func replyError(reply resp.Value, err error) error {
+	if err == nil && reply.IsError() {
+		return errorReply(reply.String())
+	}
+	return err
+}
+
+func accepts(addr string) error {
+	conn, err := net.DialTimeout("tcp", addr, Patience)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+// Conn is a raw RESP connection. A reply is its exact bytes: string(reply) is
+// the wire form, and reply.String() the content. The Try methods return errors,
+// and so suit any goroutine; the others fail the test.
+type Conn struct {
+	net.Conn
+	t       TB
+	unread  []byte
+	scanner resp.Scanner
+}
+
+// Do sends a command and returns the next reply.
+func (c *Conn) Do(args ...string) resp.Value {
+	c.t.Helper()
+	c.Send(args...)
+	return c.Receive()
+}
+
+// Send writes a command without waiting for its reply.
+func (c *Conn) Send(args ...string) {
+	c.t.Helper()
+	check(c.t, c.TrySend(args...))
+}
+
+// SendRaw writes bytes as they are.
+func (c *Conn) SendRaw(text string) {
+	c.t.Helper()
+	check(c.t, c.write([]byte(text)))
+}
+
+// Receive returns the next reply or push.
+func (c *Conn) Receive() resp.Value {
+	c.t.Helper()
+	reply, err := c.TryReceive(Patience)
+	check(c.t, err)
+	return reply
+}
+
+// Try sends a command and returns the next reply.
+func (c *Conn) Try(args ...string) (resp.Value, error) {
+	if err := c.TrySend(args...); err != nil {
+		return nil, err
+	}
+	return c.TryReceive(Patience)
+}
+
+// TrySend writes a command without waiting for its reply.
+func (c *Conn) TrySend(args ...string) error { return c.write(resp.AppendCommand(nil, args...)) }
+
+// TryReceive returns the next reply or push. After os.ErrDeadlineExceeded the
+// connection is still usable.
+func (c *Conn) TryReceive(timeout time.Duration) (resp.Value, error) {
+	if err := c.SetReadDeadline(time.Now().Add(timeout)); err != nil {
+		return nil, err
+	}
+	for {
+		n, err := c.scanner.Next(c.unread)
+		if err != nil {
+			return nil, err
+		}
+		if n > 0 {
+			reply := c.unread[:n:n]
+			c.unread = c.unread[n:]
+			return reply, nil
+		}
+		c.unread = slices.Grow(c.unread, 1024)
+		n, err = c.Read(c.unread[len(c.unread):cap(c.unread)])
+		c.unread = c.unread[:len(c.unread)+n]
+		if n == 0 && err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (c *Conn) write(b []byte) error {
+	// A TLS handshake reads during the first write.
+	if err := c.SetDeadline(time.Now().Add(Patience)); err != nil {
+		return err
+	}
+	_, err := c.Write(b)
+	return err
+}

@@ -1,0 +1,117 @@
+package testbed
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+
+	_ "github.com/jackc/pgx/v5/stdlib" // registers "pgx"
+)
+
+var sharedPostgres sharedServer
+
+// Postgres creates a database on a server that the process's tests share. Roles
+// and replication slots are the server's, so give them names of their own.
+func Postgres(t TB) *Database {
+	t.Helper()
+	return postgresDatabase(t, sharedPostgres.get(t, startPostgres))
+}
+
+// StartPostgres creates a database on a server of its own, which the test may
+// kill, freeze or set up differently: Args("-c", "wal_level=replica").
+func StartPostgres(t TB, opts ...Option) *Database {
+	t.Helper()
+	server := startPostgres(t, collect(opts))
+	d := postgresDatabase(t, server)
+	d.Process = server.Process
+	d.DB.SetMaxIdleConns(0) // an idle connection would be dead after a restart
+	return d
+}
+
+func postgresDatabase(t TB, server *sqlServer) *Database {
+	t.Helper()
+	d := &Database{Engine: "postgres", Name: newDatabaseName(), Addr: server.addr, t: t}
+	_, err := server.admin.Exec("CREATE DATABASE " + d.Name)
+	check(t, err)
+	d.URL = d.URLAt(d.Addr)
+	d.DB = openSQL(t, "pgx", d.URL)
+	d.Exec("CREATE SCHEMA testbed; CREATE EXTENSION pg_stat_statements SCHEMA testbed")
+	d.countSQL = `SELECT coalesce(sum(calls), 0)::bigint FROM testbed.pg_stat_statements
+		WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
+		AND strpos(query, $1) > 0 AND strpos(query, 'pg_stat_statements') = 0`
+	return d
+}
+
+func postgresURL(addr, database string) string {
+	return fmt.Sprintf("postgres://postgres:%s@%s/%s?sslmode=disable", DatabasePassword, addr, database)
+}
+
+func startPostgres(t TB, o options) *sqlServer {
+	t.Helper()
+	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin") // the pattern is well-formed
+	slices.Reverse(debian)
+	dir := scratchDir(t, "postgres")
+	account := unprivileged(t, dir)
+	initdb := exec.Command(program(t, "initdb", debian...), "--pgdata=data", "--username=postgres", "--auth=trust",
+		"--encoding=UTF8", "--locale=C", "--no-sync", "--wal-segsize=1")
+	initdb.SysProcAttr = &syscall.SysProcAttr{Credential: account}
+	copyTemplate(t, filepath.Join(dir, "data"), initdb)
+
+	port := FreePorts(t, 1)
+	argv := []string{program(t, "postgres", debian...), "-D", "data", "-p", strconv.Itoa(port)}
+	for _, setting := range []string{
+		"listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=300", "timezone=UTC",
+		"wal_level=logical", "max_wal_senders=32", "max_replication_slots=32", "max_wal_size=1GB",
+		"shared_preload_libraries=pg_stat_statements", "fsync=off", "full_page_writes=off",
+		"dynamic_shared_memory_type=mmap", // kill -9 leaves nothing in /dev/shm
+	} {
+		argv = append(argv, "-c", setting)
+	}
+	s := &sqlServer{addr: loopback(port)}
+	s.admin = openSQL(t, "pgx", postgresURL(s.addr, "postgres"))
+	s.admin.SetMaxIdleConns(0)
+	s.Process = start(t, launch{
+		name: "postgres " + s.addr, dir: dir, argv: argv, user: account, ready: s.admin.Ping, options: o,
+		forks: true, stop: syscall.SIGINT, discard: syscall.SIGQUIT,
+	})
+	return s
+}
+
+// PgBouncer is a pooler in transaction mode before one database.
+type PgBouncer struct {
+	*Process
+	Addr, URL string
+}
+
+// StartPgBouncer pools connections to d. Each setting, such as
+// "default_pool_size = 1", is a line of the [pgbouncer] section.
+func StartPgBouncer(t TB, d *Database, settings ...string) *PgBouncer {
+	t.Helper()
+	dir, port := scratchDir(t, "pgbouncer"), FreePorts(t, 1)
+	text := fmt.Sprintf(`[databases]
+%s = host=127.0.0.1 port=%s
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %d
+unix_socket_dir =
+auth_type = trust
+auth_file = users.txt
+pool_mode = transaction
+default_pool_size = 4
+max_client_conn = 500
+`, d.Name, d.Addr[len("127.0.0.1:"):], port)
+	for _, setting := range settings {
+		text += setting + "\n"
+	}
+	writeFile(t, filepath.Join(dir, "pgbouncer.ini"), text)
+	writeFile(t, filepath.Join(dir, "users.txt"), fmt.Sprintf("%q %q\n", "postgres", DatabasePassword))
+	b := &PgBouncer{Addr: loopback(port), URL: d.URLAt(loopback(port))}
+	b.Process = start(t, launch{
+		name: "pgbouncer " + b.Addr, dir: dir, argv: []string{program(t, "pgbouncer"), "pgbouncer.ini"},
+		user: unprivileged(t, dir), ready: func() error { return accepts(b.Addr) },
+	})
+	return b
+}
