@@ -1,0 +1,269 @@
+// Package cluster joins nodes together: who is a member, who owns a key, and
+// the notes and requests that pass between them. It knows nothing of Redis or SQL.
+//
+// Start with [Cluster] and [Service]. Gossip (memberlist) only finds members.
+// Each node then dials each other node twice, on the gossip port plus one: one
+// link carries its notes and their acknowledgements, the other its requests and
+// their replies, so that a large reply never holds up a write. The two links
+// are a session, and every new session takes the peer on afresh.
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"tiercache/conf"
+)
+
+// ServiceID names a user of the cluster on the wire. The numbers never change.
+type ServiceID byte
+
+// The services.
+const (
+	Tiers ServiceID = iota + 1
+	Bloom
+	Warm
+	Watch
+	Purge
+)
+
+// Service is what one package does with its peers' messages. Each field may be
+// nil, and each may call the Cluster's methods, Close excepted. Calls on behalf
+// of different peers run concurrently.
+type Service struct {
+	// OnNote gets each peer's broadcasts in that peer's order. It must be quick.
+	// The note is acknowledged on return, and is valid only during the call.
+	OnNote func(note []byte)
+	// OnRequest runs on its own goroutine and may take long. It may keep request,
+	// and must not change the reply afterwards. ctx ends when the asker's
+	// connection does or this node closes.
+	OnRequest func(ctx context.Context, request []byte) ([]byte, error)
+	// Handover returns state for a peer that we take on. It is called after we
+	// began to send that peer notes.
+	Handover func() []byte
+	// CatchUp runs when a peer has taken this node on; that peer's later notes
+	// may already have arrived. It also runs, with no handover, when a peer whose
+	// notes this node may have missed disappears before it could take it on.
+	CatchUp func(handover []byte, missedNotes bool)
+	// OnStep reports false while a live member has yet to take this node on. It
+	// is first called during Start, and must be quick.
+	OnStep func(inStep bool)
+	// OnMembers says that Members, BudgetMembers or ownership may have changed.
+	// It is first called during Start, and must be quick.
+	OnMembers func()
+	// OnLost says that a member is gone without having left. If it was cut off
+	// before it ended, its last notes never arrived. It must be quick.
+	OnLost func()
+}
+
+// Cluster is this node's part in the cluster.
+type Cluster struct {
+	cfg      *conf.Cluster // nil for a cluster of one
+	timeout  time.Duration
+	log      *slog.Logger
+	name     string
+	born     time.Time
+	services map[ServiceID]Service
+	keys     *keys
+
+	maxBacklog   int   // bytes of unacknowledged notes
+	maxInService int32 // requests of one peer
+
+	ctx       context.Context
+	cancel    context.CancelFunc
+	running   sync.WaitGroup
+	closeOnce sync.Once
+	listener  net.Listener
+	gossip    *memberlist.Memberlist
+	changed   chan struct{} // wakes the monitor
+
+	view     atomic.Pointer[view]
+	solitude atomic.Int32
+	inStep   atomic.Bool
+	lastTick atomic.Int64
+	sessions atomic.Uint64
+
+	announcer announcer
+
+	// mu guards what follows and each peer. Neither memberlist nor a service is
+	// ever called with it held.
+	mu      sync.Mutex
+	addr    string // the advertised gossip address; empty before Start
+	closing bool
+	links   map[*link]struct{}
+	roster
+	notes noteLog
+	step  stepState
+}
+
+// New prepares a node. timeout is the silence after which a peer is lagging.
+// A nil cfg gives a cluster of one that opens no port.
+func New(cfg *conf.Cluster, timeout time.Duration, log *slog.Logger) (*Cluster, error) {
+	if timeout < time.Millisecond {
+		return nil, fmt.Errorf("cluster: want a timeout of at least 1ms, got %s", timeout)
+	}
+	host, _ := os.Hostname() // only to help people who read the logs
+	c := &Cluster{
+		cfg:          cfg,
+		timeout:      timeout,
+		log:          log,
+		name:         host + "-" + strings.ToLower(rand.Text()[:10]),
+		born:         time.Now(),
+		services:     map[ServiceID]Service{},
+		maxBacklog:   maxNoteFrame,
+		maxInService: 100_000,
+		changed:      make(chan struct{}, 1),
+		links:        map[*link]struct{}{},
+		roster:       newRoster(),
+	}
+	if cfg != nil {
+		var err error
+		if c.keys, err = newKeys(cfg.Secret); err != nil {
+			return nil, err
+		}
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.publish()
+	return c, nil
+}
+
+// Register adds a service. It must be called before Start.
+func (c *Cluster) Register(id ServiceID, s Service) { c.services[id] = s }
+
+// Start binds both ports and tries the seeds for about a second at most. It
+// keeps trying them in the background.
+func (c *Cluster) Start() error {
+	if c.cfg == nil {
+		c.finishJoinAttempt()
+		return nil
+	}
+	bind, err := net.ResolveTCPAddr("tcp", c.cfg.Listen)
+	if err != nil {
+		return fmt.Errorf("cluster.listen: %w", err)
+	}
+	if bind.IP == nil {
+		bind.IP = net.IPv4zero
+	}
+	if c.listener, err = net.Listen("tcp", nextPort(bind.String())); err != nil {
+		return fmt.Errorf("cluster.listen: the next port up, for requests between nodes: %w", err)
+	}
+	c.announce()
+	if err := c.startGossip(bind); err != nil {
+		_ = c.listener.Close()
+		return err
+	}
+	c.lastTick.Store(int64(c.now()))
+	c.running.Go(c.monitor)
+	c.running.Go(c.accept)
+
+	tried := make(chan struct{})
+	c.running.Go(func() { c.keepJoining(tried) })
+	select {
+	case <-tried:
+	case <-time.After(firstJoinWait):
+	}
+	c.finishJoinAttempt()
+	return nil
+}
+
+// Close delivers the notes already broadcast, tells the peers that this node
+// is leaving, and waits for its goroutines.
+func (c *Cluster) Close() { c.closeOnce.Do(func() { c.leave(); c.stop() }) }
+
+func (c *Cluster) leave() {
+	if c.gossip == nil {
+		return
+	}
+	c.awaitBriefly(func() bool { return c.notes.backlog.Len() == 0 })
+	c.mu.Lock()
+	c.closing = true
+	for l := range c.links {
+		l.trySend(frame{kind: kindGoodbye})
+	}
+	c.mu.Unlock()
+	// Peers hang up once they have read the goodbye; hanging up first could discard it.
+	c.awaitBriefly(func() bool { return len(c.links) == 0 })
+	_ = c.gossip.Leave(leaveWait) // peers already know; gossip only spreads it further
+}
+
+// awaitBriefly waits up to the timeout for a condition on the state under mu.
+func (c *Cluster) awaitBriefly(reached func() bool) {
+	for end := c.now() + c.timeout; c.now() < end; time.Sleep(time.Millisecond) {
+		c.mu.Lock()
+		ok := reached()
+		c.mu.Unlock()
+		if ok {
+			return
+		}
+	}
+}
+
+func (c *Cluster) stop() {
+	c.mu.Lock()
+	c.closing = true
+	c.mu.Unlock()
+	c.cancel()
+	if c.gossip != nil {
+		_ = c.listener.Close()
+		_ = c.gossip.Shutdown() // never fails
+	}
+	c.mu.Lock()
+	for _, p := range c.peers {
+		p.awaited = false
+	}
+	finished := c.collectFinished(nil, forever)
+	c.mu.Unlock()
+	runAll(finished)
+	c.running.Wait()
+}
+
+// Name identifies this run of this node; a restart gets a new one.
+func (c *Cluster) Name() string { return c.name }
+
+// SetSecrets replaces the secrets. Connections that a dropped secret
+// authenticated are closed, and made again if the peer has a current one.
+func (c *Cluster) SetSecrets(secrets conf.Secrets) error {
+	if c.cfg == nil {
+		return nil
+	}
+	if err := c.keys.set(secrets); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for l := range c.links {
+		if !c.keys.accepts(l.peerKey) {
+			l.close()
+		}
+	}
+	return nil
+}
+
+// now is the monotonic time since New.
+func (c *Cluster) now() time.Duration { return time.Since(c.born) }
+
+// nextPort turns a gossip address into the address for links.
+func nextPort(addr string) string {
+	host, port, _ := net.SplitHostPort(addr) // a bad address fails when it is used
+	n, _ := strconv.Atoi(port)
+	return net.JoinHostPort(host, strconv.Itoa(n+1))
+}
+
+// poke wakes the goroutine that waits on a channel of capacity one.
+func poke(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

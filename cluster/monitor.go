@@ -1,0 +1,98 @@
+package cluster
+
+import "time"
+
+// beat is the time between heartbeats, and between the monitor's rounds.
+func (c *Cluster) beat() time.Duration { return c.timeout / 8 }
+
+// Awake is false from the moment that a process resumes after a pause long
+// enough for peers to give up on it, until OnStep has been told. It costs an
+// atomic load and a reading of the clock.
+func (c *Cluster) Awake() bool {
+	// The last heartbeat may have gone out a beat before the pause, and been slow to arrive.
+	return c.cfg == nil || c.now()-time.Duration(c.lastTick.Load()) < c.timeout-2*c.beat()
+}
+
+// monitor applies every rule that depends on time.
+func (c *Cluster) monitor() {
+	ticker := time.NewTicker(c.beat())
+	defer ticker.Stop()
+	var runningSince time.Duration
+	for {
+		select {
+		case <-ticker.C:
+		case <-c.changed:
+		case <-c.ctx.Done():
+			return
+		}
+		c.mu.Lock()
+		now := c.now()
+		if !c.Awake() {
+			runningSince = c.now()
+			c.resume()
+		}
+		for _, p := range c.peers {
+			c.judgeSilence(p, now, runningSince)
+			c.judgeDebt(p, now, runningSince)
+		}
+		for l := range c.links {
+			if now-max(l.lastHeard(), runningSince) >= c.patience() {
+				l.close()
+			}
+		}
+		c.reconcile(now)
+		finished := c.collectFinished(nil, now)
+		c.mu.Unlock()
+
+		c.announce()
+		c.lastTick.Store(int64(max(now, runningSince)))
+		runAll(finished)
+	}
+}
+
+// resume follows a pause of this process, during which any peer may have given
+// up on it. Hanging up makes each of them take it on again.
+func (c *Cluster) resume() {
+	for _, p := range c.peers {
+		if p.inbound != nil {
+			p.inbound.close()
+		}
+		if p.inbound != nil || !p.lagging {
+			c.expectTakeOn(p)
+		}
+	}
+}
+
+func (c *Cluster) judgeSilence(p *peer, now, runningSince time.Duration) {
+	if !p.awaited {
+		return
+	}
+	heard := p.heard
+	if p.session != nil {
+		heard = p.session.lastHeard()
+	}
+	if now-max(heard, runningSince) >= c.timeout {
+		c.markLagging(p, "no heartbeat")
+	} else if waiting := c.notes.after(p.acked); len(waiting) > 0 && now-max(waiting[0].sent, runningSince) >= c.timeout {
+		c.markLagging(p, "no acknowledgement")
+	}
+}
+
+// judgeDebt gives up on a peer that shows no sign of taking this node on, so
+// that the node serves its copies while its peers are down.
+func (c *Cluster) judgeDebt(p *peer, now, runningSince time.Duration) {
+	if !p.owes {
+		return
+	}
+	since, allowed := max(p.owesSince, runningSince), c.timeout
+	if p.inbound != nil {
+		since = max(since, p.inbound.lastHeard())
+	}
+	if p.awaited {
+		// It answers us, so it is running, and only a one-way fault would keep it from dialling.
+		allowed = 2 * c.patience()
+	}
+	if now-since >= allowed {
+		c.forgive(p)
+	}
+}

@@ -1,0 +1,160 @@
+package cluster
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"sync"
+	"time"
+)
+
+// session is our two links to one peer. When either ends, both do.
+type session struct {
+	notes, calls *link
+
+	mu      sync.Mutex
+	lastID  uint64
+	waiting map[uint64]chan frame
+}
+
+func (s *session) lastHeard() time.Duration { return min(s.notes.lastHeard(), s.calls.lastHeard()) }
+
+// keepSession dials p for as long as it is a member.
+func (c *Cluster) keepSession(p *peer) {
+	for p.ctx.Err() == nil {
+		began := c.now()
+		err := c.runSession(p)
+		var netErr net.Error
+		// Silence is for the monitor to judge, which knows whether we were running.
+		if err != nil && (!errors.As(err, &netErr) || !netErr.Timeout()) {
+			c.mu.Lock()
+			c.markLagging(p, err.Error())
+			c.mu.Unlock()
+		}
+		select {
+		case <-time.After(began + c.beat() - c.now()):
+		case <-p.redial:
+		case <-p.ctx.Done():
+		}
+	}
+}
+
+// runSession takes p on, and serves the session until it ends. It returns an
+// error only if p would not open one.
+func (c *Cluster) runSession(p *peer) error {
+	ctx, hangUp := context.WithCancel(p.ctx)
+	defer hangUp()
+
+	c.mu.Lock()
+	if c.closing {
+		c.mu.Unlock()
+		return nil
+	}
+	p.hangUp = hangUp
+	greeting := hello{To: p.name, Session: c.sessions.Add(1), Lagged: p.lagging || p.missed, Peers: map[string]string{}}
+	for _, other := range c.view.Load().owners {
+		greeting.Peers[other.name] = other.addr
+	}
+	c.mu.Unlock()
+
+	s := &session{waiting: map[uint64]chan frame{}}
+	var err error
+	if s.notes, err = c.dial(ctx, p, laneNotes, greeting); err == nil {
+		s.calls, err = c.dial(ctx, p, laneCalls, greeting)
+	}
+	c.mu.Lock()
+	if ctx.Err() != nil {
+		c.mu.Unlock()
+		return nil
+	}
+	if err != nil {
+		c.mu.Unlock()
+		return err
+	}
+	if !p.awaited {
+		p.awaited, p.acked = true, c.notes.end
+	}
+	p.session = s
+	missed := p.missed
+	p.signalSettled()
+	c.mu.Unlock()
+
+	var parts sync.WaitGroup
+	parts.Go(func() { defer hangUp(); c.sendNotes(p, s) })
+	parts.Go(func() { defer hangUp(); c.readAcks(p, s) })
+	parts.Go(func() { defer hangUp(); c.readReplies(p, s) })
+	if _, err := s.call(ctx, frame{kind: kindHandover, payload: c.handover(missed)}); err == nil {
+		c.markCaughtUp(p, s)
+	} else {
+		hangUp()
+	}
+	<-ctx.Done()
+
+	c.mu.Lock()
+	p.session, p.heard = nil, s.lastHeard()
+	c.mu.Unlock()
+	parts.Wait()
+	return nil
+}
+
+func (c *Cluster) dial(ctx context.Context, p *peer, lane lane, greeting hello) (*link, error) {
+	dialer := net.Dialer{Timeout: c.patience()}
+	raw, err := dialer.DialContext(ctx, "tcp", nextPort(p.addr))
+	if err != nil {
+		return nil, err
+	}
+	l, err := c.newLink(ctx, raw, tls.Client)
+	if err != nil {
+		return nil, err
+	}
+	greeting.Lane = lane
+	if err := c.writeHello(l, greeting); err != nil {
+		return nil, err
+	}
+	answer, err := readHello(l.reader)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := answer.version(); err != nil {
+		return nil, err
+	}
+	if answer.Name != p.name {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if ctx.Err() == nil {
+			c.meet(answer.Name, answer.Addr)
+		}
+		return nil, errors.New("another node answers at its address")
+	}
+	return l, c.open(l)
+}
+
+// markLagging stops waiting for p and moves its keys to others, until a new session has taken it on.
+func (c *Cluster) markLagging(p *peer, why string) {
+	if !p.awaited || c.peers[p.addr] != p {
+		return
+	}
+	c.stopAwaiting(p)
+	p.hangUp()
+	if !p.lagging && !c.closing {
+		c.log.Warn("member is lagging", "member", p.name, "addr", p.addr, "reason", why)
+	}
+	p.lagging = true
+	p.signalSettled()
+	c.publish()
+}
+
+func (c *Cluster) markCaughtUp(p *peer, s *session) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p.session != s || !p.awaited {
+		return
+	}
+	p.missed = false
+	if p.lagging {
+		p.lagging = false
+		c.publish()
+		c.log.Info("member caught up", "member", p.name, "addr", p.addr)
+	}
+}

@@ -1,0 +1,151 @@
+package cluster
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"sync"
+)
+
+// stepState is what decides, beside each peer's owes, whether this node is in step.
+type stepState struct {
+	joinTried bool
+	// established is set once the node has been in step. From then on a member
+	// that appears takes it out of step only by saying that it missed notes.
+	established bool
+	catchingUp  int // calls of CatchUp under way on behalf of peers that are gone
+}
+
+// announcer orders the calls of OnStep, OnMembers and OnLost, and remembers what they last said.
+type announcer struct {
+	sync.Mutex
+	view   *view // nil before the first announcement
+	inStep bool
+	losses int
+}
+
+// InStep reports what OnStep last did, except that it turns false the moment a
+// paused process resumes. It costs two atomic loads and a reading of the clock.
+func (c *Cluster) InStep() bool { return c.Awake() && c.inStep.Load() }
+
+func (c *Cluster) finishJoinAttempt() {
+	c.mu.Lock()
+	c.step.joinTried = true
+	c.mu.Unlock()
+	c.announce()
+}
+
+// announce tells the services what has changed since it last did.
+func (c *Cluster) announce() {
+	a := &c.announcer
+	a.Lock()
+	defer a.Unlock()
+
+	c.mu.Lock()
+	inStep := c.step.joinTried && c.step.catchingUp == 0
+	for _, p := range c.peers {
+		inStep = inStep && !p.owes
+	}
+	wasEstablished := c.step.established
+	c.step.established = wasEstablished || inStep
+	members, losses := c.view.Load(), c.losses
+	c.mu.Unlock()
+
+	stepChanged := a.view == nil || inStep != a.inStep
+	if stepChanged && wasEstablished {
+		c.log.Info("standing with the other members changed", "in_step", inStep)
+	}
+	c.inStep.Store(inStep)
+	for _, s := range c.services {
+		if s.OnLost != nil && losses != a.losses {
+			s.OnLost()
+		}
+		if s.OnMembers != nil && members != a.view {
+			s.OnMembers()
+		}
+		if s.OnStep != nil && stepChanged {
+			s.OnStep(inStep)
+		}
+	}
+	a.view, a.inStep, a.losses = members, inStep, losses
+}
+
+// expectTakeOn keeps this node out of step until p, which may have broadcast
+// without waiting for it, has taken it on.
+func (c *Cluster) expectTakeOn(p *peer) {
+	p.owes, p.owesSince, p.mayHaveSkipped = true, c.now(), true
+}
+
+// forgive stops expecting p to take this node on. Only p could have said
+// whether we missed any of its notes, so the services must assume that we did.
+func (c *Cluster) forgive(p *peer) {
+	skipped := p.mayHaveSkipped
+	p.owes, p.mayHaveSkipped = false, false
+	if !skipped || c.closing {
+		return
+	}
+	c.step.catchingUp++
+	c.running.Go(func() {
+		c.runCatchUp(nil, true)
+		c.mu.Lock()
+		c.step.catchingUp--
+		c.mu.Unlock()
+		c.announce()
+	})
+}
+
+func (c *Cluster) handover(missed bool) []byte {
+	var encoded []byte
+	if missed {
+		encoded = frame{kind: kindMissed}.appendTo(encoded)
+	}
+	for id, s := range c.services {
+		if s.Handover != nil {
+			encoded = frame{kind: kindHandover, service: id, payload: s.Handover()}.appendTo(encoded)
+		}
+	}
+	return encoded
+}
+
+func parseHandover(encoded []byte) (states map[ServiceID][]byte, missed bool, err error) {
+	states = map[ServiceID][]byte{}
+	r := newFrameReader(bytes.NewReader(encoded))
+	for {
+		f, err := readFrame(r, len(encoded))
+		switch {
+		case errors.Is(err, io.EOF):
+			return states, missed, nil
+		case err != nil:
+			return nil, false, err
+		case f.kind == kindMissed:
+			missed = true
+		case f.kind == kindHandover && len(f.payload) > 0:
+			states[f.service] = f.owned()
+		}
+	}
+}
+
+// catchUp completes p's taking this node on.
+func (c *Cluster) catchUp(p *peer, session uint64, handover []byte) error {
+	states, missed, err := parseHandover(handover)
+	if err != nil {
+		return err
+	}
+	c.runCatchUp(states, missed)
+	c.mu.Lock()
+	// A handover from before we hung up, or from before p gave up on us, proves nothing.
+	if p.inboundSession == session && p.inbound != nil && p.inbound.ctx.Err() == nil {
+		p.owes, p.mayHaveSkipped = false, false
+	}
+	c.mu.Unlock()
+	c.announce()
+	return nil
+}
+
+func (c *Cluster) runCatchUp(states map[ServiceID][]byte, missed bool) {
+	for id, s := range c.services {
+		if s.CatchUp != nil {
+			s.CatchUp(states[id], missed)
+		}
+	}
+}
