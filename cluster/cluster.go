@@ -231,6 +231,9 @@ func (c *Cluster) stop() {
 // Name identifies this run of this node; a restart gets a new one.
 func (c *Cluster) Name() string { return c.name }
 
+// Timeout is how long a note may take to reach a peer that is not lagging.
+func (c *Cluster) Timeout() time.Duration { return c.timeout }
+
 // SetSecrets replaces the secrets. Connections that a dropped secret
 // authenticated are closed, and made again if the peer has a current one.
 func (c *Cluster) SetSecrets(secrets conf.Secrets) error {
