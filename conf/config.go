@@ -31,7 +31,9 @@ type Config struct {
 	Log       Log                  `yaml:"log"`
 
 	file  string
-	lines map[string]int // field path to line, for Errorf
+	dir   string            // where relative paths start
+	lines map[string]int    // field path to line, for Errorf
+	flags map[string]string // field path to the flag that replaced it
 }
 
 // ServerTLS names the PEM files that the node presents to its clients.

@@ -11,6 +11,9 @@ type Secret string
 
 func (Secret) String() string { return "***" }
 
+// GoString masks the secret in %#v.
+func (s Secret) GoString() string { return s.String() }
+
 // MarshalText masks the secret in JSON logs.
 func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 

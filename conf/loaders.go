@@ -1,0 +1,114 @@
+package conf
+
+import (
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Names appear in INFO, error replies and metric labels.
+var plainName = regexp.MustCompile(`^[\pL\pN_.-]+$`)
+
+const plainNameRule = "a name may have only letters, digits, and _ . -"
+
+func (c *Config) completeDatabase(f *faults, name string) {
+	d, path := c.Databases[name], "databases."+name
+	f.require(plainName.MatchString(name), path, plainNameRule)
+	d.Name, d.Engine = name, engineOf(d.URL)
+	switch d.Engine {
+	case "":
+		f.add(path+".url", "want postgres://user:password@host/db, mysql://user:password@host/db or sqlite:FILE")
+	case SQLite:
+		file := strings.TrimPrefix(strings.TrimPrefix(string(d.URL), "sqlite:"), "//")
+		f.require(file != "" && file != ":memory:", path+".url", "needs a file after sqlite:")
+		f.require(d.WatchURL == "", path+".watch_url", "has no use on SQLite, which has no change stream")
+		d.URL = Secret("sqlite:" + c.resolve(file))
+	default:
+		f.require(d.WatchURL == "" || engineOf(d.WatchURL) == d.Engine, path+".watch_url", "must be a "+string(d.Engine)+":// URL, as url is")
+	}
+	d.WatchURL = cmp.Or(d.WatchURL, d.URL)
+	f.require(d.Timeout >= time.Millisecond, path+".timeout", "must be at least 1ms")
+	f.require(d.MaxConcurrency > 0, path+".max_concurrency", positive)
+}
+
+func engineOf(url Secret) Engine {
+	for prefix, engine := range map[string]Engine{"postgres://": Postgres, "postgresql://": Postgres, "mysql://": MySQL, "sqlite:": SQLite} {
+		if strings.HasPrefix(string(url), prefix) {
+			return engine
+		}
+	}
+	return ""
+}
+
+// completeLoader checks all but the key pattern and the SQL, which package loader parses.
+func (c *Config) completeLoader(f *faults, name string) {
+	l, path := c.Loaders[name], "loaders."+name
+	l.Name = name
+	f.require(plainName.MatchString(name), path, plainNameRule)
+	f.require(l.Key != "", path+".key", required)
+	f.require(strings.TrimSpace(l.Query) != "", path+".query", required)
+	f.require(l.DB == 0 || c.Upstream == nil || c.Upstream.Cluster == nil, path+".db", "must be 0: Redis Cluster has no other database")
+	f.require(l.TTL >= time.Millisecond, path+".ttl", "must be at least 1ms: a loaded value always expires")
+	if l.Jitter.Span > 0 && l.Jitter.Span >= l.TTL {
+		f.add(path+".jitter", "must be less than ttl (%v), which it is taken off", l.TTL)
+	}
+	f.oneOf(path+".format", string(l.Format), string(FormatJSON), string(FormatRows), string(FormatValue), string(FormatHash))
+	if l.Format == FormatHash {
+		const notText = "is a string reply, so it cannot stand in for a hash"
+		f.require(l.Missing == nil, path+".missing", notText)
+		f.require(l.Fallback == nil, path+".fallback", notText)
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.Params)) {
+		p := l.Params[name]
+		f.require(p.Min == nil || p.Max == nil || *p.Min <= *p.Max, path+".params."+name+".max", "is less than min")
+	}
+	if engine := c.chooseDatabase(f, l, path+".database"); engine != "" {
+		f.require(len(l.Settings) == 0 || engine == Postgres, path+".settings", "needs Postgres")
+		f.require(len(l.Watch) == 0 || engine != SQLite, path+".watch", "needs Postgres or MySQL: SQLite has no change stream")
+	}
+	l.checkExtras(f, path)
+}
+
+// chooseDatabase returns the engine of the loader's database, if it has one.
+func (c *Config) chooseDatabase(f *faults, l *Loader, path string) Engine {
+	names := slices.Sorted(maps.Keys(c.Databases))
+	if l.Database == "" && len(names) == 1 {
+		l.Database = names[0]
+	}
+	switch d := c.Databases[l.Database]; {
+	case d != nil:
+		return d.Engine
+	case len(names) == 0:
+		f.add(path, "there is no database to load from; add one under databases")
+	case l.Database == "":
+		f.add(path, "is required when there are several: %s", strings.Join(names, ", "))
+	default:
+		f.add(path, "is not in databases; %s", suggest(l.Database, names))
+	}
+	return ""
+}
+
+func (l *Loader) checkExtras(f *faults, path string) {
+	if b := l.Batch; b != nil {
+		f.require(b.Query != "", path+".batch.query", required)
+		f.require(b.By != "", path+".batch.by", required)
+		f.require(len(l.Settings) == 0, path+".batch", "cannot be used with settings, which apply to one key's query")
+	}
+	if b := l.Bloom; b != nil {
+		f.require(b.Keys != "", path+".bloom.keys", required)
+		f.require(b.ErrorRate > 0 && b.ErrorRate < 1, path+".bloom.error_rate", "must be between 0 and 1, such as 0.001")
+		f.require(b.Rebuild > 0, path+".bloom.rebuild", positive)
+	}
+	if w := l.Warm; w != nil {
+		f.require(w.Keys != "", path+".warm.keys", required)
+		f.require(w.Rate > 0, path+".warm.rate", positive)
+	}
+	for i, w := range l.Watch {
+		at := index(path+".watch", i)
+		f.require(w.Table != "", at+".table", required)
+		f.require(len(w.Params) == 0 || w.Keys == "", at, "takes params or keys, not both")
+	}
+}

@@ -1,0 +1,40 @@
+package conf
+
+import (
+	"reflect"
+	"slices"
+)
+
+// reloadable lists the fields that SIGHUP applies. Turning TLS on or off changes
+// "tls" itself, which is not among them.
+var reloadable = []string{
+	"password", "tls.cert", "tls.key", "cluster.secret", "databases", "loaders", "spread_ttl", "limits", "log.level",
+}
+
+// NeedsRestart lists the fields that differ in next and that SIGHUP cannot apply.
+func (c *Config) NeedsRestart(next *Config) []string {
+	return fixedChanges(reflect.ValueOf(c), reflect.ValueOf(next), "")
+}
+
+func fixedChanges(old, next reflect.Value, path string) []string {
+	old, next = reflect.Indirect(old), reflect.Indirect(next)
+	switch {
+	case slices.Contains(reloadable, path):
+		return nil
+	case old.IsValid() != next.IsValid():
+		return []string{path}
+	case !old.IsValid():
+		return nil
+	case old.Kind() == reflect.Struct:
+		var changed []string
+		names, oldFields := fieldsOf(old)
+		_, nextFields := fieldsOf(next)
+		for i, name := range names {
+			changed = append(changed, fixedChanges(oldFields[i], nextFields[i], join(path, name))...)
+		}
+		return changed
+	case reflect.DeepEqual(old.Interface(), next.Interface()):
+		return nil
+	}
+	return []string{path}
+}
