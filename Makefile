@@ -1,0 +1,49 @@
+PKG ?= ./...
+FUZZTIME ?= 30s
+SOAK ?= 20m
+SOAK_TIMEOUT ?= 40m
+
+LINT_VERSION := v2.15.0
+LINT := .tools/golangci-lint-$(LINT_VERSION)
+
+.PHONY: help build servers test test-clients soak fuzz lint vet bench ci
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build ./tiercache, without cgo
+	CGO_ENABLED=0 go build -trimpath -o tiercache ./cmd/tiercache
+
+servers: ## Install whichever of Redis, Postgres, MariaDB and PgBouncer is missing
+	@scripts/install-deps servers
+
+test: ## Install what is missing, then run the tests with the race detector (PKG=./conf narrows it)
+	@scripts/install-deps servers browser race
+	go test -race $(PKG)
+
+test-clients: ## Run Python and Node.js clients against a node
+	@scripts/install-deps servers clients
+	cd e2e/clients && npm install --no-audit --no-fund
+	go test -count=1 -tags clients ./e2e/clients/
+
+soak: servers ## Run random faults against a cluster for SOAK (20m)
+	go test ./e2e/faults -run TestSoak -timeout $(SOAK_TIMEOUT) -v -args -soak $(SOAK)
+
+fuzz: ## Run each fuzz target for FUZZTIME (30s)
+	@scripts/fuzz $(FUZZTIME) $(PKG)
+
+lint: $(LINT) ## Lint the code and its tests (PKG=./conf/... narrows it)
+	$(LINT) run $(PKG)
+
+vet: ## Run go vet
+	go vet -tags clients $(PKG)
+
+bench: servers ## Measure tiercache beside Redis (ARGS are passed on)
+	go run ./bench $(ARGS)
+
+ci: build vet lint test test-clients ## Run everything that CI runs
+
+$(LINT):
+	GOBIN="$(CURDIR)/.tools" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv .tools/golangci-lint $@
