@@ -1,0 +1,215 @@
+package loader
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sony/gobreaker/v2"
+
+	"tiercache/conf"
+)
+
+const (
+	// breakerFailures is how many round trips in a row must fail to open the breaker.
+	breakerFailures = 5
+	// breakerPause is how long it stays open before the database is tried again.
+	breakerPause = time.Second
+)
+
+// Database is one SQL database: its connections, its budget and its breaker.
+type Database struct {
+	Name string
+	Conf *conf.Database
+
+	log     *slog.Logger
+	pool    pool
+	budget  *budget
+	breaker *gobreaker.TwoStepCircuitBreaker[struct{}]
+	scan    chan struct{} // holds a token during a key scan
+
+	ctx  context.Context // ends scans and probes when the database is closed
+	stop context.CancelFunc
+	busy activity
+
+	open        atomic.Bool // the breaker is not closed
+	unreachable atomic.Bool
+	lastCause   atomic.Pointer[string]
+	statements  atomic.Uint64
+	refusals    atomic.Uint64
+}
+
+func newDatabase(name string, c *conf.Database, b *budget, log *slog.Logger) (*Database, error) {
+	newDialer := map[conf.Engine]func(string) (dialer, error){
+		conf.Postgres: postgresDialer, conf.MySQL: mysqlDialer, conf.SQLite: sqliteDialer,
+	}[c.Engine]
+	if newDialer == nil {
+		return nil, fmt.Errorf("unknown engine %q", c.Engine)
+	}
+	dial, err := newDialer(string(c.URL))
+	if err != nil {
+		return nil, err
+	}
+	d := &Database{
+		Name: name, Conf: c, log: log.With("database", name), budget: b,
+		pool: pool{dial: dial, timeout: c.Timeout},
+		scan: make(chan struct{}, 1),
+	}
+	d.ctx, d.stop = context.WithCancel(context.Background())
+	d.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+		Timeout:       breakerPause,
+		ReadyToTrip:   func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= breakerFailures },
+		OnStateChange: d.breakerChanged,
+	})
+	return d, nil
+}
+
+// pipelines reports whether one round trip can carry several statements.
+func (d *Database) pipelines() bool { return d.Conf.Engine == conf.Postgres }
+
+// observe records how a round trip went: nil, a timeout or no connection.
+func (d *Database) observe(outage error) {
+	unreachable := false
+	if outage != nil {
+		why := Cause(outage)
+		d.lastCause.Store(&why)
+		if unreachable = why == string(errUnreachable); !unreachable {
+			return // a timeout shows neither
+		}
+	}
+	switch {
+	case !d.unreachable.CompareAndSwap(!unreachable, unreachable):
+	case unreachable:
+		d.log.Warn("database cannot be reached", "error", outage)
+	default:
+		d.log.Info("database is reachable again")
+	}
+}
+
+// breakerChanged runs under the breaker's lock.
+func (d *Database) breakerChanged(_ string, from, to gobreaker.State) {
+	d.open.Store(to != gobreaker.StateClosed)
+	switch {
+	case from == gobreaker.StateClosed:
+		d.log.Warn("circuit breaker opened; refusing loads", "cause", *d.lastCause.Load())
+		d.busy.add()
+		go d.probe()
+	case to == gobreaker.StateClosed:
+		d.log.Info("circuit breaker closed")
+	}
+}
+
+// probe tries the database until the breaker closes, so that no client has to
+// wait for the trial, and the first load after an outage succeeds.
+func (d *Database) probe() {
+	defer d.busy.done()
+	d.budget.refuseQueued(d, errBreakerOpen)
+	tick := time.NewTicker(breakerPause / 10)
+	defer tick.Stop()
+	for d.open.Load() {
+		select {
+		case <-d.ctx.Done():
+			return
+		case <-tick.C:
+		}
+		if report, err := d.breaker.Allow(); err == nil {
+			err = d.ping(d.ctx)
+			if d.ctx.Err() == nil {
+				d.observe(err)
+			}
+			report(err)
+		}
+	}
+}
+
+// ping makes a connection and a round trip: a pooler accepts connections without its database.
+func (d *Database) ping(ctx context.Context) error {
+	c, err := d.pool.connect(ctx, d.Conf.Timeout)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	ctx, cancel := context.WithTimeout(ctx, d.Conf.Timeout)
+	defer cancel()
+	if err := c.ping(ctx); err != nil {
+		return because(errUnreachable, err)
+	}
+	return nil
+}
+
+// do queues r and waits for its answer: one timeout for a slot, and one more for the statement.
+func (d *Database) do(ctx context.Context, r *request) (Row, error) {
+	if d.open.Load() {
+		return Row{}, errBreakerOpen
+	}
+	d.busy.add()
+	defer d.busy.done()
+	r.done = make(chan struct{})
+	deadline := time.Now().Add(2 * d.Conf.Timeout)
+	timer := time.NewTimer(d.Conf.Timeout)
+	defer timer.Stop()
+	d.budget.submit(r)
+	for late := false; ; late = true {
+		select {
+		case <-r.done:
+			return r.row, r.err
+		case <-ctx.Done():
+			d.budget.abandon(r)
+			return Row{}, ctx.Err()
+		case <-timer.C:
+		}
+		if late {
+			d.budget.abandon(r)
+			return Row{}, errTimeout
+		}
+		if d.budget.withdraw(r) {
+			return Row{}, errQueueTimeout
+		}
+		timer.Reset(time.Until(deadline))
+	}
+}
+
+// close ends scans, waits for loads and closes the connections. A caller that
+// still holds an old Set can load afterwards, on a connection that is not kept.
+func (d *Database) close() {
+	d.stop()
+	d.busy.wait()
+	d.pool.close()
+}
+
+// activity is a WaitGroup that may be added to during a wait.
+type activity struct {
+	mu      sync.Mutex
+	n       int
+	waiters []chan struct{}
+}
+
+func (a *activity) add() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.n++
+}
+
+func (a *activity) done() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.n--; a.n == 0 {
+		for _, idle := range a.waiters {
+			close(idle)
+		}
+		a.waiters = nil
+	}
+}
+
+func (a *activity) wait() {
+	idle := make(chan struct{})
+	a.mu.Lock()
+	a.n++
+	a.waiters = append(a.waiters, idle)
+	a.mu.Unlock()
+	a.done()
+	<-idle
+}

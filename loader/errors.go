@@ -1,0 +1,65 @@
+package loader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+)
+
+// ErrOverloaded matches the errors of loads that the budget, its queue or the
+// breaker refused. Any other error is a load that failed.
+var ErrOverloaded = errors.New("the database is overloaded")
+
+// A cause is the part of an error that is safe to show to a client.
+type cause string
+
+func (c cause) Error() string { return string(c) }
+
+// Is makes the refusals match ErrOverloaded.
+func (c cause) Is(target error) bool {
+	return target == ErrOverloaded && (c == errQueueFull || c == errQueueTimeout || c == errBreakerOpen)
+}
+
+const (
+	errQueueFull    cause = "the database's queue is full"
+	errQueueTimeout cause = "the database's budget had no room in time"
+	errBreakerOpen  cause = "the database's circuit breaker is open"
+
+	errUnreachable     cause = "the database cannot be reached"
+	errTimeout         cause = "the query timed out"
+	errFailed          cause = "the query failed"
+	errManyRows        cause = "the query returned more than one row"
+	errDuplicateColumn cause = "the query returned two columns of one name"
+	errNoColumns       cause = "the query returned no columns"
+	errManyColumns     cause = "the query returned more than one column"
+	errTooLarge        cause = "the query's result is too large"
+	errNotOurKey       cause = "the key does not match the loader's pattern"
+)
+
+// Cause says in a few fixed words why a load failed or was refused. Unlike the
+// error's own text it holds no SQL, data, user name or address.
+func Cause(err error) string {
+	if c, ok := errors.AsType[cause](err); ok {
+		return string(c)
+	}
+	if errors.Is(err, ErrOverloaded) {
+		return ErrOverloaded.Error()
+	}
+	return string(errFailed)
+}
+
+func because(c cause, detail error) error { return fmt.Errorf("%w: %w", c, detail) }
+
+// connectionError names the cause of a connection's failure in mid-statement.
+func connectionError(ctx context.Context, err error) error {
+	if ctx.Err() != nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		return because(errTimeout, err)
+	}
+	return because(errUnreachable, err)
+}
+
+// isOutage tells the database's troubles from those of one query or one key.
+func isOutage(err error) bool {
+	return errors.Is(err, errUnreachable) || errors.Is(err, errTimeout)
+}

@@ -1,0 +1,132 @@
+// Package loader turns keys into SQL rows, within each database's budget. It
+// knows nothing of Redis.
+//
+// Start with [Set], which holds a configuration's loaders and finds the one
+// that a key belongs to. [Loader.Load] queues the key with its database's
+// budget; a free slot takes some of one loader's keys on a round trip; and the
+// engine's connection hands each result to the loader's format.
+package loader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"golang.org/x/time/rate"
+
+	"tiercache/conf"
+)
+
+// Priority says who is waiting for a load.
+type Priority int
+
+// The priorities.
+const (
+	Waiting    Priority = iota // a client
+	Background                 // a refresh or a warm-up, which gives way
+)
+
+// Loader loads the keys of one pattern.
+type Loader struct {
+	Name     string
+	Conf     *conf.Loader
+	Database *Database
+	// Fingerprint is equal on two nodes if they load the same bytes for the
+	// same keys. It does not depend on credentials or hosts.
+	Fingerprint uint64
+
+	pattern *pattern
+	query   *statement
+	batch   *batchQuery // may be nil
+	// watchQueries keeps what the engine learns about each `keys` query of watch.
+	watchQueries map[string]*statement
+
+	formatter formatter
+	lane      lane
+	counters  counters
+	log       *slog.Logger
+	warnings  rate.Sometimes
+}
+
+// Load runs the loader's query for key. It blocks for at most twice the
+// database's timeout, and its statement always starts after the call: it never
+// shares one that is already running.
+//
+// An error's text is for the log, where Load has put it. Clients get [Cause].
+func (l *Loader) Load(key string, p Priority) (Row, error) {
+	row, err := l.load(key, p)
+	switch {
+	case errors.Is(err, ErrOverloaded):
+		l.counters.refused.Add(1)
+		l.Database.refusals.Add(1)
+		if !errors.Is(err, errBreakerOpen) { // which the database logs, once
+			l.warn("load refused", err)
+		}
+	case err != nil:
+		l.counters.failed.Add(1)
+		if !errors.Is(err, errUnreachable) { // likewise
+			l.warn("load failed", err)
+		}
+	case row.Found:
+		l.counters.found.Add(1)
+	default:
+		l.counters.absent.Add(1)
+	}
+	if err != nil {
+		return Row{}, fmt.Errorf("loader %s: %w", l.Name, err)
+	}
+	return row, nil
+}
+
+func (l *Loader) load(key string, p Priority) (Row, error) {
+	args := make([]arg, len(l.pattern.params))
+	if why, _ := l.pattern.split(key, args); why != matches {
+		return Row{}, errNotOurKey
+	}
+	if slices.ContainsFunc(args, func(a arg) bool { return !a.isText() }) {
+		none := rowBuilder{formatter: &l.formatter}
+		return none.finish(), nil
+	}
+	r := &request{lane: &l.lane, priority: p, args: args}
+	if signature := l.query.signature.Load(); l.batch != nil && signature != nil {
+		r.alone = !signature.holds(l.query, args) // it would spoil a batch
+	}
+	return l.Database.do(context.Background(), r)
+}
+
+// warn logs at most one line every few seconds.
+func (l *Loader) warn(message string, err error) {
+	l.warnings.Do(func() { l.log.Warn(message, "error", err) })
+}
+
+// Prefix returns the literal text that all of the loader's keys begin with.
+func (l *Loader) Prefix() string { return l.pattern.prefix }
+
+// Glob returns a Redis glob that covers the loader's keys, and may cover others.
+func (l *Loader) Glob() string { return l.pattern.glob() }
+
+// Describe returns the statement that loads key, in the engine's own spelling,
+// and the values of its placeholders in order. They are nil for another loader's key.
+func (l *Loader) Describe(key string) (sql string, params []string) {
+	args := make([]arg, len(l.pattern.params))
+	if why, _ := l.pattern.split(key, args); why == matches {
+		for _, argument := range l.query.order {
+			params = append(params, args[argument].text)
+		}
+	}
+	return l.query.sql, params
+}
+
+// Key returns the canonical key for the text of each parameter's column. It
+// reports false if a parameter is missing, or the loader has no such key.
+func (l *Loader) Key(params map[string]string) (key string, ok bool) {
+	texts := make([]string, len(l.pattern.params))
+	for i := range texts {
+		if texts[i], ok = params[l.pattern.params[i].name]; !ok {
+			return "", false
+		}
+	}
+	return l.pattern.join(texts)
+}

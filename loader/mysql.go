@@ -1,0 +1,307 @@
+package loader
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+)
+
+// MySQL's and MariaDB's error numbers.
+const (
+	mysqlShutdown       = 1053
+	mysqlInterrupted    = 1317
+	mysqlNeedsReprepare = 1615
+	mysqlReadOnly       = 1792
+	mariaKilled         = 1927
+	mariaTimeout        = 1969
+	mysqlTimeout        = 3024
+)
+
+// MySQLConfig reads a URL such as mysql://user:password@host:3306/db. Its query
+// takes the driver's options, such as tls=true. Errors do not quote the password.
+func MySQLConfig(rawURL string) (*mysql.Config, error) {
+	u, err := url.Parse(rawURL)
+	if err != nil || u.Hostname() == "" {
+		return nil, errors.New("want a URL such as mysql://user:password@host:3306/db")
+	}
+	port := u.Port()
+	if port == "" {
+		port = "3306"
+	}
+	// The address goes through the driver's parser, which takes the TLS server name from it.
+	config, err := mysql.ParseDSN(fmt.Sprintf("tcp(%s)/%s?%s",
+		net.JoinHostPort(u.Hostname(), port), url.PathEscape(strings.TrimPrefix(u.Path, "/")), u.Query().Encode()))
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the MySQL URL: %w", err)
+	}
+	config.User = u.User.Username()
+	config.Passwd, _ = u.User.Password()
+	config.Logger = &mysql.NopLogger{}
+	return config, nil
+}
+
+// mysqlSession is the part of the driver's connection that is used here.
+// Going below database/sql lets the budget own the connections.
+type mysqlSession interface {
+	driver.Conn
+	driver.ConnPrepareContext
+	driver.ExecerContext
+	driver.Pinger
+	driver.SessionResetter
+	driver.Validator
+}
+
+type mysqlStatement interface {
+	driver.Stmt
+	driver.StmtQueryContext
+}
+
+type mysqlRows interface {
+	driver.Rows
+	driver.RowsColumnTypeDatabaseTypeName
+}
+
+// mysqlConn always uses prepared statements, so values arrive in one encoding.
+type mysqlConn struct {
+	session  mysqlSession
+	timeout  time.Duration
+	mariaDB  bool
+	prepared map[string]mysqlStatement
+
+	cells   []cell
+	scratch scratch
+}
+
+func mysqlDialer(rawURL string) (dialer, error) {
+	config, err := MySQLConfig(rawURL)
+	if err != nil {
+		return nil, err
+	}
+	// The formats need the server's own values, whatever the URL asks for.
+	config.ParseTime, config.ColumnsWithAlias, config.MultiStatements = false, false, false
+	if err := config.Apply(mysql.TinyInt1IsBool(false)); err != nil {
+		return nil, err
+	}
+	connector, err := mysql.NewConnector(config)
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context, timeout time.Duration) (conn, error) {
+		raw, err := connector.Connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		c := &mysqlConn{session: raw.(mysqlSession), timeout: timeout, prepared: map[string]mysqlStatement{}}
+		if err := c.configure(ctx); err != nil {
+			c.close()
+			return nil, err
+		}
+		return c, nil
+	}, nil
+}
+
+func (c *mysqlConn) configure(ctx context.Context) error {
+	version, err := c.queryTexts(ctx, "SELECT VERSION()", nil)
+	if err != nil {
+		return err
+	}
+	c.mariaDB = strings.Contains(strings.Join(version, ""), "MariaDB")
+	limit := fmt.Sprintf("max_execution_time = %d", wholeMilliseconds(c.timeout))
+	if c.mariaDB {
+		limit = fmt.Sprintf("max_statement_time = %f", c.timeout.Seconds())
+	}
+	if c.timeout == 0 { // a scan's reader may be paced
+		limit += ", net_write_timeout = 3600"
+	}
+	// Without autocommit, every load would see the snapshot of the first.
+	for _, sql := range []string{
+		"SET SESSION TRANSACTION READ ONLY",
+		"SET SESSION autocommit = 1, time_zone = '+00:00', character_set_results = utf8mb4, " + limit,
+	} {
+		if _, err := c.session.ExecContext(ctx, sql, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *mysqlConn) ping(ctx context.Context) error { return c.session.Ping(ctx) }
+func (c *mysqlConn) close()                         { _ = c.session.Close() } // nothing is left to do if it fails
+
+func (c *mysqlConn) run(ctx context.Context, s *statement, calls []call) error {
+	if err := c.session.ResetSession(ctx); err != nil { // the server hung up while it was idle
+		return because(errUnreachable, errEnded)
+	}
+	for i := range calls {
+		k := &calls[i]
+		start := time.Now()
+		err := c.execute(ctx, s, k)
+		serverErr, fromServer := errors.AsType[*mysql.MySQLError](err)
+		switch {
+		case err == nil && c.timeout > 0 && time.Since(start) >= c.timeout:
+			// A function that the timeout interrupts, such as SLEEP, may return a value instead of an error.
+			k.err = errTimeout
+		case err == nil:
+		case !fromServer:
+			return connectionError(ctx, err)
+		case serverErr.Number == mysqlShutdown || serverErr.Number == mariaKilled:
+			return because(errUnreachable, fmt.Errorf("%w: %w", errEnded, err))
+		case serverErr.Number == mysqlNeedsReprepare:
+			c.forget(s.sql)
+			k.err = fmt.Errorf("%w: %w", errRunAlone, err)
+		case isMySQLTimeout(serverErr):
+			k.err = because(errTimeout, err)
+		default:
+			k.err = because(errFailed, err)
+		}
+		if !c.session.IsValid() {
+			return errEnded
+		}
+	}
+	return nil
+}
+
+func isMySQLTimeout(err *mysql.MySQLError) bool {
+	return err.Number == mariaTimeout || err.Number == mysqlTimeout || err.Number == mysqlInterrupted
+}
+
+// execute passes the result to the call. It returns only the server's and the connection's errors.
+func (c *mysqlConn) execute(ctx context.Context, s *statement, k *call) error {
+	k.sent = true
+	rows, err := c.query(ctx, s, k.args)
+	if err != nil {
+		return err
+	}
+	types := mysqlTypes(rows)
+	out := k.out
+	var held *heldResult
+	if c.mariaDB && !s.keysOnly && !markJSONColumns(s, rows.Columns(), types) {
+		held = new(heldResult)
+		out = held
+	}
+	outcome := out.columns(rows.Columns())
+	values := make([]driver.Value, len(types))
+	// Reading to the end, unlike rows.Close, stays under ctx.
+	for err = rows.Next(values); err == nil; err = rows.Next(values) {
+		if outcome == nil {
+			c.cells, c.scratch = c.cells[:0], c.scratch[:0]
+			for i, value := range values {
+				c.cells = append(c.cells, types[i].cell(&c.scratch, value))
+			}
+			outcome = out.row(c.cells)
+		}
+		if outcome != nil && c.timeout == 0 { // nothing bounds the rest of a scan
+			k.err = outcome
+			c.close()
+			return nil
+		}
+	}
+	if closeErr := rows.Close(); errors.Is(err, io.EOF) {
+		err = closeErr
+	}
+	if err == nil && held != nil && outcome == nil {
+		if err = c.learnJSONColumns(ctx, s, held.names); err == nil {
+			markJSONColumns(s, held.names, types)
+			outcome = held.replay(k.out, types)
+		}
+	}
+	if err == nil {
+		k.err = outcome
+	}
+	return err
+}
+
+func (c *mysqlConn) query(ctx context.Context, s *statement, args []arg) (mysqlRows, error) {
+	prepared, err := c.prepare(ctx, s.sql)
+	if err != nil {
+		return nil, err
+	}
+	values := make([]driver.NamedValue, len(s.order))
+	for i, argument := range s.order {
+		values[i].Ordinal = i + 1
+		switch a := args[argument]; {
+		case a.null:
+		case a.isInt:
+			values[i].Value, _ = canonicalInt(a.text)
+		default:
+			values[i].Value = a.text
+		}
+	}
+	rows, err := prepared.QueryContext(ctx, values)
+	if err != nil {
+		return nil, err
+	}
+	return rows.(mysqlRows), nil
+}
+
+func (c *mysqlConn) prepare(ctx context.Context, sql string) (mysqlStatement, error) {
+	if prepared := c.prepared[sql]; prepared != nil {
+		return prepared, nil
+	}
+	for other := range c.prepared {
+		if len(c.prepared) < maxPrepared {
+			break
+		}
+		c.forget(other)
+	}
+	prepared, err := c.session.PrepareContext(ctx, sql)
+	if err != nil {
+		return nil, err
+	}
+	c.prepared[sql] = prepared.(mysqlStatement)
+	return c.prepared[sql], nil
+}
+
+func (c *mysqlConn) forget(sql string) {
+	if prepared := c.prepared[sql]; prepared != nil {
+		_ = prepared.Close() // a broken connection shows at its next use
+		delete(c.prepared, sql)
+	}
+}
+
+// queryTexts runs a statement of our own that has one column.
+func (c *mysqlConn) queryTexts(ctx context.Context, sql string, args []arg) ([]string, error) {
+	s := &statement{sql: sql, keysOnly: true}
+	for i := range args {
+		s.order = append(s.order, i)
+	}
+	defer c.forget(sql)
+	result := new(heldResult)
+	k := call{args: args, out: result}
+	if err := c.execute(ctx, s, &k); err != nil {
+		return nil, err
+	}
+	var texts []string
+	for _, row := range result.rows {
+		texts = append(texts, string(row[0].text))
+	}
+	return texts, k.err
+}
+
+// inspect executes s for no rows, since the driver tells a statement's columns only then.
+func (c *mysqlConn) inspect(ctx context.Context, s *statement, sample []arg) ([]string, error) {
+	if _, err := c.session.ExecContext(ctx, "SET SESSION sql_select_limit = 0", nil); err != nil {
+		return nil, err
+	}
+	rows, err := c.query(ctx, s, sample)
+	if serverErr, ok := errors.AsType[*mysql.MySQLError](err); ok {
+		switch {
+		case isMySQLTimeout(serverErr): // the query's own LIMIT overrides ours
+			return nil, nil
+		case serverErr.Number == mysqlReadOnly:
+			return nil, errWrites
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return append([]string{}, rows.Columns()...), nil
+}

@@ -1,0 +1,359 @@
+package loader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+)
+
+const pgQueryCanceled = "57014"
+
+// pgConn sends each round trip as one transaction that holds all of its state.
+// It uses only the unnamed statement, parsed anew in each transaction, so a
+// pooler may move it between servers and a migration cannot outdate it.
+type pgConn struct {
+	pg      *pgconn.PgConn
+	types   *pgTypes
+	timeout time.Duration
+	opening []string // the statements that begin each transaction
+
+	values  [][]byte
+	cells   []cell
+	scratch scratch
+}
+
+func postgresDialer(rawURL string) (dialer, error) {
+	// The parsers' own messages quote the URL, and so its password.
+	if _, err := url.Parse(rawURL); err != nil {
+		return nil, errors.New("want a URL such as postgres://user:password@host:5432/db")
+	}
+	config, err := pgconn.ParseConfig(rawURL)
+	if err != nil {
+		if reason := errors.Unwrap(err); reason != nil {
+			return nil, fmt.Errorf("cannot use the Postgres URL: %w", reason)
+		}
+		return nil, errors.New("the Postgres URL has a bad option")
+	}
+	// PgBouncer keeps these apart for each client.
+	for name, value := range map[string]string{
+		"timezone": "UTC", "datestyle": "ISO", "client_encoding": "UTF8", "standard_conforming_strings": "on",
+	} {
+		for given := range config.RuntimeParams {
+			if strings.EqualFold(given, name) {
+				delete(config.RuntimeParams, given)
+			}
+		}
+		config.RuntimeParams[name] = value
+	}
+	if config.RuntimeParams["application_name"] == "" {
+		config.RuntimeParams["application_name"] = "tiercache"
+	}
+	config.MaxProtocolMessageBodyLen = 3 * maxResult // bytea doubles on the wire
+	types := new(pgTypes)
+	return func(ctx context.Context, timeout time.Duration) (conn, error) {
+		pg, err := pgconn.ConnectConfig(ctx, config)
+		if err != nil {
+			return nil, err
+		}
+		return &pgConn{pg: pg, types: types, timeout: timeout, opening: []string{
+			"BEGIN READ ONLY",
+			fmt.Sprintf("SET LOCAL statement_timeout = %d", wholeMilliseconds(timeout)),
+			"SET LOCAL bytea_output = hex",
+			"SET LOCAL extra_float_digits = 1",
+		}}, nil
+	}, nil
+}
+
+// wholeMilliseconds rounds up, since 0 would turn a timeout off.
+func wholeMilliseconds(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
+
+func (c *pgConn) ping(ctx context.Context) error { return c.pg.Ping(ctx) }
+
+func (c *pgConn) close() {
+	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	defer cancel()
+	_ = c.pg.Close(ctx) // the socket is closed whatever the server does
+}
+
+func (c *pgConn) run(ctx context.Context, s *statement, calls []call) error {
+	// A migration may have widened a type, so only a new signature rules a value out.
+	signature := s.signature.Load()
+	if signature == nil || slices.ContainsFunc(calls, func(k call) bool { return !signature.holds(s, k.args) }) {
+		var err error
+		if signature, err = c.describe(ctx, s, calls[0].args); err != nil {
+			return c.fail(ctx, &calls[0], err)
+		}
+		for i := range calls {
+			if !signature.holds(s, calls[i].args) {
+				calls[i].err = errUnholdable
+			}
+		}
+	}
+	if !slices.ContainsFunc(calls, call.pending) {
+		return nil
+	}
+	if len(calls) == 1 {
+		return c.pipeline(ctx, s, signature, calls)
+	}
+
+	// Keys that have turned slow must not wait for each other until all time
+	// out. Cancelling yields the results so far, and frees the rest for other slots.
+	cancelled := make(chan struct{})
+	timer := time.AfterFunc(c.timeout/2, func() {
+		defer close(cancelled)
+		_ = c.pg.CancelRequest(ctx) // if it is lost, the pipeline runs on to its deadline
+	})
+	err := c.pipeline(ctx, s, signature, calls)
+	if timer.Stop() {
+		return err
+	}
+	<-cancelled
+	for i := range calls {
+		if errors.Is(calls[i].err, errTimeout) {
+			calls[i].err = errRunAlone
+		}
+	}
+	if err == nil {
+		return errEnded // a late cancellation must not hit the next statement
+	}
+	return err
+}
+
+// pipeline runs the pending calls in one round trip. Postgres skips whatever
+// follows an error, so those calls stay pending.
+func (c *pgConn) pipeline(ctx context.Context, s *statement, signature *pgSignature, calls []call) error {
+	// Setting a key's settings replaces the unnamed statement.
+	reparse := len(s.settings) > 0
+	p := c.begin(ctx)
+	first := slices.IndexFunc(calls, call.pending)
+	for i := range calls {
+		if k := &calls[i]; k.pending() {
+			if i == first || reparse {
+				c.prepare(p, s, k.args)
+			}
+			p.SendQueryStatement(signature.description, signature.encode(&c.values, &c.scratch, s, k.args), nil, nil)
+		}
+	}
+	err := c.send(p)
+	current := &calls[first]
+	for i := first; i < len(calls) && err == nil; i++ {
+		if !calls[i].pending() {
+			continue
+		}
+		if current = &calls[i]; i == first || reparse {
+			var now *pgconn.StatementDescription
+			if now, err = c.prepared(p, s); err == nil && !signature.describes(now) {
+				signature = c.types.signature(now)
+				s.signature.Store(signature)
+			}
+		}
+		if err == nil {
+			err = c.read(p, s, signature, current)
+		}
+	}
+	if err = c.end(ctx, p, err); err != nil && current.pending() {
+		return c.fail(ctx, current, err)
+	}
+	if c.pg.IsClosed() {
+		return errEnded
+	}
+	return nil
+}
+
+// read passes one result to the call. It returns only the server's and the connection's errors.
+func (c *pgConn) read(p *pgconn.Pipeline, s *statement, signature *pgSignature, k *call) error {
+	rows, err := nextResult[*pgconn.ResultReader](p)
+	if signature == nil || !signature.holds(s, k.args) { // a migration brought new types
+		k.err = errRunAlone
+	}
+	if k.sent = true; err != nil {
+		return err
+	}
+	outcome := errRunAlone
+	if k.pending() {
+		outcome = k.out.columns(signature.names)
+	}
+	for outcome == nil && rows.NextRow() {
+		c.cells, c.scratch = c.cells[:0], c.scratch[:0]
+		for i, text := range rows.Values() {
+			c.cells = append(c.cells, signature.columns[i].cell(&c.scratch, text))
+		}
+		outcome = k.out.row(c.cells)
+	}
+	if outcome != nil && c.timeout == 0 { // nothing bounds the rest of a scan
+		k.err = outcome
+		c.close()
+		return errEnded
+	}
+	if _, err = rows.Close(); err == nil {
+		k.err = outcome
+	}
+	return err
+}
+
+// fail charges a statement's error to its call, and returns the connection's.
+func (c *pgConn) fail(ctx context.Context, k *call, err error) error {
+	serverErr, fromServer := errors.AsType[*pgconn.PgError](err)
+	_, tooLarge := errors.AsType[*pgproto3.ExceededMaxBodyLenErr](err)
+	switch {
+	case tooLarge:
+		k.err = errTooLarge
+	case !fromServer:
+		return connectionError(ctx, err)
+	case serverErr.Severity == "FATAL" || serverErr.SeverityUnlocalized == "FATAL":
+		return because(errUnreachable, fmt.Errorf("%w: %w", errEnded, err))
+	case serverErr.Code == pgQueryCanceled:
+		k.err = because(errTimeout, err)
+	default:
+		k.err = because(errFailed, err)
+	}
+	if c.pg.IsClosed() {
+		return errEnded
+	}
+	return nil
+}
+
+// begin queues the opening of a transaction.
+func (c *pgConn) begin(ctx context.Context) *pgconn.Pipeline {
+	p := c.pg.StartPipeline(ctx)
+	for _, sql := range c.opening {
+		p.SendQueryParams(sql, nil, nil, nil, nil)
+	}
+	return p
+}
+
+// send closes the transaction, sends it and reads the replies to its opening.
+// A rollback also undoes any setting that the query itself changed.
+func (c *pgConn) send(p *pgconn.Pipeline) error {
+	p.SendQueryParams("ROLLBACK", nil, nil, nil, nil)
+	err := p.Sync()
+	for i := 0; i < len(c.opening) && err == nil; i++ {
+		err = skipResult(p)
+	}
+	return err
+}
+
+// end reads the remaining replies, and leaves the connection idle or closed.
+// It returns err, or else its own.
+func (c *pgConn) end(ctx context.Context, p *pgconn.Pipeline, err error) error {
+	if c.pg.IsClosed() {
+		return err
+	}
+	if closeErr := p.Close(); err == nil {
+		err = closeErr
+	}
+	if !c.pg.IsClosed() && c.pg.TxStatus() != 'I' && c.pg.Exec(ctx, "ROLLBACK").Close() != nil {
+		c.close()
+	}
+	return err
+}
+
+// prepare queues one key's settings and the parsing of s. Every key sets every
+// setting, so none sees the values of the key before it.
+func (c *pgConn) prepare(p *pgconn.Pipeline, s *statement, args []arg) {
+	for _, setting := range s.settings {
+		value := setting.value
+		if setting.arg >= 0 {
+			value = args[setting.arg].text
+		}
+		p.SendQueryParams("SELECT pg_catalog.set_config($1, $2, true)", [][]byte{[]byte(setting.name), []byte(value)}, nil, nil, nil)
+	}
+	p.SendPrepare("", s.sql, nil)
+}
+
+// prepared reads the replies to prepare.
+func (c *pgConn) prepared(p *pgconn.Pipeline, s *statement) (*pgconn.StatementDescription, error) {
+	for range s.settings {
+		if err := skipResult(p); err != nil {
+			return nil, err
+		}
+	}
+	return nextResult[*pgconn.StatementDescription](p)
+}
+
+// describe learns the types of s without running it.
+func (c *pgConn) describe(ctx context.Context, s *statement, args []arg) (*pgSignature, error) {
+	p := c.begin(ctx)
+	c.prepare(p, s, args)
+	var description *pgconn.StatementDescription
+	err := c.send(p)
+	if err == nil {
+		description, err = c.prepared(p, s)
+	}
+	if err = c.end(ctx, p, err); err != nil {
+		return nil, err
+	}
+	signature, err := c.types.learn(ctx, c, description)
+	if err == nil {
+		s.signature.Store(signature)
+	}
+	return signature, err
+}
+
+// query runs one statement of our own under the settings of s, and returns its rows.
+func (c *pgConn) query(ctx context.Context, s *statement, args []arg, values [][]byte) ([][][]byte, error) {
+	p := c.begin(ctx)
+	c.prepare(p, s, args)
+	p.SendQueryPrepared("", values, nil, nil)
+	var reader *pgconn.ResultReader
+	var rows [][][]byte
+	err := c.send(p)
+	if err == nil {
+		_, err = c.prepared(p, s)
+	}
+	if err == nil {
+		reader, err = nextResult[*pgconn.ResultReader](p)
+	}
+	if err == nil {
+		result := reader.Read()
+		rows, err = result.Rows, result.Err
+	}
+	return rows, c.end(ctx, p, err)
+}
+
+// inspect also plans the statement, since parsing alone checks no privileges.
+func (c *pgConn) inspect(ctx context.Context, s *statement, sample []arg) ([]string, error) {
+	signature, err := c.describe(ctx, s, sample)
+	if err != nil {
+		return nil, err
+	}
+	explain := &statement{sql: "EXPLAIN (FORMAT JSON) " + s.sql, settings: s.settings}
+	plan, err := c.query(ctx, explain, sample, make([][]byte, len(s.order)))
+	if serverErr, ok := errors.AsType[*pgconn.PgError](err); ok && serverErr.Code != "42501" {
+		// Only a missing privilege counts: some statements cannot be explained, or not with NULLs.
+		return signature.names, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, node := range []string{`"Node Type": "ModifyTable"`, `"Node Type": "LockRows"`} {
+		if strings.Contains(string(plan[0][0]), node) {
+			return nil, errWrites
+		}
+	}
+	return signature.names, nil
+}
+
+func nextResult[T *pgconn.ResultReader | *pgconn.StatementDescription](p *pgconn.Pipeline) (T, error) {
+	next, err := p.GetResults()
+	result, ok := next.(T)
+	if err == nil && !ok {
+		err = fmt.Errorf("unexpected reply %T", next)
+	}
+	return result, err
+}
+
+func skipResult(p *pgconn.Pipeline) error {
+	rows, err := nextResult[*pgconn.ResultReader](p)
+	if err == nil {
+		_, err = rows.Close()
+	}
+	return err
+}

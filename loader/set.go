@@ -1,0 +1,185 @@
+package loader
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"tiercache/conf"
+)
+
+// Set is the loaders and databases of one configuration. It does not change.
+type Set struct {
+	log       *slog.Logger
+	members   *atomic.Int64 // shared with the Sets that it is reloaded as
+	loaders   []*Loader     // by name
+	databases []*Database   // by name
+	// firstBytes spares most plain keys a look at every pattern.
+	firstBytes [256]bool
+	closing    sync.Once
+}
+
+// New compiles and checks the configuration's loaders. It connects to nothing.
+func New(cfg *conf.Config, log *slog.Logger) (*Set, error) {
+	empty := &Set{log: log, members: new(atomic.Int64)}
+	empty.members.Store(1)
+	return empty.Reload(cfg)
+}
+
+// Reload returns the Set for cfg, which shares the loaders and databases that
+// are unchanged. A changed database keeps its budget. Whichever Set is then
+// given up must be closed with CloseUnshared.
+func (s *Set) Reload(cfg *conf.Config) (*Set, error) {
+	next := &Set{log: s.log, members: s.members}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Databases)) {
+		d, err := s.reloadDatabase(name, cfg.Databases[name])
+		if err != nil {
+			return nil, cfg.Errorf("databases."+name+".url", "%w", err)
+		}
+		next.databases = append(next.databases, d)
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Loaders)) {
+		d := next.database(cfg.Loaders[name].Database)
+		if d == nil {
+			return nil, cfg.Errorf("loaders."+name+".database", "there is no database %q", cfg.Loaders[name].Database)
+		}
+		l := s.Named(name)
+		if l == nil || l.Database != d || !reflect.DeepEqual(l.Conf, cfg.Loaders[name]) {
+			var err error
+			if l, err = compile(cfg, name, d, s.log); err != nil {
+				return nil, err
+			}
+		}
+		if err := next.add(l); err != nil {
+			return nil, cfg.Errorf("loaders."+name+".key", "%w", err)
+		}
+	}
+	next.countLoaders(+1, s)
+	return next, nil
+}
+
+func (s *Set) reloadDatabase(name string, c *conf.Database) (*Database, error) {
+	switch old := s.database(name); {
+	case old == nil:
+		return newDatabase(name, c, newBudget(int(s.members.Load())), s.log)
+	case *old.Conf != *c:
+		return newDatabase(name, c, old.budget, s.log)
+	default:
+		return old, nil
+	}
+}
+
+func (s *Set) add(l *Loader) error {
+	for _, other := range s.loaders {
+		if other.Conf.DB != l.Conf.DB {
+			continue
+		}
+		if example, found := overlap(l.pattern, other.pattern); found {
+			return fmt.Errorf("it overlaps %s of the loader %s: both can match a key such as %q", other.Conf.Key, other.Name, example)
+		}
+	}
+	s.loaders = append(s.loaders, l)
+	for b := range s.firstBytes {
+		if prefix := l.Prefix(); prefix == "" || prefix[0] == byte(b) {
+			s.firstBytes[b] = true
+		}
+	}
+	return nil
+}
+
+// countLoaders tells the budgets about the loaders that other lacks.
+func (s *Set) countLoaders(change int, other *Set) {
+	for _, l := range s.loaders {
+		if other == nil || other.Named(l.Name) != l {
+			l.Database.budget.countLoaders(change)
+		}
+	}
+}
+
+// CloseUnshared closes the databases that other, which may be nil, does not
+// use. It ends their scans and waits for their loads.
+func (s *Set) CloseUnshared(other *Set) {
+	s.closing.Do(func() {
+		s.countLoaders(-1, other)
+		var closing sync.WaitGroup
+		for _, d := range s.databases {
+			if other == nil || other.database(d.Name) != d {
+				closing.Go(d.close)
+			}
+		}
+		closing.Wait()
+	})
+}
+
+// Match returns the loader of a key in the Redis database db, or nil if the key
+// is plain. It allocates nothing and keeps no reference to key.
+func (s *Set) Match(db int, key string) *Loader {
+	if key == "" || !s.firstBytes[key[0]] {
+		return nil
+	}
+	for _, l := range s.loaders {
+		if l.Conf.DB == db {
+			if why, _ := l.pattern.split(key, nil); why == matches {
+				return l
+			}
+		}
+	}
+	return nil
+}
+
+// WhyPlain says in a sentence why no loader has the key, or returns "" if one does.
+func (s *Set) WhyPlain(db int, key string) string {
+	if s.Match(db, key) != nil {
+		return ""
+	}
+	reason, longest := "it matches no loader's pattern", -1
+	for _, l := range s.loaders {
+		switch why, q := l.pattern.split(key, nil); {
+		case why == matches:
+			return fmt.Sprintf("it matches %s of the loader %s, but that is for Redis database %d", l.Conf.Key, l.Name, l.Conf.DB)
+		case q != nil && l.Conf.DB == db && len(l.Conf.Key) > longest:
+			reason = fmt.Sprintf("it resembles %s of the loader %s, but %s %s", l.Conf.Key, l.Name, q.name, why)
+			longest = len(l.Conf.Key)
+		}
+	}
+	return reason
+}
+
+// All returns the loaders in order of name. The caller must not change the slice.
+func (s *Set) All() []*Loader { return s.loaders }
+
+// Databases returns the databases in order of name. The caller must not change the slice.
+func (s *Set) Databases() []*Database { return s.databases }
+
+// Named returns the loader of that name, or nil.
+func (s *Set) Named(name string) *Loader {
+	for _, l := range s.loaders {
+		if l.Name == name {
+			return l
+		}
+	}
+	return nil
+}
+
+func (s *Set) database(name string) *Database {
+	for _, d := range s.databases {
+		if d.Name == name {
+			return d
+		}
+	}
+	return nil
+}
+
+// SetMembers divides each database's budget among n nodes.
+func (s *Set) SetMembers(n int) {
+	n = max(1, n)
+	s.members.Store(int64(n))
+	for _, d := range s.databases {
+		d.budget.setMembers(n)
+		d.pool.trim(d.Stats().Slots)
+	}
+}

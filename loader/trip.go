@@ -1,0 +1,137 @@
+package loader
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// maxRetries bounds the tries that a key gets beyond its first, after an
+// interruption, a migration or a lost connection.
+const maxRetries = 2
+
+// A trip is one use of a slot: one round trip for some of a loader's requests.
+// They are chosen before anything is sent and none joins later, so a load
+// never sees a snapshot that is older than its call.
+type trip struct {
+	loader   *Loader
+	requests []*request
+
+	again    []*request    // to be queued again
+	took     time.Duration // without connecting
+	orphaned bool          // the connection was lost while a statement may have been running
+}
+
+func (t *trip) batched() bool { return t.loader.batch != nil && len(t.requests) > 1 }
+
+// statements is what the trip costs against max_qps.
+func (t *trip) statements() int {
+	if t.batched() {
+		return 1
+	}
+	return len(t.requests)
+}
+
+// run answers each request or adds it to again.
+func (t *trip) run() {
+	d := t.loader.Database
+	report, err := d.breaker.Allow()
+	if err != nil {
+		t.failAll(errBreakerOpen)
+		return
+	}
+	c, err := d.pool.get()
+	if err != nil {
+		d.observe(err)
+		report(err)
+		t.failAll(err)
+		return
+	}
+
+	s, calls, deliver := t.plan()
+	// The server's own timeout should come first: it keeps the connection and frees the slot.
+	ctx, cancel := context.WithTimeout(context.Background(), d.Conf.Timeout+d.Conf.Timeout/2)
+	start := time.Now()
+	lost := c.run(ctx, s, calls)
+	t.took = max(1, time.Since(start))
+	cancel()
+
+	d.pool.put(c, lost)
+	t.orphaned = lost != nil && !errors.Is(lost, errEnded)
+	outage := t.account(calls, lost)
+	d.observe(outage)
+	report(outage)
+	deliver()
+}
+
+// plan returns what to run, and the function that then hands out the results.
+func (t *trip) plan() (*statement, []call, func()) {
+	if r := t.requests[0]; r.keys != nil {
+		calls := []call{{args: r.args, out: r.keys.reset(), err: errNotRun}}
+		return r.keys.statement, calls, func() { t.settle(r, Row{}, calls[0].err) }
+	}
+	if t.batched() {
+		return t.planBatch()
+	}
+	calls := make([]call, len(t.requests))
+	builders := make([]rowBuilder, len(t.requests))
+	for i, r := range t.requests {
+		builders[i].formatter = &t.loader.formatter
+		calls[i] = call{args: r.args, out: &builders[i], err: errNotRun}
+	}
+	return t.loader.query, calls, func() {
+		for i, r := range t.requests {
+			t.settle(r, builders[i].finish(), calls[i].err)
+		}
+	}
+}
+
+// account counts the statements, and charges a lost connection to the calls
+// that it left pending. It returns the error that the breaker should see.
+func (t *trip) account(calls []call, lost error) (outage error) {
+	if isOutage(lost) {
+		outage = lost
+	}
+	sent := 0
+	for i := range calls {
+		k := &calls[i]
+		if k.sent {
+			sent++
+		}
+		if k.pending() && isOutage(lost) {
+			k.err = lost
+		}
+		if isOutage(k.err) {
+			outage = k.err
+		}
+	}
+	t.loader.counters.ran(sent, t.took)
+	t.loader.Database.statements.Add(uint64(sent))
+	return outage
+}
+
+// settle answers r, unless err calls for another try.
+func (t *trip) settle(r *request, row Row, err error) {
+	switch {
+	case err == nil, errors.Is(err, errUnholdable):
+		r.answer(row, nil)
+	case errors.Is(err, errNotRun): // it was behind another key's error
+		t.again = append(t.again, r)
+	case errors.Is(err, errRunAlone) && r.retries < maxRetries:
+		r.retries++
+		r.alone = true
+		t.again = append(t.again, r)
+	case errors.Is(err, errUnreachable) && r.retries < maxRetries:
+		// The connection may have died long ago, in the pool. A new one gets one try.
+		r.retries = maxRetries
+		t.again = append(t.again, r)
+	default:
+		r.answer(Row{}, err)
+	}
+}
+
+func (t *trip) failAll(err error) {
+	for _, r := range t.requests {
+		r.answer(Row{}, err)
+	}
+}
