@@ -33,7 +33,7 @@ func (d decoder) decode(node *yaml.Node, into reflect.Value, path string) {
 	case into.Kind() == reflect.Slice:
 		d.list(node, into, path)
 	case node.Kind != yaml.MappingNode:
-		d.add(path, "want fields of the form `name: value`, got %s", describe(node))
+		d.addAt(node.Line, path, "want fields of the form `name: value`, got %s", describe(node))
 	case into.Kind() == reflect.Map:
 		d.namedItems(node, into, path)
 	default:
