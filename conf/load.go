@@ -86,6 +86,10 @@ func (c *Config) syntaxError(err error) error {
 		message = "a value begins with * but names no anchor; put it in quotes"
 	case strings.Contains(message, "expected ','"):
 		message += ` (inside [] or {}, write "${VARIABLE}" in quotes)`
+	case strings.Contains(message, "cannot start any token"):
+		message += " (indent with spaces, not tabs, and quote a value that begins with @, % or `)"
+	case strings.Contains(message, "mapping values are not allowed"):
+		message += ` (here or just above: check the indentation and the plain space after each colon, and quote a value that holds ": ")`
 	}
 	return c.errorAt(line, "", fmt.Errorf("not valid YAML: %s", message))
 }

@@ -48,6 +48,7 @@ func TestFaultsNameTheirLineAndFieldAndNoSecret(t *testing.T) {
 		"admin: a:1\n---\nlisten: a:2":     "2: a second YAML document",
 		"admin: a:1\n\tlisten: a:2":        "2: not valid YAML",
 		"admin: a:1\npassword: [${A}]":     `"${VARIABLE}" in quotes`,
+		"l1:\n\tmemory: 1MB":               "not tabs",
 		"- a":                              "1: want fields",
 		"password: *hunter2":               "put it in quotes",
 		"password: !hunter2":               "1: password: begins with !",
