@@ -109,6 +109,7 @@ func TestFaultsNameTheirLineAndFieldAndNoSecret(t *testing.T) {
 		withLoader + "    format: hash\n    missing: x":                    "7: loaders.p.missing: is a string reply",
 		withLoader + "    params: {id: {min: 2, max: 1}}":                  "6: loaders.p.params.id.max: is less than min",
 		withLoader + "    bloom: {keys: q, error_rate: NaN}":               "6: loaders.p.bloom.error_rate: must be between",
+		withLoader + "    format: rows\n    missing: x":                    "7: loaders.p.missing: has no use",
 		withLoader + "    warm: {rate: 5}":                                 "6: loaders.p.warm.keys: is required",
 		withLoader + "    watch: {table: t, keys: q, params: {a: b}}":      "6: loaders.p.watch[0]: takes params or keys",
 		withLoader + "    db: 1\nupstream: {cluster: {addrs: 'a:1'}}":      "6: loaders.p.db: must be 0",

@@ -56,6 +56,7 @@ func (c *Config) completeLoader(f *faults, name string) {
 		f.add(path+".jitter", "must be less than ttl (%v), which it is taken off", l.TTL)
 	}
 	f.oneOf(path+".format", string(l.Format), string(FormatJSON), string(FormatRows), string(FormatValue), string(FormatHash))
+	f.require(l.Format != FormatRows || l.Missing == nil, path+".missing", "has no use with format rows, where no row is []")
 	if l.Format == FormatHash {
 		const notText = "is a string reply, so it cannot stand in for a hash"
 		f.require(l.Missing == nil, path+".missing", notText)
