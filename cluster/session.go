@@ -9,6 +9,8 @@ import (
 	"time"
 )
 
+const maxRedialPause = 100 * time.Millisecond
+
 // session is our two links to one peer. When either ends, both do.
 type session struct {
 	notes, calls *link
@@ -33,7 +35,7 @@ func (c *Cluster) keepSession(p *peer) {
 			c.mu.Unlock()
 		}
 		select {
-		case <-time.After(began + c.beat() - c.now()):
+		case <-time.After(began + min(c.beat(), maxRedialPause) - c.now()):
 		case <-p.redial:
 		case <-p.ctx.Done():
 		}
