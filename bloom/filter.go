@@ -1,0 +1,169 @@
+package bloom
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+	"golang.org/x/time/rate"
+
+	"tiercache/loader"
+)
+
+// filter is one loader's table, and the work of keeping it complete.
+type filter struct {
+	*Filters
+	loader *loader.Loader
+	// identity is equal on two nodes only if each can use the other's table.
+	identity uint64
+	log      *slog.Logger
+	ctx      context.Context
+	stop     context.CancelFunc
+	verify   *rate.Limiter
+
+	attempted                                         atomic.Bool
+	scanned                                           atomic.Uint64
+	rejected, verified, foundByVerify, falsePositives atomic.Uint64
+
+	mu        sync.Mutex
+	changed   chan struct{} // closed and replaced when there is something new to act on
+	table     *table        // nil while keys pass
+	installed time.Time
+	notBefore time.Time // a table whose scan began earlier must be replaced
+	attempt   *attempt  // nil between attempts
+	failure   error     // of the last attempt, until the next begins
+	failing   bool      // the last attempt that ended failed
+	waiting   int       // peers that wait for this node to scan
+}
+
+func newFilter(fs *Filters, l *loader.Loader) *filter {
+	cfg := l.Conf.Bloom
+	f := &filter{
+		Filters:  fs,
+		loader:   l,
+		identity: xxhash.Sum64(fmt.Append(nil, l.Fingerprint, cfg.ErrorRate, cfg.Keys)),
+		log:      fs.log.With("loader", l.Name),
+		verify:   rate.NewLimiter(fs.verifyShare(l)),
+		changed:  make(chan struct{}),
+	}
+	f.ctx, f.stop = context.WithCancel(context.Background())
+	return f
+}
+
+// verifyShare is this node's part of verify_rate, with a second's worth as the burst.
+func (fs *Filters) verifyShare(l *loader.Loader) (limit rate.Limit, burst int) {
+	share := float64(l.Conf.Bloom.VerifyRate) / float64(fs.cluster.BudgetMembers())
+	return rate.Limit(share), int(math.Ceil(share))
+}
+
+func (f *filter) shareVerifyRate() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	limit, burst := f.verifyShare(f.loader)
+	f.verify.SetLimit(limit)
+	f.verify.SetBurst(burst)
+}
+
+func (f *filter) test(hash uint64) Verdict {
+	f.mu.Lock()
+	t := f.table
+	present := t != nil && t.has(hash)
+	f.mu.Unlock()
+	switch {
+	case t == nil:
+		return Pass
+	case present:
+		return Maybe
+	case f.verify.Allow():
+		f.verified.Add(1)
+		return Verify
+	default:
+		f.rejected.Add(1)
+		return No
+	}
+}
+
+func (f *filter) add(hash uint64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if t := f.table; t != nil {
+		wasFull := t.full()
+		if t.add(hash); t.full() && !wasFull {
+			f.signal()
+		}
+	}
+	if f.attempt != nil {
+		f.attempt.record(hash)
+	}
+}
+
+// distrust lets keys pass until there is a new table, whose scan began at notBefore or later.
+func (f *filter) distrust(notBefore time.Time) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.table != nil {
+		f.log.Info("bloom filter bypassed until it is replaced")
+	}
+	f.table = nil
+	if f.attempt != nil {
+		f.attempt.abandon(errOutdated)
+	}
+	f.require(notBefore)
+}
+
+// rescanAside asks for a new scan, and goes on using the table meanwhile.
+func (f *filter) rescanAside() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.require(time.Now())
+}
+
+func (f *filter) require(notBefore time.Time) {
+	f.notBefore = later(f.notBefore, notBefore)
+	f.signal()
+}
+
+func (f *filter) signal() {
+	close(f.changed)
+	f.changed = make(chan struct{})
+}
+
+func (f *filter) stats() Stats {
+	s := Stats{
+		Loader: f.loader.Name, Scanned: f.scanned.Load(),
+		Rejected: f.rejected.Load(), Verified: f.verified.Load(),
+		FoundByVerify: f.foundByVerify.Load(), FalsePositives: f.falsePositives.Load(),
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	t := f.table
+	if t != nil {
+		s.Capacity, s.Bytes, s.LastBuild = t.capacity, uint64(t.bits.Cap()/8), t.took
+		s.Fill = float64(t.entries) / float64(t.capacity)
+	}
+	switch {
+	case t == nil && f.failing:
+		s.State = Failed
+	case t == nil && f.installed.IsZero():
+		s.State = Building
+	case t == nil || !f.cluster.InStep():
+		s.State = Bypassed
+	case f.attempt != nil:
+		s.State = Rebuilding
+	default:
+		s.State = Active
+	}
+	return s
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

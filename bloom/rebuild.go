@@ -1,0 +1,186 @@
+package bloom
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+const (
+	scanTimeout   = 30 * time.Minute
+	maxRetryPause = time.Minute
+	stepPoll      = 10 * time.Millisecond
+)
+
+var (
+	errOutdated = errors.New("keys may have been missed during the build")
+	errOverflow = errors.New("too many different keys were written during the build")
+)
+
+// attempt is one try at getting a new table. filter.mu guards it.
+//
+// Its journal holds the keys added on this node meanwhile, which the table may lack:
+//
+//	scan:   starts, and sees no row 7
+//	client: inserts row 7, and deletes its key, which goes into the old table
+//	scan:   ends; its table replaces the old one, and would deny row 7
+//
+// See TestKeyAddedDuringRebuildIsStillFound.
+type attempt struct {
+	ctx        context.Context
+	abandon    context.CancelCauseFunc
+	journal    map[uint64]struct{}
+	maxJournal int
+	scanning   bool
+	asking     bool // it waits for another node to scan
+}
+
+func (a *attempt) record(hash uint64) {
+	if a.ctx.Err() != nil {
+		return
+	}
+	if a.journal[hash] = struct{}{}; len(a.journal) > a.maxJournal {
+		a.abandon(errOverflow)
+	}
+}
+
+// maintain replaces the table whenever it needs it, until the filter stops.
+func (f *filter) maintain() {
+	pause := f.minPause
+	for f.awaitNeed() {
+		if err := f.refresh(); err == nil || errors.Is(err, errOutdated) {
+			pause = f.minPause
+			continue
+		}
+		sleep(f.ctx, pause)
+		pause = min(2*pause, maxRetryPause)
+	}
+}
+
+// awaitNeed returns once a new table is due and the node is in step, or false once the filter stops.
+func (f *filter) awaitNeed() bool {
+	for f.ctx.Err() == nil {
+		f.mu.Lock()
+		wait, changed := time.Until(f.due()), f.changed
+		f.mu.Unlock()
+		if wait <= 0 {
+			if f.cluster.InStep() {
+				return true
+			}
+			wait = stepPoll
+		}
+		select {
+		case <-time.After(wait):
+		case <-changed:
+		case <-f.ctx.Done():
+		}
+	}
+	return false
+}
+
+func (f *filter) due() time.Time {
+	t := f.table
+	if t == nil || t.began.Before(f.notBefore) {
+		return time.Time{}
+	}
+	interval := f.loader.Conf.Bloom.Rebuild
+	if t.full() {
+		// A flood of writes fills every table, and must not keep the database scanning.
+		interval = min(interval, max(f.minPause, 4*t.took))
+	}
+	return t.began.Add(t.took + interval)
+}
+
+// refresh makes one attempt, and installs its table.
+func (f *filter) refresh() error {
+	a := &attempt{journal: map[uint64]struct{}{}, maxJournal: f.maxJournal}
+	a.ctx, a.abandon = context.WithCancelCause(f.ctx)
+	defer a.abandon(nil)
+	f.mu.Lock()
+	f.attempt, f.failure = a, nil
+	f.mu.Unlock()
+
+	t, source, err := f.obtain(a)
+	if err == nil {
+		// Most of the journal goes in without the lock, which readers need.
+		f.mu.Lock()
+		journal := a.journal
+		a.journal = map[uint64]struct{}{}
+		f.mu.Unlock()
+		for hash := range journal {
+			t.add(hash)
+		}
+	}
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	defer f.signal()
+	f.attempt = nil
+	if a.ctx.Err() != nil {
+		err = context.Cause(a.ctx)
+	}
+	if errors.Is(err, errOutdated) || f.ctx.Err() != nil {
+		return errOutdated
+	}
+	if err != nil && !f.failing {
+		f.log.Warn("bloom filter could not be built; retrying", "error", err)
+	}
+	f.failure, f.failing = err, err != nil
+	f.attempted.Store(true)
+	if err != nil {
+		return err
+	}
+	for hash := range a.journal {
+		t.add(hash)
+	}
+	f.table, f.installed = t, time.Now()
+	f.scanned.Store(t.rows)
+	f.log.Info("bloom filter built", "keys", t.rows, "bytes", t.bits.Cap()/8, "scan", t.took, "from", source)
+	return nil
+}
+
+// scan builds a table from SQL.
+func (f *filter) scan(a *attempt) (*table, error) {
+	const chunkSize = 1 << 16 // chunks, unlike one slice, are never copied to grow
+	f.mu.Lock()
+	a.scanning = true
+	f.mu.Unlock()
+	ctx, cancel := context.WithTimeout(a.ctx, scanTimeout)
+	defer cancel()
+
+	var chunks [][]uint64
+	began := time.Now()
+	f.scanned.Store(0)
+	err := f.scanKeys(f.loader, ctx, f.loader.Conf.Bloom.Keys, func(key string) error {
+		if f.scanned.Add(1)%chunkSize == 1 {
+			chunks = append(chunks, make([]uint64, 0, chunkSize))
+		}
+		last := &chunks[len(chunks)-1]
+		*last = append(*last, xxhash.Sum64String(key))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	f.mu.Lock()
+	rows, written := f.scanned.Load(), uint64(len(a.journal))
+	f.mu.Unlock()
+	t := newTable(max(rows, written), f.loader.Conf.Bloom.ErrorRate) // written keys are mostly rows too
+	for _, chunk := range chunks {
+		for _, hash := range chunk {
+			t.add(hash)
+		}
+	}
+	t.rows, t.began, t.took = rows, began, time.Since(began)
+	return t, nil
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,169 @@
+package warm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	// maxBatch is the loader's largest batch. Twice as many loads in flight keep the next one full.
+	maxBatch    = 256
+	maxInFlight = 2 * maxBatch
+	sampleSize  = 64
+	scanTimeout = 30 * time.Minute
+	// keyOverhead is the memory that a key takes beyond its bytes.
+	keyOverhead = 24
+)
+
+var errPageFull = errors.New("page full")
+
+// run is one pass over a loader's keys.
+type run struct {
+	*job
+	pace     *rate.Limiter
+	slots    chan struct{}
+	inFlight sync.WaitGroup
+	seen     int
+	sample   []string
+
+	mu          sync.Mutex
+	loadFailure error
+}
+
+// run warms every key, and returns a sample of those that Redis then holds.
+func (j *job) run(ctx context.Context) ([][]byte, error) {
+	perSecond := j.loader.Conf.Warm.Rate
+	batch := min(max(perSecond/10, 1), maxBatch)
+	r := &run{job: j, pace: rate.NewLimiter(rate.Limit(perSecond), batch), slots: make(chan struct{}, maxInFlight)}
+	began, before := time.Now(), j.stats()
+	j.log.Info("warm-up started")
+
+	err := r.warmPages(ctx)
+	r.inFlight.Wait()
+	if err != nil {
+		return nil, err
+	}
+	after := j.stats()
+	loaded, failed := after.Loaded-before.Loaded, after.Failed-before.Failed
+	if failed > uint64(r.seen)/2 {
+		return nil, fmt.Errorf("%d of %d loads failed, the last with: %w", failed, r.seen, r.loadFailure)
+	}
+	present, _, err := j.split(r.sample)
+	if err != nil {
+		return nil, err
+	}
+	j.log.Info("warm-up finished", "keys", r.seen, "loaded", loaded, "failed", failed, "took", time.Since(began))
+	sample := make([][]byte, len(present))
+	for i, key := range present {
+		sample[i] = []byte(key)
+	}
+	return sample, nil
+}
+
+func (r *run) warmPages(ctx context.Context) error {
+	for more := true; more; {
+		page, err := r.scanPage(ctx)
+		if more = errors.Is(err, errPageFull); err != nil && !more {
+			return err
+		}
+		for keys := range slices.Chunk(page, r.pace.Burst()) {
+			if err := r.warmBatch(ctx, keys); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// scanPage reads the next keys at full speed, since a database runs one key
+// scan at a time and a paced one would keep the Bloom filters waiting. A list
+// longer than a page is scanned again for each page.
+func (r *run) scanPage(ctx context.Context) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, scanTimeout)
+	defer cancel()
+	var page []string
+	skip, size := r.seen, 0
+	err := r.scanKeys(r.loader, ctx, r.loader.Conf.Warm.Keys, func(key string) error {
+		if skip > 0 {
+			skip--
+			return nil
+		}
+		if size >= r.pageBytes {
+			return errPageFull
+		}
+		page, size = append(page, key), size+len(key)+keyOverhead
+		r.note(key)
+		return nil
+	})
+	return page, err
+}
+
+// note counts key, and keeps the sample uniform (reservoir sampling).
+func (r *run) note(key string) {
+	r.scanned.Add(1)
+	r.seen++
+	if len(r.sample) < sampleSize {
+		r.sample = append(r.sample, key)
+	} else if i := rand.N(r.seen); i < sampleSize {
+		r.sample[i] = key
+	}
+}
+
+// warmBatch starts the loads of those keys that Redis lacks, together, so that they share a statement.
+func (r *run) warmBatch(ctx context.Context, keys []string) error {
+	present, absent, err := r.split(keys)
+	if err != nil {
+		return err
+	}
+	r.skipped.Add(uint64(len(present)))
+	if err := r.pace.WaitN(ctx, len(absent)); err != nil {
+		return err
+	}
+	for _, key := range absent {
+		select {
+		case r.slots <- struct{}{}:
+			r.inFlight.Go(func() { r.load(key); <-r.slots })
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (r *run) load(key string) {
+	err := r.store.Warm(r.loader, key)
+	if err == nil {
+		r.loaded.Add(1)
+		return
+	}
+	r.failed.Add(1)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.loadFailure = err
+}
+
+// split sorts keys by whether Redis has them.
+func (j *job) split(keys []string) (present, absent []string, err error) {
+	if len(keys) == 0 {
+		return nil, nil, nil
+	}
+	has, err := j.store.Has(j.loader, keys)
+	if err != nil {
+		return nil, nil, err
+	}
+	for i, key := range keys {
+		if has[i] {
+			present = append(present, key)
+		} else {
+			absent = append(absent, key)
+		}
+	}
+	return present, absent, nil
+}
