@@ -15,12 +15,10 @@ type batchQuery struct {
 	statements []*statement
 }
 
-func newBatchQuery(t template, name, by string, settings []setting) *batchQuery {
+func newBatchQuery(t template, name, by string) *batchQuery {
 	q := &batchQuery{by: by}
 	for width := 1; width <= maxBatch; width *= 2 {
-		s := t.bind([]string{name}, width)
-		s.settings = settings
-		q.statements = append(q.statements, s)
+		q.statements = append(q.statements, t.bind([]string{name}, width))
 	}
 	return q
 }
@@ -92,7 +90,7 @@ func (t *trip) planBatch() (*statement, []call, func()) {
 
 func (b *batchResult) columns(names []string) (err error) {
 	if b.layout = b.loader.formatter.latest.Load(); b.layout == nil {
-		return errRunAlone // the loader's own query has yet to show its columns
+		return errRunAlone // the loader's own query has stopped working
 	}
 	b.by, b.extra, err = b.loader.batch.project(b.layout.names, names)
 	return err

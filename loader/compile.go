@@ -79,9 +79,6 @@ func (c compiler) params() error {
 		if limits.Max != nil {
 			q.max = *limits.Max
 		}
-		if q.min > q.max {
-			return c.errorf(field, "min %d is above max %d", q.min, q.max)
-		}
 		q.maxLen = limits.MaxLen
 		if limits.Regex == "" {
 			continue
@@ -135,9 +132,6 @@ func (c compiler) mainQuery() error {
 }
 
 func (c compiler) settings() error {
-	if len(c.Conf.Settings) > 0 && c.engine != conf.Postgres {
-		return c.errorf("settings", "only Postgres has settings, and the database %s is %s", c.Database.Name, c.engine)
-	}
 	for _, name := range slices.Sorted(maps.Keys(c.Conf.Settings)) {
 		s := setting{name: name, value: c.Conf.Settings[name], arg: -1}
 		if slices.Contains(guardedSettings, strings.ToLower(name)) {
@@ -160,9 +154,6 @@ func (c compiler) batchQuery() error {
 	if len(c.pattern.params) != 1 || c.pattern.params[0].typ == typeText {
 		return c.errorf("batch", "it needs a key with one parameter, an int or a uuid")
 	}
-	if slices.ContainsFunc(c.query.settings, func(s setting) bool { return s.arg >= 0 }) {
-		return c.errorf("batch", "one statement cannot have each key's own settings: remove batch, and the keys still share round trips")
-	}
 	t, err := c.template("batch.query", c.Conf.Batch.Query)
 	if err != nil {
 		return err
@@ -171,7 +162,7 @@ func (c compiler) batchQuery() error {
 	if len(t.names) == 0 {
 		return c.errorf("batch.query", "it must use the parameter, as in WHERE id IN (:%s)", name)
 	}
-	c.batch = newBatchQuery(t, name, c.Conf.Batch.By, c.query.settings)
+	c.batch = newBatchQuery(t, name, c.Conf.Batch.By)
 	return nil
 }
 

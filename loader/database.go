@@ -2,6 +2,7 @@ package loader
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -19,6 +20,9 @@ const (
 	// breakerPause is how long it stays open before the database is tried again.
 	breakerPause = time.Second
 )
+
+// errInconclusive is a failure that says nothing of the database's health.
+var errInconclusive = errors.New("inconclusive")
 
 // Database is one SQL database: its connections, its budget and its breaker.
 type Database struct {
@@ -38,6 +42,7 @@ type Database struct {
 	open        atomic.Bool // the breaker is not closed
 	unreachable atomic.Bool
 	lastCause   atomic.Pointer[string]
+	answers     atomic.Uint64 // round trips that showed the database working
 	statements  atomic.Uint64
 	refusals    atomic.Uint64
 }
@@ -62,6 +67,7 @@ func newDatabase(name string, c *conf.Database, b *budget, log *slog.Logger) (*D
 	d.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		Timeout:       breakerPause,
 		ReadyToTrip:   func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= breakerFailures },
+		IsExcluded:    func(err error) bool { return errors.Is(err, errInconclusive) },
 		OnStateChange: d.breakerChanged,
 	})
 	return d, nil
@@ -72,20 +78,16 @@ func (d *Database) pipelines() bool { return d.Conf.Engine == conf.Postgres }
 
 // observe records how a round trip went: nil, a timeout or no connection.
 func (d *Database) observe(outage error) {
-	unreachable := false
-	if outage != nil {
-		why := Cause(outage)
-		d.lastCause.Store(&why)
-		if unreachable = why == string(errUnreachable); !unreachable {
-			return // a timeout shows neither
+	if outage == nil {
+		d.answers.Add(1)
+		if d.unreachable.CompareAndSwap(true, false) {
+			d.log.Info("database is reachable again")
 		}
+		return
 	}
-	switch {
-	case !d.unreachable.CompareAndSwap(!unreachable, unreachable):
-	case unreachable:
+	d.lastCause.Store(new(Cause(outage)))
+	if errors.Is(outage, errUnreachable) && d.unreachable.CompareAndSwap(false, true) {
 		d.log.Warn("database cannot be reached", "error", outage)
-	default:
-		d.log.Info("database is reachable again")
 	}
 }
 

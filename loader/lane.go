@@ -85,6 +85,8 @@ func (l *lane) empty() bool { return l.queues[Waiting].len+l.queues[Background].
 // batchSize returns how many of the queued keys the next round trip takes.
 func (l *lane) batchSize(queued, slots, allowance int, now time.Time) int {
 	switch {
+	case l.loader.formatter.latest.Load() == nil: // no key has shown that the query works, nor its columns
+		return 1
 	case l.loader.batch != nil:
 		return min(l.size, queued)
 	case !l.loader.Database.pipelines():

@@ -17,6 +17,7 @@ import (
 // MySQL's and MariaDB's error numbers.
 const (
 	mysqlShutdown       = 1053
+	mysqlNoPrivilege    = 1142
 	mysqlInterrupted    = 1317
 	mysqlNeedsReprepare = 1615
 	mysqlReadOnly       = 1792
@@ -109,11 +110,11 @@ func mysqlDialer(rawURL string) (dialer, error) {
 }
 
 func (c *mysqlConn) configure(ctx context.Context) error {
-	version, err := c.queryTexts(ctx, "SELECT VERSION()", nil)
+	version, err := c.queryRows(ctx, "SELECT VERSION()", nil)
 	if err != nil {
 		return err
 	}
-	c.mariaDB = strings.Contains(strings.Join(version, ""), "MariaDB")
+	c.mariaDB = strings.Contains(string(version[0][0].text), "MariaDB")
 	limit := fmt.Sprintf("max_execution_time = %d", wholeMilliseconds(c.timeout))
 	if c.mariaDB {
 		limit = fmt.Sprintf("max_statement_time = %f", c.timeout.Seconds())
@@ -267,8 +268,8 @@ func (c *mysqlConn) forget(sql string) {
 	}
 }
 
-// queryTexts runs a statement of our own that has one column.
-func (c *mysqlConn) queryTexts(ctx context.Context, sql string, args []arg) ([]string, error) {
+// queryRows runs a statement of our own.
+func (c *mysqlConn) queryRows(ctx context.Context, sql string, args []arg) ([][]cell, error) {
 	s := &statement{sql: sql, keysOnly: true}
 	for i := range args {
 		s.order = append(s.order, i)
@@ -279,11 +280,7 @@ func (c *mysqlConn) queryTexts(ctx context.Context, sql string, args []arg) ([]s
 	if err := c.execute(ctx, s, &k); err != nil {
 		return nil, err
 	}
-	var texts []string
-	for _, row := range result.rows {
-		texts = append(texts, string(row[0].text))
-	}
-	return texts, k.err
+	return result.rows, k.err
 }
 
 // inspect executes s for no rows, since the driver tells a statement's columns only then.

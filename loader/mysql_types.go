@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"context"
 	"database/sql/driver"
+	"errors"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/go-sql-driver/mysql"
 )
 
 // A mysqlType says how to read a column's bytes.
@@ -116,17 +119,13 @@ func markJSONColumns(s *statement, names []string, types []mysqlType) bool {
 }
 
 var (
-	sqlName  = regexp.MustCompile("`[^`]+`|[\\pL_][\\pL\\d_$]*")
-	sqlAlias = regexp.MustCompile("(?i)([\\pL\\d_$]+)`?\\s+AS\\s+[`\"']?([\\pL\\d_$]+)")
+	sqlName   = regexp.MustCompile("`[^`]+`|[\\pL_][\\pL\\d_$]*")
+	jsonCheck = regexp.MustCompile("(?i)CHECK \\(json_valid\\([`\"]([^`\"]+)[`\"]\\)\\)")
+	sqlAlias  = regexp.MustCompile("(?i)([\\pL\\d_$]+)`?\\s+AS\\s+[`\"']?([\\pL\\d_$]+)")
 )
 
 func (c *mysqlConn) learnJSONColumns(ctx context.Context, s *statement, names []string) error {
-	var words []arg
-	for _, word := range sqlName.FindAllString(s.sql, -1) {
-		words = append(words, arg{text: strings.Trim(word, "`")})
-	}
-	checks, err := c.queryTexts(ctx, "SELECT LOWER(CHECK_CLAUSE) FROM information_schema.CHECK_CONSTRAINTS"+
-		" WHERE CONSTRAINT_SCHEMA = DATABASE() AND TABLE_NAME IN (''"+strings.Repeat(", ?", len(words))+")", words)
+	checked, err := c.jsonChecks(ctx, s.sql)
 	if err != nil {
 		return err
 	}
@@ -139,10 +138,41 @@ func (c *mysqlConn) learnJSONColumns(ctx context.Context, s *statement, names []
 		if source, ok := sources[name]; ok {
 			name = source
 		}
-		known.isJSON = append(known.isJSON, slices.Contains(checks, "json_valid(`"+strings.ToLower(name)+"`)"))
+		known.isJSON = append(known.isJSON, checked[strings.ToLower(name)])
 	}
 	s.jsonColumns.Store(known)
 	return nil
+}
+
+// jsonChecks returns the JSON columns, in lower case, of the tables that sql
+// names. It reads their definitions because information_schema hides checks
+// from a user who may only SELECT.
+func (c *mysqlConn) jsonChecks(ctx context.Context, sql string) (map[string]bool, error) {
+	words := []arg{{}}
+	for _, word := range sqlName.FindAllString(sql, -1) {
+		words = append(words, arg{text: strings.Trim(word, "`")})
+	}
+	list := "?" + strings.Repeat(", ?", len(words)-1)
+	tables, err := c.queryRows(ctx, "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES"+
+		" WHERE TABLE_SCHEMA IN (DATABASE(), "+list+") AND TABLE_NAME IN ("+list+")", slices.Repeat(words, 2))
+	if err != nil {
+		return nil, err
+	}
+	quote := func(name cell) string { return "`" + strings.ReplaceAll(string(name.text), "`", "``") + "`" }
+	checked := map[string]bool{}
+	for _, table := range tables {
+		definition, err := c.queryRows(ctx, "SHOW CREATE TABLE "+quote(table[0])+"."+quote(table[1]), nil)
+		if serverErr, ok := errors.AsType[*mysql.MySQLError](err); ok && serverErr.Number == mysqlNoPrivilege {
+			continue // a view, or a grant of single columns
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, check := range jsonCheck.FindAllSubmatch(definition[0][1].text, -1) {
+			checked[strings.ToLower(string(check[1]))] = true
+		}
+	}
+	return checked, nil
 }
 
 // A heldResult is a sink that keeps a result, to free the connection for another statement.

@@ -23,6 +23,7 @@ type pool struct {
 type pooledConn struct {
 	conn
 	expires time.Time
+	reused  bool
 }
 
 // connect opens a connection of the caller's own, with its own statement timeout.
@@ -40,12 +41,13 @@ func (p *pool) connect(ctx context.Context, statementTimeout time.Duration) (con
 func (p *pool) get() (pooledConn, error) {
 	for c, ok := p.pop(); ok; c, ok = p.pop() {
 		if time.Now().Before(c.expires) {
+			c.reused = true
 			return c, nil
 		}
 		c.close()
 	}
 	c, err := p.connect(context.Background(), p.timeout)
-	return pooledConn{c, time.Now().Add(maxConnAge)}, err
+	return pooledConn{conn: c, expires: time.Now().Add(maxConnAge)}, err
 }
 
 func (p *pool) pop() (c pooledConn, ok bool) {

@@ -13,7 +13,14 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
-const pgQueryCanceled = "57014"
+const (
+	pgQueryCanceled = "57014"
+	pgNoPrivilege   = "42501"
+	pgPoolerError   = "08P01" // PgBouncer's code for all of its own errors
+
+	// pgTrustedIdle is how long a connection may lie idle and be used unchecked.
+	pgTrustedIdle = 250 * time.Millisecond
+)
 
 // pgConn sends each round trip as one transaction that holds all of its state.
 // It uses only the unnamed statement, parsed anew in each transaction, so a
@@ -23,6 +30,7 @@ type pgConn struct {
 	types   *pgTypes
 	timeout time.Duration
 	opening []string // the statements that begin each transaction
+	lastUse time.Time
 
 	values  [][]byte
 	cells   []cell
@@ -62,7 +70,7 @@ func postgresDialer(rawURL string) (dialer, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &pgConn{pg: pg, types: types, timeout: timeout, opening: []string{
+		return &pgConn{pg: pg, types: types, timeout: timeout, lastUse: time.Now(), opening: []string{
 			"BEGIN READ ONLY",
 			fmt.Sprintf("SET LOCAL statement_timeout = %d", wholeMilliseconds(timeout)),
 			"SET LOCAL bytea_output = hex",
@@ -83,6 +91,14 @@ func (c *pgConn) close() {
 }
 
 func (c *pgConn) run(ctx context.Context, s *statement, calls []call) error {
+	// A connection that fails under a statement costs its slot for a whole timeout; under a ping it does not.
+	if time.Since(c.lastUse) > pgTrustedIdle {
+		if err := c.ping(ctx); err != nil {
+			return connectionError(ctx, fmt.Errorf("%w: %w", errEnded, err))
+		}
+	}
+	defer func() { c.lastUse = time.Now() }()
+
 	// A migration may have widened a type, so only a new signature rules a value out.
 	signature := s.signature.Load()
 	if signature == nil || slices.ContainsFunc(calls, func(k call) bool { return !signature.holds(s, k.args) }) {
@@ -102,9 +118,14 @@ func (c *pgConn) run(ctx context.Context, s *statement, calls []call) error {
 	if len(calls) == 1 {
 		return c.pipeline(ctx, s, signature, calls)
 	}
+	return c.cutPipeline(ctx, s, signature, calls)
+}
 
-	// Keys that have turned slow must not wait for each other until all time
-	// out. Cancelling yields the results so far, and frees the rest for other slots.
+// cutPipeline cancels a pipeline that takes half the timeout: keys that have
+// turned slow must not wait for each other until all time out. That yields the
+// results so far, and frees the other keys for other slots.
+// See TestSlowKeysLeaveTheirPipeline.
+func (c *pgConn) cutPipeline(ctx context.Context, s *statement, signature *pgSignature, calls []call) error {
 	cancelled := make(chan struct{})
 	timer := time.AfterFunc(c.timeout/2, func() {
 		defer close(cancelled)
@@ -207,7 +228,7 @@ func (c *pgConn) fail(ctx context.Context, k *call, err error) error {
 		k.err = errTooLarge
 	case !fromServer:
 		return connectionError(ctx, err)
-	case serverErr.Severity == "FATAL" || serverErr.SeverityUnlocalized == "FATAL":
+	case serverErr.SeverityUnlocalized == "FATAL", serverErr.Code == pgPoolerError:
 		return because(errUnreachable, fmt.Errorf("%w: %w", errEnded, err))
 	case serverErr.Code == pgQueryCanceled:
 		k.err = because(errTimeout, err)
@@ -326,7 +347,7 @@ func (c *pgConn) inspect(ctx context.Context, s *statement, sample []arg) ([]str
 	}
 	explain := &statement{sql: "EXPLAIN (FORMAT JSON) " + s.sql, settings: s.settings}
 	plan, err := c.query(ctx, explain, sample, make([][]byte, len(s.order)))
-	if serverErr, ok := errors.AsType[*pgconn.PgError](err); ok && serverErr.Code != "42501" {
+	if serverErr, ok := errors.AsType[*pgconn.PgError](err); ok && serverErr.Code != pgNoPrivilege {
 		// Only a missing privilege counts: some statements cannot be explained, or not with NULLs.
 		return signature.names, nil
 	}

@@ -44,9 +44,6 @@ func (s *Set) Reload(cfg *conf.Config) (*Set, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Loaders)) {
 		d := next.database(cfg.Loaders[name].Database)
-		if d == nil {
-			return nil, cfg.Errorf("loaders."+name+".database", "there is no database %q", cfg.Loaders[name].Database)
-		}
 		l := s.Named(name)
 		if l == nil || l.Database != d || !reflect.DeepEqual(l.Conf, cfg.Loaders[name]) {
 			var err error

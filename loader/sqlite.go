@@ -25,10 +25,7 @@ type sqliteStatement struct {
 }
 
 func sqliteDialer(rawURL string) (dialer, error) {
-	_, path, _ := strings.Cut(rawURL, ":")
-	if path = strings.TrimPrefix(path, "//"); path == "" {
-		return nil, errors.New("want a URL such as sqlite:shop.db")
-	}
+	path := strings.TrimPrefix(rawURL, "sqlite:")
 	return func(ctx context.Context, timeout time.Duration) (conn, error) {
 		db, err := sqlite3.OpenFlags(path, sqlite3.OPEN_READONLY)
 		if err != nil {

@@ -51,16 +51,23 @@ func (t *trip) run() {
 	s, calls, deliver := t.plan()
 	// The server's own timeout should come first: it keeps the connection and frees the slot.
 	ctx, cancel := context.WithTimeout(context.Background(), d.Conf.Timeout+d.Conf.Timeout/2)
-	start := time.Now()
+	start, answersBefore := time.Now(), d.answers.Load()
 	lost := c.run(ctx, s, calls)
 	t.took = max(1, time.Since(start))
 	cancel()
 
 	d.pool.put(c, lost)
 	t.orphaned = lost != nil && !errors.Is(lost, errEnded)
-	outage := t.account(calls, lost)
-	d.observe(outage)
-	report(outage)
+	switch outage := t.account(calls, lost); {
+	case errors.Is(outage, errUnreachable) && c.reused: // the next try, on a new connection, will tell
+		report(errInconclusive)
+	case errors.Is(outage, errTimeout) && d.answers.Load() != answersBefore: // this query is slow, not the database
+		d.observe(outage)
+		report(errInconclusive)
+	default:
+		d.observe(outage)
+		report(outage)
+	}
 	deliver()
 }
 
