@@ -1,0 +1,174 @@
+package watch
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"tiercache/loader"
+)
+
+const (
+	keysPerDelete = 1000
+	// parallelism is the deletes, or the keys queries, that one loader has under way.
+	parallelism = 4
+)
+
+var errTooManyKeys = errors.New("too many keys")
+
+// keepApplying needs no timer: a batch is whatever arrived while the last one was applied.
+func (s *stream) keepApplying(ctx context.Context) error {
+	for ctx.Err() == nil {
+		b := s.takePending()
+		if err := s.awaitVisible(ctx, b.commits); err != nil {
+			s.salvage(b.changes)
+			return err
+		}
+		s.apply(ctx, b.changes)
+		if ctx.Err() != nil {
+			break // keys queries may have been cut short
+		}
+		s.finish(b)
+		select {
+		case <-s.wake:
+		case <-ctx.Done():
+		}
+	}
+	s.salvage(changes{})
+	return ctx.Err()
+}
+
+func (s *stream) takePending() batch {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b := s.pending
+	s.pending = batch{end: b.end}
+	if len(b.commits) > 0 {
+		s.applying = b.commits[0].at
+	}
+	return b
+}
+
+func (s *stream) finish(b batch) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.applied == nil {
+		s.notify()
+	}
+	if !s.applying.IsZero() {
+		s.lastLag, s.lastDone, s.applying = time.Since(s.applying), time.Now(), time.Time{}
+	}
+	s.applied = &b.end
+	close(s.advanced)
+	s.advanced = make(chan struct{})
+}
+
+// awaitVisible keeps a delete from running ahead of its commit:
+//
+//	database: logs the commit, and waits for a standby before it shows it
+//	stream:   reads the commit and deletes the key
+//	reader:   loads the old row, which then stays until its TTL
+//
+// See TestDeleteWaitsUntilTheCommitIsVisible.
+func (s *stream) awaitVisible(ctx context.Context, commits []commit) error {
+	if len(commits) == 0 {
+		return nil
+	}
+	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		visible, err := query(ctx, func(ctx context.Context) (bool, error) { return s.source.visible(ctx, commits) })
+		if visible || err != nil {
+			return err
+		}
+		if !sleep(ctx, pause) {
+			return ctx.Err()
+		}
+	}
+}
+
+// salvage deletes what an ending stream has read, because the next one may be
+// long in coming. It advances no checkpoint, so that one still deals with it all.
+func (s *stream) salvage(c changes) {
+	c.merge(s.takePending().changes)
+	for t, o := range c.targets {
+		if l := t.loader.Load(); l != nil {
+			if o.purge.certain {
+				s.purge(t, l, o.purge)
+			}
+			s.delete(l, o.keys)
+		}
+	}
+}
+
+func (s *stream) apply(ctx context.Context, c changes) {
+	s.counters.changes.Add(c.rows)
+	var loaders sync.WaitGroup
+	for t, o := range c.targets {
+		if l := t.loader.Load(); l != nil {
+			loaders.Go(func() { s.applyTo(ctx, t, l, o) })
+		}
+	}
+	loaders.Wait()
+}
+
+// applyTo deletes the keys that are known first, so that they wait for no keys query.
+func (s *stream) applyTo(ctx context.Context, t *target, l *loader.Loader, o *outdated) {
+	s.delete(l, o.keys)
+	if len(o.lookups) > 0 {
+		clear(o.keys)
+		o.keyWeight = 0
+		s.lookUp(ctx, l, o)
+		s.delete(l, o.keys)
+	}
+	if o.purge.reason != "" {
+		s.purge(t, l, o.purge)
+	}
+}
+
+// lookUp adds to o the keys that its lookups find.
+func (s *stream) lookUp(ctx context.Context, l *loader.Loader, o *outdated) {
+	var mu sync.Mutex
+	group, queries := errgroup.WithContext(ctx)
+	group.SetLimit(parallelism)
+	for id, columns := range o.lookups {
+		if queries.Err() != nil {
+			break
+		}
+		group.Go(func() error {
+			return l.QueryKeys(queries, id.rule.Keys, columns, func(key string) error {
+				mu.Lock()
+				defer mu.Unlock()
+				if o.addKey(key); o.purge.certain {
+					return errTooManyKeys
+				}
+				return nil
+			})
+		})
+	}
+	if err := group.Wait(); err != nil && ctx.Err() == nil {
+		o.addPurge(purge{reason: "a keys query failed: " + err.Error()})
+	}
+}
+
+func (s *stream) delete(l *loader.Loader, keys map[string]struct{}) {
+	var group errgroup.Group
+	group.SetLimit(parallelism)
+	for chunk := range slices.Chunk(slices.Collect(maps.Keys(keys)), keysPerDelete) {
+		group.Go(func() error {
+			s.sink.Delete(l, chunk)
+			s.counters.keys.Add(uint64(len(chunk)))
+			return nil
+		})
+	}
+	_ = group.Wait() // a delete cannot fail
+}
+
+func (s *stream) purge(t *target, l *loader.Loader, p purge) {
+	t.purgeLog.Do(func() { s.log.Info("purging a watched loader", "loader", t.name, "reason", p.reason) })
+	s.sink.Purge(l, !p.certain)
+	s.counters.purges.Add(1)
+}

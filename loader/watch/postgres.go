@@ -1,0 +1,178 @@
+package watch
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/jackc/pgx/v5/stdlib"
+)
+
+const (
+	publication = "tiercache"
+	// slotLimit is long because a new slot waits for the write transactions that are running.
+	slotLimit = 10 * time.Minute
+	// senderTimeout is when Postgres drops the slot of a node that has frozen. A
+	// busy sender answers heartbeats at half of it, which must be within silenceLimit.
+	senderTimeout = "7s"
+)
+
+// postgres reads logical replication from a temporary slot. The slot ends with
+// the connection, so nothing can be replayed, and nothing can fill the disk.
+type postgres struct {
+	plan   *plan
+	config *pgx.ConnConfig
+	db     *sql.DB
+	tables atomic.Pointer[map[uint32][]*postgresTable] // by the OID of each table and of its partitions
+	conn   *pgconn.PgConn
+	at     position
+}
+
+func newPostgres(p *plan) (source, error) {
+	config, err := pgx.ParseConfig(string(p.database.WatchURL))
+	if err != nil {
+		return nil, &fault{cause: causeBadURL}
+	}
+	for name, value := range map[string]string{
+		"application_name": "tiercache_watch", "client_encoding": "UTF8", "timezone": "UTC", "datestyle": "ISO", "jit": "off",
+	} {
+		config.RuntimeParams[name] = value
+	}
+	config.ConnectTimeout = silenceLimit
+	return &postgres{plan: p, config: config, db: stdlib.OpenDB(*config)}, nil
+}
+
+func (p *postgres) close() {
+	if p.conn != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), heartbeat)
+		defer cancel()
+		_ = p.conn.Close(ctx) // the slot goes however the connection ends
+		select {
+		case <-p.conn.CleanupDone(): // a slot that was still being made has been cancelled
+		case <-ctx.Done():
+		}
+	}
+	_ = p.db.Close()
+}
+
+func (p *postgres) open(ctx context.Context, _ *position) (start position, resumed bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, slotLimit)
+	defer cancel()
+	config := p.config.Config.Copy()
+	config.RuntimeParams["replication"] = "database"
+	config.RuntimeParams["wal_sender_timeout"] = senderTimeout
+	if p.conn, err = pgconn.ConnectConfig(ctx, config); err != nil {
+		return start, false, &fault{cause: causeRefused, err: err,
+			remedy: "point watch_url at Postgres itself, not at a pooler, and leave room in max_wal_senders"}
+	}
+	system, err := pglogrepl.IdentifySystem(ctx, p.conn)
+	if err != nil {
+		return start, false, err
+	}
+	name := "tiercache_" + strings.ToLower(rand.Text())
+	slot, err := pglogrepl.CreateReplicationSlot(ctx, p.conn, name, "pgoutput",
+		pglogrepl.CreateReplicationSlotOptions{Temporary: true, SnapshotAction: "NOEXPORT_SNAPSHOT"})
+	if err != nil {
+		return start, false, &fault{cause: "a replication slot cannot be made", err: err,
+			remedy: "leave two of max_replication_slots free, and end long-running write transactions"}
+	}
+	lsn, err := pglogrepl.ParseLSN(slot.ConsistentPoint)
+	if err != nil {
+		return start, false, err
+	}
+	p.at = position{Log: fmt.Sprintf("%s/%d/%s", system.SystemID, system.Timeline, system.DBName), Offset: uint64(lsn)}
+	return p.at, false, pglogrepl.StartReplication(ctx, p.conn, name, lsn, pglogrepl.StartReplicationOptions{
+		PluginArgs: []string{"proto_version '1'", "publication_names '" + publication + "'"},
+	})
+}
+
+func (p *postgres) read(ctx context.Context, out receiver) error {
+	decoder := &pgoutput{source: p, out: out, relations: map[uint32]*pglogrepl.RelationMessage{}}
+	socket := p.conn.Conn()
+	defer context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Now()) })()
+	heard := time.Now()
+	for ctx.Err() == nil {
+		if time.Since(heard) > silenceLimit {
+			return &fault{cause: "the database has fallen silent"}
+		}
+		some, err := p.readUntilHeartbeat(ctx, socket, decoder)
+		if err != nil {
+			return err
+		}
+		if some {
+			heard = time.Now()
+		}
+	}
+	return ctx.Err()
+}
+
+// readUntilHeartbeat confirms what was read, which lets Postgres recycle its WAL, and asks for a sign of life.
+func (p *postgres) readUntilHeartbeat(ctx context.Context, socket net.Conn, decoder *pgoutput) (heard bool, err error) {
+	_ = socket.SetWriteDeadline(time.Now().Add(silenceLimit)) // a closed socket fails below
+	_ = socket.SetReadDeadline(time.Now().Add(heartbeat))
+	status := pglogrepl.StandbyStatusUpdate{WALWritePosition: pglogrepl.LSN(p.at.Offset), ReplyRequested: true}
+	if err := pglogrepl.SendStandbyStatusUpdate(ctx, p.conn, status); err != nil {
+		return false, err
+	}
+	for ctx.Err() == nil {
+		message, err := p.conn.ReceiveMessage(context.Background()) //nolint:contextcheck // watching a context for each message is slow
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			break
+		}
+		if err != nil {
+			return heard, err
+		}
+		heard = true
+		switch m := message.(type) {
+		case *pgproto3.CopyData:
+			if err := decoder.decode(m.Data); err != nil {
+				return heard, err
+			}
+		case *pgproto3.ErrorResponse:
+			return heard, pgconn.ErrorResponseToPgError(m)
+		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
+			return heard, errors.New("the server ended it")
+		}
+	}
+	return heard, nil
+}
+
+func (p *postgres) visible(ctx context.Context, commits []commit) (bool, error) {
+	var text string
+	if err := p.db.QueryRowContext(ctx, "SELECT pg_current_snapshot()::text").Scan(&text); err != nil {
+		return false, err
+	}
+	return snapshotSees(text, commits)
+}
+
+// snapshotSees reads "xmin:xmax:running,…". The stream has only the low 32 bits of a transaction ID.
+func snapshotSees(snapshot string, commits []commit) (bool, error) {
+	var ids []uint32
+	for field := range strings.FieldsFuncSeq(snapshot, func(r rune) bool { return r == ':' || r == ',' }) {
+		id, err := strconv.ParseUint(field, 10, 64)
+		if err != nil {
+			return false, err
+		}
+		ids = append(ids, uint32(id))
+	}
+	if len(ids) < 2 {
+		return false, fmt.Errorf("%q is not a snapshot", snapshot)
+	}
+	unfinished, running := ids[1], ids[2:]
+	return !slices.ContainsFunc(commits, func(c commit) bool {
+		return int32(uint32(c.number)-unfinished) >= 0 || slices.Contains(running, uint32(c.number))
+	}), nil
+}

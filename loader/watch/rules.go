@@ -1,0 +1,161 @@
+package watch
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/google/uuid"
+	"golang.org/x/time/rate"
+
+	"tiercache/conf"
+	"tiercache/loader"
+)
+
+// plan is what one stream follows: a database and the rules of its loaders.
+type plan struct {
+	database *conf.Database
+	targets  []*target
+	tables   map[string][]*rule // by the table's name as the configuration spells it
+}
+
+// targetID is equal on two nodes if the same changes outdate the same keys there.
+type targetID uint64
+
+// target is a watched loader. It outlives a reload that leaves its ID alone.
+type target struct {
+	id     targetID
+	name   string
+	rules  []*rule
+	loader atomic.Pointer[loader.Loader] // nil once a reload has removed it
+	// purgeLog keeps a table whose every change purges from flooding the log.
+	purgeLog rate.Sometimes
+}
+
+// rule is one entry under a loader's watch.
+type rule struct {
+	conf.Watch
+	target  *target
+	columns []string        // what it reads from a row
+	uuids   map[string]bool // the key's parameters of that type
+}
+
+// plans groups the watched loaders of set by database, keeping the targets of previous that still apply.
+func plans(set *loader.Set, previous map[targetID]*target) map[string]*plan {
+	all := map[string]*plan{}
+	for _, l := range set.All() {
+		if len(l.Conf.Watch) == 0 {
+			continue
+		}
+		p := all[l.Database.Name]
+		if p == nil {
+			p = &plan{database: l.Database.Conf, tables: map[string][]*rule{}}
+			all[l.Database.Name] = p
+		}
+		t := newTarget(l)
+		if kept := previous[t.id]; kept != nil {
+			t = kept
+		}
+		t.loader.Store(l)
+		p.targets = append(p.targets, t)
+		for _, r := range t.rules {
+			p.tables[r.Table] = append(p.tables[r.Table], r)
+		}
+	}
+	return all
+}
+
+func newTarget(l *loader.Loader) *target {
+	identity, _ := json.Marshal([]any{l.Name, l.Database.Name, l.Conf.DB, l.Conf.Key, l.Conf.Params, l.Conf.Watch}) // plain data
+	t := &target{id: targetID(xxhash.Sum64(identity)), name: l.Name, purgeLog: rate.Sometimes{First: 10, Interval: time.Second}}
+	uuids := map[string]bool{}
+	for name, kind := range keyParams(l) {
+		uuids[name] = kind == "uuid"
+	}
+	for _, w := range l.Conf.Watch {
+		columns := slices.AppendSeq(loader.Placeholders(l.Database.Conf.Engine, w.Keys), maps.Values(w.Params))
+		slices.Sort(columns)
+		t.rules = append(t.rules, &rule{Watch: w, target: t, columns: slices.Compact(columns), uuids: uuids})
+	}
+	return t
+}
+
+// keyParams maps the parameters of l's key pattern to their types.
+func keyParams(l *loader.Loader) map[string]string {
+	params := map[string]string{}
+	for _, part := range strings.Split(l.Conf.Key, "<")[1:] {
+		param, _, _ := strings.Cut(part, ">")
+		name, kind, _ := strings.Cut(param, ":")
+		params[name] = kind
+	}
+	return params
+}
+
+func (p *plan) ids() []targetID {
+	ids := make([]targetID, len(p.targets))
+	for i, t := range p.targets {
+		ids[i] = t.id
+	}
+	return ids
+}
+
+func (p *plan) tableNames() []string { return slices.Sorted(maps.Keys(p.tables)) }
+
+// columnsOf lists the columns that rules read.
+func columnsOf(rules []*rule) []string {
+	var columns []string
+	for _, r := range rules {
+		columns = append(columns, r.columns...)
+	}
+	slices.Sort(columns)
+	return slices.Compact(columns)
+}
+
+// key gives the loader key that a row's columns name, if there is one.
+func (r *rule) key(l *loader.Loader, columns map[string]*string) (string, bool) {
+	params := make(map[string]string, len(r.Params))
+	for param, column := range r.Params {
+		text := columns[column]
+		if text == nil {
+			return "", false
+		}
+		params[param] = *text
+		if r.uuids[param] && len(*text) == len(uuid.UUID{}) {
+			params[param] = uuid.UUID([]byte(*text)).String() // a BINARY(16) column
+		}
+	}
+	key, ok := l.Key(params)
+	if ok || l.Database.Conf.Engine != conf.MySQL {
+		return key, ok
+	}
+	// MySQL finds the row "Ab " for the key "ab", so look for the spelling that the regex admits.
+	for _, fold := range []func(string) string{strings.Clone, strings.ToLower, strings.ToUpper} {
+		for param, text := range params {
+			params[param] = fold(strings.TrimRight(text, " "))
+		}
+		if key, ok := l.Key(params); ok {
+			return key, true
+		}
+	}
+	return "", false
+}
+
+// Validate reports the first watch entry that cannot name its loader's keys.
+func Validate(cfg *conf.Config, set *loader.Set) error {
+	for _, l := range set.All() {
+		for i, w := range l.Conf.Watch {
+			for _, name := range slices.Sorted(maps.Keys(keyParams(l))) {
+				if w.Keys == "" && w.Params[name] == "" {
+					return cfg.Errorf(fmt.Sprintf("loaders.%s.watch[%d]", l.Name, i),
+						"want keys, or params with the column of %s that holds the key's parameter %s", w.Table, name)
+				}
+			}
+		}
+	}
+	return nil
+}

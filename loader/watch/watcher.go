@@ -1,0 +1,210 @@
+// Package watch follows a database's change stream and deletes the keys that
+// each commit outdates, so that applications need no invalidation code.
+//
+// Start with [Watcher]. For each database the nodes agree on a follower
+// (follower.go), which runs a stream (stream.go): a source reads Postgres's
+// logical replication or MySQL's binlog, rules turn rows into keys, and batches
+// of those go to the [Sink] once their commits are visible.
+//
+// Safety does not rest on that agreement. Two streams at once only delete twice,
+// and a new stream purges each loader unless it has proof that another stream
+// dealt with everything before it.
+package watch
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"tiercache/cluster"
+	"tiercache/loader"
+)
+
+const (
+	// pollEvery is how often peers are asked how they stand, if nothing prompts it sooner.
+	pollEvery = time.Second
+	// handOverLimit bounds the wait for a successor, and for a predecessor's checkpoint.
+	handOverLimit = 5 * time.Second
+)
+
+// Sink is the cache's write path.
+type Sink interface {
+	// Delete is the ordinary delete, on every tier and node. It returns when that
+	// is done or remembered. Calls may be concurrent.
+	Delete(l *loader.Loader, keys []string)
+	// Purge returns once no node trusts its copies or Redis for l. keepStale says
+	// that changes may only have been missed, so values may stay as the fallback.
+	Purge(l *loader.Loader, keepStale bool)
+}
+
+// Stats describes one watched database.
+type Stats struct {
+	Database string
+	// Follower is the node that follows the database or is trying to; Self says that it is this one.
+	Follower string
+	Self     bool
+	// Up says that the follower receives the changes of every watched table.
+	Up bool
+	// Lag is the time from commit to delete, for the changes under way or just done. It is 0 when idle.
+	Lag time.Duration
+	// Changes (rows), Keys (deleted) and Purges count this node's own work, so
+	// that they never go back, and add up over the cluster.
+	Changes, Keys, Purges uint64
+	// Cause says why the stream is not up. It holds no SQL, address or credential.
+	Cause string
+}
+
+type counters struct{ changes, keys, purges atomic.Uint64 }
+
+// Watcher is this node's part in following the watched databases.
+type Watcher struct {
+	cluster *cluster.Cluster
+	sink    Sink
+	log     *slog.Logger
+
+	wake      chan struct{}
+	done      chan struct{}
+	closeOnce sync.Once
+	ready     atomic.Bool
+	news      atomic.Bool // peers should look at this node again
+	stopping  sync.WaitGroup
+
+	// mu guards what follows and each follower. It is never held while waiting.
+	mu        sync.Mutex
+	targets   map[targetID]*target // nil before SetLoaders
+	followers map[string]*follower
+	leaveBy   time.Time // zero until Close
+}
+
+// New registers the watcher with c, which must not have started. Call [Watcher.SetLoaders] once it has.
+func New(c *cluster.Cluster, sink Sink, log *slog.Logger) *Watcher {
+	w := &Watcher{
+		cluster: c, sink: sink, log: log,
+		wake: make(chan struct{}, 1), done: make(chan struct{}), followers: map[string]*follower{},
+	}
+	c.Register(cluster.Watch, cluster.Service{OnRequest: w.answer, OnMembers: func() { poke(w.wake) }})
+	go w.run()
+	return w
+}
+
+// SetLoaders follows the watched loaders of set from now on. Those whose key and
+// watch entries are unchanged see no gap and no purge.
+func (w *Watcher) SetLoaders(set *loader.Set) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.leaveBy.IsZero() {
+		return
+	}
+	next, targets := plans(set, w.targets), map[targetID]*target{}
+	for name, p := range next {
+		if w.followers[name] == nil {
+			w.followers[name] = newFollower(w, name)
+		}
+		w.followers[name].setPlan(p)
+		for _, t := range p.targets {
+			targets[t.id] = t
+		}
+	}
+	for id, t := range w.targets {
+		if targets[id] == nil {
+			t.loader.Store(nil)
+		}
+	}
+	for name, f := range w.followers {
+		if next[name] == nil {
+			f.stop()
+			delete(w.followers, name)
+		}
+	}
+	w.targets = targets
+	if len(next) == 0 {
+		w.ready.Store(true)
+	}
+	w.announce()
+}
+
+// Close hands this node's streams to other nodes, and then stops them. The
+// cluster and the sink must keep working until it returns.
+func (w *Watcher) Close() {
+	w.closeOnce.Do(func() {
+		w.mu.Lock()
+		w.leaveBy = time.Now().Add(handOverLimit)
+		w.mu.Unlock()
+		w.announce()
+		<-w.done
+		w.stopping.Wait()
+	})
+}
+
+// Ready reports whether each database's first stream has started, with any
+// purge that it needed begun, or has failed. Once true, it stays so.
+func (w *Watcher) Ready() bool { return w.ready.Load() }
+
+// Stats describes the watched databases in order of name. What it says of another node is about a second old.
+func (w *Watcher) Stats() []Stats {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var all []Stats
+	for _, f := range w.followers {
+		all = append(all, f.stats())
+	}
+	slices.SortFunc(all, func(a, b Stats) int { return strings.Compare(a.Database, b.Database) })
+	return all
+}
+
+// announce has this node, and then its peers, look again at who should follow.
+func (w *Watcher) announce() {
+	w.news.Store(true)
+	poke(w.wake)
+}
+
+func (w *Watcher) run() {
+	defer close(w.done)
+	for {
+		select {
+		case <-w.wake:
+		case <-time.After(pollEvery):
+		}
+		w.mu.Lock()
+		watching := len(w.followers) > 0
+		w.mu.Unlock()
+		var peers []reply
+		if watching {
+			ctx, cancel := context.WithTimeout(context.Background(), pollEvery)
+			peers = w.askPeers(ctx, request{News: w.news.Swap(false)})
+			cancel()
+		}
+		if left := w.step(peers, watching); left {
+			return
+		}
+	}
+}
+
+// step brings each follower in line with the peers, if they were asked, and reports whether the watcher has left.
+func (w *Watcher) step(peers []reply, asked bool) (left bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !asked && len(w.followers) > 0 {
+		return false // SetLoaders came in between, and has woken us again
+	}
+	ready, needed := w.targets != nil, false
+	for _, f := range w.followers {
+		f.step(peers)
+		ready = ready && f.settled()
+		needed = needed || f.awaitsSuccessor()
+	}
+	if ready {
+		w.ready.Store(true)
+	}
+	if w.leaveBy.IsZero() || needed && time.Now().Before(w.leaveBy) {
+		return false
+	}
+	for _, f := range w.followers {
+		f.stop()
+	}
+	return true
+}
