@@ -51,33 +51,42 @@ func (f *filter) obtain(a *attempt) (*table, string, error) {
 			return nil, "", err
 		}
 	}
-	for a.ctx.Err() == nil {
-		owner, self := f.cluster.Owner("bloom " + f.loader.Name)
-		f.mu.Lock()
-		// A node that others wait for waits for nobody, so there can be no cycle.
-		asking := !self && f.waiting == 0
-		a.asking = asking
-		f.mu.Unlock()
-		if !asking {
-			break
-		}
-		t, err := f.fetch(a.ctx, owner, true)
-		if errors.Is(err, cluster.ErrUnreachable) {
-			sleep(a.ctx, stepPoll)
-			continue
-		}
-		if errors.Is(err, errMalformed) {
-			f.log.Warn("bloom filter from a peer was refused", "member", owner, "error", err)
-		} else if t != nil || err != nil {
-			return t, owner, err
-		}
-		break
-	}
-	if a.ctx.Err() != nil {
-		return nil, "", a.ctx.Err()
+	if t, owner, err := f.askOwnerToScan(a); t != nil || err != nil {
+		return t, owner, err
 	}
 	t, err := f.scan(a)
 	return t, f.cluster.Name(), err
+}
+
+// askOwnerToScan returns no table and no error if this node must scan.
+func (f *filter) askOwnerToScan(a *attempt) (*table, string, error) {
+	setAsking := func(wanted bool) bool {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		// A node that others wait for waits for nobody, so there can be no cycle.
+		a.asking = wanted && f.waiting == 0
+		return a.asking
+	}
+	// An owner also declines while it has yet to learn that it is the owner, so one refusal is not final.
+	for refusals := 2 * f.cluster.Timeout() / stepPoll; refusals >= 0 && a.ctx.Err() == nil; sleep(a.ctx, stepPoll) {
+		owner, self := f.cluster.Owner("bloom " + f.loader.Name)
+		if !setAsking(!self) {
+			break
+		}
+		t, err := f.fetch(a.ctx, owner, true)
+		setAsking(false)
+		switch {
+		case errors.Is(err, cluster.ErrUnreachable):
+		case errors.Is(err, errMalformed):
+			f.log.Warn("bloom filter from a peer was refused", "member", owner, "error", err)
+			return nil, "", nil
+		case t != nil || err != nil:
+			return t, owner, err
+		default:
+			refusals--
+		}
+	}
+	return nil, "", a.ctx.Err()
 }
 
 // reachable names the members that are not lagging, this node among them.

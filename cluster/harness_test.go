@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"flag"
 	"log/slog"
 	"slices"
 	"strconv"
@@ -19,6 +20,12 @@ const (
 	// never is the timeout of tests in which no rule may depend on it.
 	never = 20 * time.Second
 )
+
+// TestMain runs more tests at once than there are cores, as they mostly wait for timeouts.
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // a default; the command line is parsed later
+	m.Run()
+}
 
 // node is a Cluster with a service that records what happens to it.
 type node struct {

@@ -1,0 +1,203 @@
+package bloom
+
+import (
+	"encoding/json"
+	"errors"
+	"math"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"tiercache/cluster"
+	"tiercache/conf"
+)
+
+func TestOneScanServesTheClusterItsJoinersAndAPurge(t *testing.T) {
+	t.Parallel()
+	d := &database{rows: 1000}
+	nodes := trio(t, d)
+	for _, n := range nodes {
+		n.Add(n.loader, "written")
+	}
+	nodes = append(nodes, start(t, d, join(nodes[0])))
+	expect(Maybe, key(999), nodes...)
+	expect(Maybe, "written", nodes...)
+	expect(No, "unannounced", nodes...)
+	expectScans(t, d, 1)
+
+	d.insert("unannounced")
+	for _, n := range nodes {
+		n.Rebuild(n.loader)
+		expect(Pass, "unannounced", n)
+	}
+	expect(Maybe, "unannounced", nodes...)
+	expectScans(t, d, 2)
+}
+
+func TestScheduledRebuildIsShared(t *testing.T) {
+	t.Parallel()
+	d := &database{rows: 10}
+	nodes := trio(t, d, settings(func(b *conf.Bloom) { b.Rebuild = 2 * time.Second }))
+	d.insert("unannounced")
+	for _, n := range nodes {
+		n.eventually("the row is found", func() bool { return n.verdict("unannounced") == Maybe })
+	}
+	expectScans(t, d, 2)
+}
+
+func TestKeyOnItsWayToThePeerIsStillFound(t *testing.T) {
+	t.Parallel()
+	d := &database{rows: 10}
+	a := start(t, d)
+	awaitState(Active, a)
+	b := prepare(t, d, join(a))
+	b.eventually("it is in step", b.cluster.InStep)
+	// b was told of the key before it had a filter, and a is told as late as the timeout allows.
+	b.Add(b.loader, "late")
+	b.load()
+	time.AfterFunc(timeout/2, func() { a.Add(a.loader, "late") })
+	expect(Maybe, "late", b)
+	expectScans(t, d, 1)
+}
+
+func TestPeerThatHearsFromFewerMembersDoesNotHandOnItsFilter(t *testing.T) {
+	t.Parallel()
+	d := &database{rows: 10}
+	n := start(t, d)
+	awaitState(Active, n)
+	d.insert("written through the other")
+	ask := func(scan bool) []byte {
+		encoded, err := json.Marshal(request{
+			Format: format, Loader: "product", Identity: n.of(n.loader).identity,
+			MaxAge: math.MaxInt64, Members: []string{"other"}, Scan: scan,
+		})
+		must(t, err)
+		reply, err := n.onRequest(t.Context(), encoded)
+		must(t, err)
+		return reply
+	}
+	if len(ask(false)) != 0 {
+		t.Fatal("the old filter was handed on")
+	}
+	got, err := decodeTable(ask(true), time.Now())
+	must(t, err)
+	if got.rows != 11 {
+		t.Fatalf("the filter has %d rows", got.rows)
+	}
+}
+
+func TestNodeThatMissedNotesFetchesAgain(t *testing.T) {
+	t.Parallel()
+	d := &database{rows: 10}
+	a := start(t, d)
+	b := start(t, d, proxied, join(a))
+	awaitState(Active, a, b)
+	b.proxy.Cut()
+	a.eventually("the peer lags", func() bool {
+		return slices.ContainsFunc(a.cluster.Members(), func(m cluster.Member) bool { return m.Lagging })
+	})
+	d.insert("missed")
+	a.Loaded(a.loader, "missed", Verify, true)
+	b.proxy.Heal()
+	awaitState(Bypassed, b)
+	expect(Maybe, "missed", b)
+}
+
+func TestAnotherNodeScansWhenTheScannerGoes(t *testing.T) {
+	t.Parallel()
+	d := &database{rows: 10}
+	nodes := trio(t, d)
+	release := d.hold()
+	for _, n := range nodes {
+		n.Rebuild(n.loader)
+	}
+	awaitScans(t, d, 2)
+	i := slices.IndexFunc(nodes, func(n *node) bool { return n.Stats()[0].Scanned == 0 })
+	nodes[i].cluster.Close()
+	nodes[i].Close()
+	release()
+	expect(Maybe, key(1), slices.Delete(nodes, i, i+1)...)
+	expectScans(t, d, 3)
+}
+
+func TestFailedScanMakesEveryNodeReady(t *testing.T) {
+	t.Parallel()
+	d := &database{failure: errors.New("refused")}
+	a := start(t, d)
+	b := start(t, d, join(a))
+	a.eventually("both are ready", func() bool { return a.Ready() && b.Ready() })
+	d.change(func() { d.failure = nil })
+	expect(No, key(1), a, b)
+}
+
+func TestNodesWhoseLoadersDifferScanForThemselves(t *testing.T) {
+	t.Parallel()
+	a := start(t, &database{extra: []string{"a"}})
+	awaitState(Active, a)
+	b := start(t, &database{extra: []string{"b"}}, join(a), func(n *node) { n.loader.Fingerprint++ })
+	expect(Maybe, "b", b)
+	expect(No, "b", a)
+}
+
+func TestVerifyRateIsSharedAndItsFindsReachEveryNode(t *testing.T) {
+	t.Parallel()
+	nodes := trio(t, &database{rows: 10}, settings(func(b *conf.Bloom) { b.VerifyRate = 30 }))
+	n, began := nodes[0], time.Now()
+	expect(Verify, "unannounced", n)
+	for id := range 1000 {
+		n.verdict(key(100 + id))
+	}
+	if got := n.Stats()[0].Verified; got < 10 || float64(got) > 10+10*time.Since(began).Seconds() {
+		t.Fatalf("%d verified in %s", got, time.Since(began))
+	}
+	n.Loaded(n.loader, "unannounced", Verify, true)
+	for _, other := range nodes {
+		n.eventually("the row is added", func() bool { return other.verdict("unannounced") == Maybe })
+	}
+	if got := n.Stats()[0].FoundByVerify; got != 1 {
+		t.Fatalf("found by verify: %d", got)
+	}
+}
+
+func TestNoWrittenKeyIsDeniedThroughConstantRebuilds(t *testing.T) {
+	t.Parallel()
+	d := &database{}
+	nodes := trio(t, d, settings(func(b *conf.Bloom) { b.Rebuild = time.Millisecond }))
+	for id := 0; d.scanCount() < 4; id++ {
+		d.change(func() { d.rows++ })
+		for _, n := range nodes {
+			n.Add(n.loader, key(id))
+		}
+		for _, n := range nodes {
+			for back := max(0, id-50); back <= id; back++ {
+				if n.Test(n.loader, key(back)) == No {
+					t.Fatalf("%s was denied", key(back))
+				}
+			}
+		}
+		time.Sleep(time.Millisecond) // a pace that leaves the other tests some CPU
+	}
+}
+
+func FuzzDecodeTable(f *testing.F) {
+	small := newTable(0, 0.5)
+	small.began = time.Now()
+	valid := encodeTable(small, new(sync.Mutex), small.began)
+	f.Add(valid)
+	f.Add(valid[:len(valid)-8])
+	f.Add(make([]byte, 64))
+	f.Fuzz(func(t *testing.T, encoded []byte) {
+		now := time.Now()
+		got, err := decodeTable(encoded, now)
+		if err != nil {
+			return
+		}
+		if got.add(7); !got.has(7) {
+			t.Fatal("an added key is missing")
+		}
+		if again := encodeTable(got, new(sync.Mutex), now); len(again) != len(encoded) {
+			t.Fatalf("%d bytes became %d", len(encoded), len(again))
+		}
+	})
+}
