@@ -244,6 +244,7 @@ func (b *budget) take() *trip {
 		r.started = true
 		t.requests = append(t.requests, r)
 	}
+	t.full = q.len > 0
 	if !l.empty() {
 		b.dropLane(l)
 		b.lanes = append(b.lanes, l)

@@ -112,9 +112,9 @@ func TestBatchesGrowWhileQuickAndShrinkWhenSlow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, m := startModel(t, "max_concurrency: 1", "a")
 		hold := f.flood(1, "a:1", Waiting)
-		f.flood(1022, "a:0", Waiting)()
+		f.flood(1023, "a:0", Waiting)()
 		hold()
-		if want := []int{1, 2, 4, 8, 16, 32, 64, 128, 256, 256, 256}; !slices.Equal(m.trips, want) {
+		if want := []int{1, 1, 2, 4, 8, 16, 32, 64, 128, 256, 256, 256}; !slices.Equal(m.trips, want) {
 			t.Errorf("round trips of %v, want %v", m.trips, want)
 		}
 		m.trips = nil

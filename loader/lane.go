@@ -7,6 +7,8 @@ const (
 	// idleAfter is the pause after which a pipeline starts small again, since
 	// the next keys need not be as quick as the last.
 	idleAfter = 100 * time.Millisecond
+	// slowKey is the time per key above which another slot gains more than a shared round trip.
+	slowKey = 5 * time.Millisecond
 )
 
 // A request is one caller's wait for a slot and then for its answer.
@@ -98,7 +100,7 @@ func (l *lane) batchSize(queued, slots, allowance int, now time.Time) int {
 	// A pipeline's statements run one after another, and each counts against max_qps.
 	timeout := l.loader.Database.Conf.Timeout
 	n := min(l.size, queued, allowance, max(1, int(timeout/4/max(1, l.perKey))))
-	if l.perKey > timeout/64 { // slow keys gain more from another slot than from sharing a trip
+	if l.perKey > slowKey {
 		n = min(n, (queued+slots-1)/slots)
 	}
 	return n
@@ -116,7 +118,7 @@ func (l *lane) adapt(t *trip) {
 		l.size = 1
 	case t.took >= quarter:
 		l.size = max(1, l.size/2)
-	case len(t.requests) >= l.size && len(t.again) == 0:
+	case t.full && len(t.requests) >= l.size && len(t.again) == 0:
 		l.size = min(maxBatch, l.size*2)
 	}
 }

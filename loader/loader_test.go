@@ -179,7 +179,7 @@ func TestTheServerEndsASlowQuery(t *testing.T) {
 		f.waitFor(0, 0)
 		if running := map[string]string{
 			"postgres": "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'",
-			"mysql":    "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'SELECT SLEEP%'",
+			"mysql":    "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND state = 'User sleep'",
 		}[db.Engine]; running != "" && db.Int(running) != 0 {
 			t.Error("the slot is free, but the statement still runs")
 		}

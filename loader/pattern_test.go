@@ -33,7 +33,7 @@ func TestOnlyCanonicalKeysMatch(t *testing.T) {
 	}
 	for key, why := range map[string]string{
 		"": "no loader", "other": "no loader", "fixed:top2": "no loader", "t:a": "no loader", "d:1": "Redis database 1",
-		"p:007": "plain spelling", "p:+7": "plain spelling", "p:-0": "plain spelling", "p:": "plain spelling", "p:7 ": "plain spelling",
+		"p:007": "plain spelling", "p:+7": "plain spelling", "p:-0": "plain spelling", "p:": "plain spelling", "p:7 8": "plain spelling",
 		"n:9223372036854775808": "64-bit", "n:-9223372036854775809": "64-bit", "p:-6": "below its min", "p:9000000001": "above its max",
 		"u:" + strings.ToUpper(someUUID) + "-1:x": "lower-case uuid", "t:abc:d": "max_len", "t::b": "empty", "r:ab": "regex", "r:a\n": "regex",
 	} {

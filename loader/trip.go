@@ -16,6 +16,7 @@ const maxRetries = 2
 type trip struct {
 	loader   *Loader
 	requests []*request
+	full     bool // it left others waiting
 
 	again    []*request    // to be queued again
 	took     time.Duration // without connecting
