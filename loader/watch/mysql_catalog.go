@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,19 +46,19 @@ func (s *mysqlServer) tablesOf(mapped *replication.TableMapEvent) []*mysqlTable 
 	return tables
 }
 
-func (m *mysql) splitName(table string) (schema, name string) {
+func splitName(table, defaultSchema string) (schema, name string) {
 	schema, name, qualified := strings.Cut(table, ".")
 	if !qualified {
-		schema, name = m.config.DBName, table
+		schema, name = defaultSchema, table
 	}
-	return strings.Trim(schema, "`"), strings.Trim(name, "`")
+	return strings.Trim(schema, "`\""), strings.Trim(name, "`\"")
 }
 
 func (m *mysql) inspect(ctx context.Context) (*catalog, error) {
 	found, server := &catalog{definitions: map[string]string{}}, &mysqlServer{}
 	for _, name := range m.plan.tableNames() {
 		table := &mysqlTable{rules: m.plan.tables[name], columns: map[string]mysqlColumn{}}
-		table.schema, table.name = m.splitName(name)
+		table.schema, table.name = splitName(name, m.config.DBName)
 		server.tables = append(server.tables, table)
 	}
 	if err := m.inspectServer(ctx, found, server); err != nil {
@@ -150,17 +151,19 @@ func grantReplication(account string) string {
 	return fmt.Sprintf("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '%s'@'%s';", quote(account[:at]), quote(strings.TrimPrefix(account[at:], "@")))
 }
 
-func refusedWith(err error, code uint16) bool {
+func refusedWith(err error, codes ...uint16) bool {
 	refusal, ok := errors.AsType[*driver.MySQLError](err)
-	return ok && refusal.Number == code
+	return ok && slices.Contains(codes, refusal.Number)
 }
 
 func (m *mysql) inspectTable(ctx context.Context, found *catalog, name string, table *mysqlTable) error {
-	kind, err := m.texts(ctx, "SELECT table_type FROM information_schema.tables WHERE table_schema = ? AND table_name = ?", table.schema, table.name)
-	if err != nil {
+	quote := strings.NewReplacer("`", "``").Replace
+	created, err := m.texts(ctx, fmt.Sprintf("SHOW CREATE TABLE `%s`.`%s`", quote(table.schema), quote(table.name)))
+	if err != nil && !refusedWith(err, protocol.ER_NO_SUCH_TABLE, protocol.ER_BAD_DB_ERROR, protocol.ER_TABLEACCESS_DENIED_ERROR) {
 		return err
 	}
-	if !found.require(len(kind) > 0 && kind[0][0] != "VIEW", blinds, "table "+name+" exists", "there is no table "+name+" that the user may read",
+	isTable := len(created) > 0 && strings.HasPrefix(created[0][1], "CREATE TABLE")
+	if !found.require(isTable, blinds, "table "+name+" exists", "there is no table "+name+" that the user may read",
 		"name a table on which the user has SELECT; for a view, watch the tables that it reads") {
 		return nil
 	}
@@ -181,28 +184,26 @@ func (m *mysql) inspectTable(ctx context.Context, found *catalog, name string, t
 	}
 	found.require(len(absent) == 0, degrades, "table "+name+" has the columns that watch names",
 		fmt.Sprintf("table %s has no column %s, so each change purges", name, strings.Join(absent, ", ")), "name columns that exist")
-	return m.inspectCascades(ctx, found, name, table)
+	m.inspectCascades(found, name, table, created[0][1])
+	return nil
 }
 
+// Only the table's own definition shows this to a user who has no more than SELECT.
+var cascadingKey = regexp.MustCompile(`REFERENCES (\S+) \(.*\).* ON (?:DELETE|UPDATE) (?:CASCADE|SET)`)
+
 // inspectCascades looks for foreign keys that change the table, which InnoDB does without a word to the binlog.
-func (m *mysql) inspectCascades(ctx context.Context, found *catalog, name string, table *mysqlTable) error {
-	parents, err := m.texts(ctx, `SELECT unique_constraint_schema, referenced_table_name FROM information_schema.referential_constraints
-		WHERE constraint_schema = ? AND table_name = ?
-		AND NOT (delete_rule IN ('RESTRICT', 'NO ACTION') AND update_rule IN ('RESTRICT', 'NO ACTION'))`, table.schema, table.name)
-	if err != nil {
-		return err
-	}
-	for _, parent := range parents {
+func (m *mysql) inspectCascades(found *catalog, name string, table *mysqlTable, definition string) {
+	for _, match := range cascadingKey.FindAllStringSubmatch(definition, -1) {
+		parentSchema, parent := splitName(match[1], table.schema)
 		// A loader that watches the parent through params names the keys of the rows that go with it.
 		unaware := slices.ContainsFunc(table.rules, func(child *rule) bool {
 			return !slices.ContainsFunc(child.target.rules, func(r *rule) bool {
-				schema, watched := m.splitName(r.Table)
-				return r != child && r.Keys == "" && schema == parent[0] && watched == parent[1]
+				schema, watched := splitName(r.Table, m.config.DBName)
+				return r != child && r.Keys == "" && schema == parentSchema && watched == parent
 			})
 		})
-		found.require(!unaware, degrades, fmt.Sprintf("changes to %s that cascade from %s are seen", name, parent[1]),
-			fmt.Sprintf("a foreign key changes table %s when %s changes, and the binlog leaves that out", name, parent[1]),
+		found.require(!unaware, degrades, fmt.Sprintf("changes to %s that cascade from %s are seen", name, parent),
+			fmt.Sprintf("a foreign key changes table %s when %s changes, and the binlog leaves that out", name, parent),
 			fmt.Sprintf("make the foreign key RESTRICT, and change the rows of %s with statements of their own", name))
 	}
-	return nil
 }

@@ -133,9 +133,13 @@ func (w *Watcher) ownProofs(ctx context.Context, database string, p position) []
 func (w *Watcher) allProofs(ctx context.Context, database string, p position) []checkpoint {
 	ctx, cancel := context.WithTimeout(ctx, handOverLimit)
 	defer cancel()
-	proofs := w.ownProofs(ctx, database, p)
-	for _, peer := range w.askPeers(ctx, request{Database: database, Until: p}) {
-		proofs = append(proofs, peer.Proofs...)
+	var proofs []checkpoint
+	// The old follower may stop for a third node, which was not yet up when first asked.
+	for round := 0; round < 2 && len(proofs) == 0; round++ {
+		proofs = w.ownProofs(ctx, database, p)
+		for _, peer := range w.askPeers(ctx, request{Database: database, Until: p}) {
+			proofs = append(proofs, peer.Proofs...)
+		}
 	}
 	return proofs
 }

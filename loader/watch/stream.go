@@ -162,9 +162,15 @@ func (s *stream) reached(p position) {
 	poke(s.wake)
 }
 
+// keepInspecting outlasts a query that fails: a lock that holds up the catalog does not hold up the stream.
 func (s *stream) keepInspecting(ctx context.Context) error {
 	for sleep(ctx, inspectEvery) {
-		if err := s.refresh(ctx); err != nil {
+		err := s.refresh(ctx)
+		if f, failed := errors.AsType[*fault](err); failed && f.cause == causeUnreachable && ctx.Err() == nil {
+			s.mu.Lock()
+			s.blind = f
+			s.mu.Unlock()
+		} else if err != nil {
 			return err
 		}
 	}

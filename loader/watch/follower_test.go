@@ -1,0 +1,136 @@
+package watch
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"tiercache/internal/testbed"
+)
+
+// joinTwo returns two nodes that agree on the follower, which is the first, and their addresses.
+func (r *rig) joinTwo() (nodes []node, addrs []string) {
+	r.t.Helper()
+	addrs = []string{testbed.FreeClusterAddr(r.t), testbed.FreeClusterAddr(r.t)}
+	for _, addr := range addrs {
+		nodes = append(nodes, r.join(addr, addrs...))
+		r.awaitUp(nodes...)
+	}
+	if _, first := nodes[0].cluster.Owner("watch:shop"); !first {
+		slices.Reverse(nodes)
+		slices.Reverse(addrs)
+	}
+	r.awaitFollower(nodes[0], nodes...)
+	return nodes, addrs
+}
+
+// awaitFollower waits until want has the only stream, and all know it.
+func (r *rig) awaitFollower(want node, all ...node) {
+	r.t.Helper()
+	for _, n := range all {
+		testbed.Eventually(r.t, "one follower", func() bool {
+			s := n.stats()
+			return s.Up && s.Follower == want.cluster.Name() && n.hasStream() == (n == want)
+		})
+	}
+}
+
+func (n node) hasStream() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return len(n.followers["shop"].streams()) > 0
+}
+
+func TestRollingRestartMissesNothingAndPurgesNothing(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		nodes, addrs := r.joinTwo()
+		r.expect("", "doubt mark", "doubt product")
+		if purges := nodes[0].stats().Purges + nodes[1].stats().Purges; purges != 2 {
+			t.Errorf("%d purges of two loaders", purges)
+		}
+		stop, written := make(chan struct{}), make(chan []string, 1)
+		go func() {
+			var keys []string
+			defer func() { written <- keys }()
+			for id := 1; ; id++ {
+				select {
+				case <-stop:
+					return
+				default:
+				}
+				if _, err := r.DB.ExecContext(t.Context(), fmt.Sprintf("INSERT INTO products (id) VALUES (%d)", id)); err != nil {
+					return // the test's own next statement fails too
+				}
+				keys = append(keys, fmt.Sprint("product:", id))
+			}
+		}()
+		for i := range nodes {
+			nodes[i].leave()
+			nodes[i] = r.join(addrs[i], addrs...)
+			r.awaitFollower(nodes[0], nodes...)
+		}
+		close(stop)
+		r.expect("", <-written...)
+
+		for _, n := range nodes {
+			n.leave()
+		}
+		if r.Engine == "postgres" {
+			testbed.Eventually(t, "no slot is left", func() bool {
+				return r.Int("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()") == 0
+			})
+		}
+	})
+}
+
+func TestHandOverWaitsForTheOldFollower(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.Postgres(t))
+	proxy := testbed.StartProxy(t, r.Addr)
+	r.watchURL = r.URLAt(proxy.Addr)
+	n := r.follow()
+
+	// The old stream never gets this commit, and the new one starts after it.
+	hold := proxy.Hold(testbed.ToClient)
+	r.Exec("INSERT INTO products (id) VALUES (1)")
+	r.watchURL = r.URL
+	n.SetLoaders(r.set())
+	testbed.Eventually(t, "the new stream is open", func() bool {
+		return r.Int(`SELECT count(*) FROM pg_stat_replication JOIN pg_stat_activity USING (pid)
+			WHERE datname = current_database() AND write_lsn IS NOT NULL`) == 2 || !n.hasPrevious()
+	})
+	hold.Release()
+	r.await("product:1")
+	r.expect("", "product:1")
+}
+
+func (n node) hasPrevious() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.followers["shop"].previous != nil
+}
+
+func TestLostFollowerIsReplaced(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		direct, proxy := r.watchURL, testbed.StartProxy(t, r.Addr)
+		nodes, _ := r.joinTwo()
+		r.watchURL = r.URLAt(proxy.Addr)
+		nodes[0].SetLoaders(r.set())
+		testbed.Eventually(t, "the owner follows through the proxy", func() bool { return !nodes[0].hasPrevious() })
+		r.watchURL = direct
+		r.expect("", "doubt mark", "doubt product")
+
+		proxy.Cut() // the owner lives, but cannot reach the database
+		r.Exec("INSERT INTO products (id) VALUES (1)")
+		testbed.Eventually(t, "a stand-in", func() bool { s := nodes[1].stats(); return s.Up && s.Self })
+		r.drain()
+		if r.sink.has("doubt product") != (r.Engine == "postgres") || r.Engine == "mysql" && !r.sink.has("product:1") {
+			t.Errorf("after the gap: %q", r.sink.take())
+		}
+		r.sink.take()
+
+		proxy.Heal()
+		r.awaitFollower(nodes[0], nodes...)
+		r.expect("INSERT INTO products (id) VALUES (2)", "product:2")
+	})
+}

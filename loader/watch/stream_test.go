@@ -1,0 +1,175 @@
+package watch
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"tiercache/internal/testbed"
+)
+
+func TestEachKindOfChangeOutdatesItsKeys(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		n := r.join("")
+		testbed.Eventually(t, "ready", n.Ready)
+		if !r.sink.has("doubt product") {
+			t.Error("ready before the first purge")
+		}
+		r.expect("", "doubt mark", "doubt product")
+		r.expect("INSERT INTO products VALUES (1, 7, 'a'), (2, 7, 'b'), (3, 8, 'c')", "product:1", "product:2", "product:3")
+		r.expect("UPDATE products SET name = 'x' WHERE id = 2", "product:2")
+		r.expect("UPDATE products SET id = 4 WHERE id = 3", "product:3", "product:4")
+		r.expect("INSERT INTO brands VALUES (7, 'acme')", "product:1", "product:2")
+		r.expect("UPDATE brands SET id = 8", "product:1", "product:2", "product:4")
+		r.expect("BEGIN; DELETE FROM products; ROLLBACK")
+		r.expect("CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (1); TRUNCATE other")
+		r.expect("DELETE FROM products WHERE id = 1", "product:1")
+		r.expect("TRUNCATE TABLE products", "purge product")
+
+		testbed.Eventually(t, "the counters", func() bool { return n.stats().Keys == uint64(12+r.marks) })
+		if s := n.stats(); !s.Self || s.Follower != n.cluster.Name() || s.Purges != 3 || s.Changes != uint64(8+r.marks) {
+			t.Errorf("stats: %+v", s)
+		}
+	})
+}
+
+func TestSchemaChangeNeedsNoRestart(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		r.follow()
+		r.expect(map[string]string{
+			"postgres": "ALTER TABLE products ADD price int, ALTER id TYPE bigint",
+			"mysql":    "ALTER TABLE products ADD price int FIRST, MODIFY id bigint",
+		}[r.Engine], "doubt product")
+		r.expect("INSERT INTO products (id, price) VALUES (5000000000, 9)", "product:5000000000")
+	})
+}
+
+func TestTooManyKeysPurgeInstead(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		n := r.follow()
+		r.expect("INSERT INTO brands (id) SELECT seq FROM "+r.series(maxLookups+1), "purge product")
+		r.Exec("INSERT INTO products (id) SELECT seq FROM " + r.series(2*keysPerDelete+1))
+		r.drain()
+		if got := len(r.sink.take()); got != 2*keysPerDelete+1 || n.stats().Purges != 3 {
+			t.Errorf("deleted %d keys; %+v", got, n.stats())
+		}
+	})
+}
+
+func TestKeysAreBoundedAcrossTransactions(t *testing.T) {
+	product := &target{}
+	var all changes
+	for i := range maxKeys + 10 {
+		var one changes
+		one.of(product).addKey(fmt.Sprint(i))
+		all.merge(one)
+	}
+	if o := all.of(product); o.purge != purgeTooMany || len(o.keys) > 0 {
+		t.Errorf("%d keys wait, with the purge %+v", len(o.keys), o.purge)
+	}
+}
+
+func TestFailedKeysQueryPurges(t *testing.T) {
+	onBothEngines(t, func(_ *testing.T, r *rig) {
+		r.loaders = strings.Replace(productLoader, "WHERE brand_id", "WHERE no_such_column", 1)
+		r.follow()
+		r.expect("BEGIN; INSERT INTO brands VALUES (1, 'a'); INSERT INTO products (id) VALUES (2); COMMIT", "doubt product", "product:2")
+	})
+}
+
+func TestReloadPurgesOnlyWhatIsNew(t *testing.T) {
+	onBothEngines(t, func(_ *testing.T, r *rig) {
+		n := r.follow()
+		r.loaders = strings.Replace(productLoader, "SELECT name", "SELECT id, name", 1)
+		n.SetLoaders(r.set())
+		r.expect("INSERT INTO products VALUES (1, 7, 'a')", "product:1")
+
+		r.loaders += loaderOf("brand", "int", "brands", "id")
+		n.SetLoaders(r.set())
+		r.expect("INSERT INTO products VALUES (2, 8, 'a')", "product:2", "doubt brand")
+		r.expect("INSERT INTO brands VALUES (7, 'a')", "product:1", "brand:7")
+
+		r.loaders = loaderOf("brand", "int", "brands", "id")
+		n.SetLoaders(r.set())
+		r.expect("UPDATE brands SET name = 'b'; DELETE FROM products", "brand:7")
+	})
+}
+
+// afterGap is what a stream does about product 1, which was inserted while it was down.
+func (r *rig) afterGap() []string {
+	if r.Engine == "postgres" {
+		return []string{"doubt mark", "doubt product"}
+	}
+	return []string{"product:1"}
+}
+
+func TestCutStreamIsReplayedOrPurged(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		proxy := testbed.StartProxy(t, r.Addr)
+		r.watchURL = r.URLAt(proxy.Addr)
+		n := r.follow()
+		proxy.Cut()
+		r.awaitDown(n, "")
+		r.Exec("INSERT INTO products (id) VALUES (1)")
+		if cause := n.stats().Cause; strings.Contains(cause, "127.0.0.1") || strings.Contains(cause, testbed.DatabasePassword) {
+			t.Errorf("the cause tells too much: %s", cause)
+		}
+		proxy.Heal()
+		r.awaitUp(n)
+		r.expect("", r.afterGap()...)
+	})
+}
+
+func TestFrozenStreamIsNoticed(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		proxy := testbed.StartProxy(t, r.Addr)
+		r.watchURL = r.URLAt(proxy.Addr)
+		n := r.follow()
+		hold := proxy.Hold(testbed.ToClient)
+		r.Exec("INSERT INTO products (id) VALUES (1)")
+		r.awaitDown(n, "")
+		hold.Release()
+		r.awaitUp(n)
+		r.expect("", r.afterGap()...)
+	})
+}
+
+func TestDeleteWaitsUntilTheCommitIsVisible(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		start       func(testbed.TB, ...testbed.Option) *testbed.Database
+		args        []string
+		hold, allow string
+	}{
+		"postgres": {
+			testbed.StartPostgres, []string{"-c", "synchronous_standby_names=absent", "-c", "synchronous_commit=local"},
+			"SET LOCAL synchronous_commit = on;", "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
+		},
+		"mariadb": {
+			testbed.StartMariaDB, []string{"--rpl-semi-sync-master-wait-point=AFTER_SYNC", "--rpl-semi-sync-master-timeout=60000"},
+			"SET GLOBAL rpl_semi_sync_master_enabled = ON;", "SET GLOBAL rpl_semi_sync_master_enabled = OFF",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, c.start(t, testbed.Args(c.args...)))
+			n := r.follow()
+			committed := make(chan error, 1)
+			go func() {
+				_, err := r.DB.ExecContext(t.Context(), "BEGIN; "+c.hold+" INSERT INTO products (id) VALUES (1); COMMIT")
+				committed <- err
+			}()
+			testbed.Eventually(t, "the commit is held back, and shows as lag", func() bool {
+				return n.stats().Lag > heartbeat || r.sink.has("product:1")
+			})
+			if deleted, rows := r.sink.has("product:1"), r.Int("SELECT count(*) FROM products"); deleted || rows != 0 {
+				t.Fatalf("deleted: %t, with %d rows visible", deleted, rows)
+			}
+			r.Exec(c.allow)
+			if err := <-committed; err != nil {
+				t.Fatal(err)
+			}
+			r.expect("", "product:1")
+		})
+	}
+}
