@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 )
@@ -56,7 +57,7 @@ func (f frame) appendTo(b []byte) []byte { return append(f.appendHeader(b), f.pa
 func readFrame(r *bufio.Reader, limit int) (frame, error) {
 	header, err := r.Peek(headerSize)
 	if err != nil {
-		if len(header) > 0 && err == io.EOF {
+		if len(header) > 0 && errors.Is(err, io.EOF) {
 			err = io.ErrUnexpectedEOF
 		}
 		return frame{}, err
@@ -77,7 +78,7 @@ func readFrame(r *bufio.Reader, limit int) (frame, error) {
 		_, err = io.CopyN(&large, r, size)
 		f.payload = large.Bytes()
 	}
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
 	return f, err

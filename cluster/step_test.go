@@ -135,3 +135,17 @@ func TestSilentPeerOwnsNothingUntilItHasCaughtUp(t *testing.T) {
 	b.expect("step false", "catch up state missed=true", "step true")
 	a.eventually("the key returns", func() bool { _, self := a.Owner(key); return !self })
 }
+
+func TestJoinerLearnsOfMembersFromAHelloBeforeGossipNamesThem(t *testing.T) {
+	t.Parallel()
+	slow := newGate(t)
+	seed := start(t, never, func(n *node) { n.service.Handover = func() []byte { slow.pass(); return nil } })
+	joiner, unknown := start(t, never, join(seed)), start(t, never)
+	_, err := greet(t, joiner, joiner.keys.tlsConfig(), hello{
+		Oldest: oldestVersion, Newest: newestVersion, Peers: map[string]string{unknown.Name(): unknown.address()},
+	})
+	must(t, err)
+	if !slices.ContainsFunc(joiner.Members(), func(m Member) bool { return m.Name == unknown.Name() }) {
+		t.Fatalf("members: %v", joiner.Members())
+	}
+}
