@@ -1,0 +1,100 @@
+package tiers
+
+import (
+	"errors"
+	"fmt"
+
+	"tiercache/internal/resp"
+	"tiercache/loader"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+)
+
+// Origin is where an answer came from.
+type Origin uint8
+
+// The origins.
+const (
+	FromL1       Origin = iota // a fresh copy
+	FromRedis                  // read from Redis
+	FromSQL                    // a load, by this node or the key's owner
+	FromStale                  // a copy that Redis does not vouch for
+	FromAbsent                 // a remembered "no such key"
+	FromBloom                  // the Bloom filter's "no such row"
+	FromFallback               // the loader's fallback
+	FromError
+	Origins // how many there are
+)
+
+func (o Origin) String() string {
+	return [Origins]string{"l1", "redis", "sql", "stale", "absent", "bloom", "fallback", "error"}[o]
+}
+
+// Answer is what a read found.
+type Answer struct {
+	// Body is encoded as a copy's is. For an absent key it is the loader's
+	// replacement for nil, and beside Err it is the fallback, if there is one.
+	Body []byte
+	// Err is the error reply of a read that failed.
+	Err          resp.Value
+	Expires      local.Time
+	Kind         local.Kind
+	FieldsExpire bool
+	// InRedis says that Redis was seen to hold what the answer does.
+	InRedis bool
+	Origin  Origin
+	loader  uint16
+}
+
+func answerOf(e *local.Entry, fresh bool) Answer {
+	return Answer{
+		Body: e.Body(), Expires: e.Expires, Kind: e.Kind, FieldsExpire: e.FieldsExpire,
+		InRedis: fresh, Origin: originOf(e, fresh), loader: e.Loader,
+	}
+}
+
+func originOf(e *local.Entry, fresh bool) Origin {
+	switch {
+	case e.Kind == local.Absent:
+		return FromAbsent
+	case fresh:
+		return FromL1
+	}
+	return FromStale
+}
+
+// satisfies reports whether a copy holds what a read wants.
+func satisfies(e *local.Entry, want upstream.Want) bool {
+	switch want {
+	case upstream.WantTTL:
+		return !e.FieldsExpire
+	case upstream.WantString:
+		return e.Kind == local.String || e.Kind == local.Absent
+	}
+	return e.Kind != local.Exists
+}
+
+func failure(reply resp.Value) Answer { return Answer{Err: reply, Origin: FromError} }
+
+// The error replies. None names an address, SQL or a credential.
+var (
+	errNoCopy     = resp.Error("UNAVAILABLE Redis cannot be reached, and this node has no usable copy of the key")
+	errUnread     = resp.Error("UNAVAILABLE Redis cannot be reached")
+	errNotApplied = resp.Error("UNAVAILABLE Redis cannot be reached; the command was not applied")
+	errUncertain  = resp.Error("UNAVAILABLE the connection to Redis was lost; the command may have been applied")
+)
+
+func overloaded(b *binding, cause string) resp.Value {
+	return resp.Error(fmt.Sprintf("OVERLOADED loader %s: %s", b.Name, cause))
+}
+
+func loadFailed(b *binding, cause string) resp.Value {
+	return resp.Error(fmt.Sprintf("LOADFAILED loader %s: %s", b.Name, cause))
+}
+
+func loadError(b *binding, err error) resp.Value {
+	if errors.Is(err, loader.ErrOverloaded) {
+		return overloaded(b, loader.Cause(err))
+	}
+	return loadFailed(b, loader.Cause(err))
+}

@@ -1,0 +1,214 @@
+package tiers
+
+import (
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"tiercache/bloom"
+	"tiercache/internal/resp"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+)
+
+// flight is the one read under way for a key on this node. It belongs to no
+// client, so one that hangs up cancels nobody else's read.
+type flight struct {
+	t       *Tiers
+	key     local.Key
+	binding *binding       // nil for a plain key
+	link    *upstream.Link // nil with no upstream
+	want    upstream.Want
+	loads   bool // a key that Redis lacks is loaded
+	terms   loadTerms
+	verdict bloom.Verdict
+	copy    *local.Entry // as of usableCopy
+	began   local.Time
+
+	// guard is nil for a key that is kept out of L1: its writes send no drops,
+	// so nobody may join its flight. The shard's lock covers waiters.
+	guard   *guard
+	waiters *Read
+	started atomic.Bool
+
+	call    upstream.Call
+	stalled bool // the reply to call is no longer waited for
+}
+
+func (t *Tiers) planFlight(key local.Key, want upstream.Want) *flight {
+	f := &flight{t: t, key: key, binding: t.bindingOf(key), link: t.link(key), want: want, began: local.Now()}
+	if f.binding != nil && want != upstream.WantTTL {
+		f.loads, f.want, f.terms.due = true, f.binding.want, whenAbsent
+	}
+	return f
+}
+
+func (f *flight) trustsRedis() bool { return f.t.trusts(f.link, f.key, f.binding) }
+
+// trusts reports whether Redis is up, and holds nothing of a loader key that should have been deleted.
+func (t *Tiers) trusts(link *upstream.Link, key local.Key, b *binding) bool {
+	return link != nil && !link.Down() && (b == nil || !t.debts.has(key) && !t.purges.cover(key, b, false))
+}
+
+func withinTTL(e *local.Entry, now local.Time) bool { return now < e.Expires && !e.Doubted() }
+
+// usableCopy returns a copy that can be served without waiting. It needs the shard's lock.
+func (f *flight) usableCopy() (Answer, bool) {
+	e, now := f.t.L1.Peek(f.key), f.began
+	if f.copy = e; e == nil || !satisfies(e, f.want) {
+		return Answer{}, false
+	}
+	var usable bool
+	switch {
+	case f.t.L1.Fresh(e, now):
+		return answerOf(e, true), true
+	case f.link == nil && withinTTL(e, now):
+		return answerOf(e, true), true
+	case f.binding == nil:
+		usable = f.link != nil && f.link.Down() && f.t.L1.Outlives(e, now)
+	case now < e.Expires:
+		usable = !e.Doubted() && !f.trustsRedis()
+	default:
+		usable = f.loads && e.Kind != local.Absent && !e.Doubted() && now < e.Expires.Add(f.binding.Conf.StaleWhileRevalidate)
+	}
+	return answerOf(e, false), usable
+}
+
+// renewIfDue reloads, in the background, a copy that was served near or past its end. It unlocks s.
+func (f *flight) renewIfDue(s *shard) {
+	e, now := f.copy, f.began
+	switch {
+	case f.loads && now >= e.Expires:
+		f.terms.background = true
+		f.joinOrStart(s, nil)
+	case f.loads && e.Postpone(now, now.Add(max(e.Expires.Sub(now)*2/3, 50*time.Millisecond))):
+		// Another node may have refreshed the key already. Its TTL would then be well above ours.
+		f.terms = loadTerms{due: e.Expires.Sub(now)*5/4 + f.binding.Conf.TTL/20, background: true}
+		f.guard = s.hold(f.key)
+		s.Unlock()
+		go f.fromSQL()
+	default:
+		s.Unlock()
+	}
+}
+
+// joinOrStart has r, if any, wait for the key's flight. It unlocks s.
+func (f *flight) joinOrStart(s *shard, r *Read) {
+	if g := s.guards[f.key]; g != nil && g.flights[f.want] != nil {
+		leader := g.flights[f.want]
+		leader.enlist(r)
+		s.Unlock()
+		f.t.counts.coalesced.Add(1)
+		for !leader.started.Load() { // or this client's next write could overtake the read
+			runtime.Gosched()
+		}
+		return
+	}
+	if f.binding != nil || f.t.Caches(f.key.Name()) {
+		f.guard = s.hold(f.key)
+		f.guard.flights[f.want] = f
+	}
+	f.enlist(r)
+	s.Unlock()
+	switch {
+	case f.link == nil && !f.loads:
+		f.finish(Answer{Kind: local.Absent, Origin: FromAbsent}, nil)
+	case f.binding != nil && !f.trustsRedis():
+		f.fromRedis(nil)
+	default:
+		f.call.Receiver = f
+		f.link.Read(&f.call, f.key.Name(), f.want)
+	}
+	f.started.Store(true)
+}
+
+func (f *flight) enlist(r *Read) {
+	if r != nil {
+		r.next, f.waiters = f.waiters, r
+	}
+}
+
+// Received takes Redis's reply to the flight's read.
+func (f *flight) Received(replies []resp.Value, err error) {
+	if !f.stalled {
+		f.fromRedis(f.parse(&f.call, replies, err))
+	}
+}
+
+// parse returns nil if Redis is down.
+func (f *flight) parse(call *upstream.Call, replies []resp.Value, err error) *upstream.Found {
+	if err != nil {
+		return nil
+	}
+	found := upstream.ParseRead(f.want, replies, call.Sent)
+	if upstream.NotServing(found.Refusal) {
+		return nil
+	}
+	return &found
+}
+
+// Stalled stops waiting for Redis, if a loader or a copy can answer.
+func (f *flight) Stalled() {
+	if !f.loads {
+		s := f.t.lock(f.key)
+		_, ok := f.lastResort()
+		s.Unlock()
+		if !ok {
+			return
+		}
+	}
+	f.stalled = true
+	f.fromRedis(nil)
+}
+
+func (f *flight) askFilter() bloom.Verdict {
+	f.verdict = f.t.Filters.Test(f.binding.Loader, f.key.Name())
+	return f.verdict
+}
+
+// admitted reports whether some client that waits may start another load.
+func (f *flight) admitted() bool {
+	perSecond := f.t.Config().Limits.ClientLoadRate
+	if perSecond == 0 {
+		return true
+	}
+	defer f.t.lock(f.key).Unlock()
+	for r := f.waiters; r != nil; r = r.next {
+		if r.client.caller.mayLoad(perSecond) {
+			return true
+		}
+	}
+	return f.waiters == nil
+}
+
+// confirm reads a filled key back. The fill's own push came before this reply,
+// so only now can a copy be fresh.
+func (f *flight) confirm(loaded *loaded) {
+	c := &confirmation{flight: f, loaded: loaded}
+	c.call.Receiver = c
+	f.link.Read(&c.call, f.key.Name(), f.want)
+}
+
+type confirmation struct {
+	flight *flight // nil once it is finished
+	loaded *loaded
+	call   upstream.Call
+}
+
+func (c *confirmation) Stalled() { c.Received(nil, errStalled) }
+
+func (c *confirmation) Received(replies []resp.Value, err error) {
+	f := c.flight
+	if c.flight = nil; f == nil {
+		return
+	}
+	found := f.parse(&c.call, replies, err)
+	if found == nil || found.Refusal != nil {
+		f.finishLoaded(c.loaded)
+	} else if found.Kind == local.Absent { // deleted since
+		f.finish(c.loaded.answer(f.binding), f.remove)
+	} else {
+		f.call.Sent, f.call.Detoured = c.call.Sent, c.call.Detoured
+		f.finishFound(found, FromSQL)
+	}
+}

@@ -1,0 +1,253 @@
+// Package local is L1: the copies that a node holds in memory.
+//
+// A copy is fresh while the link that confirmed it (its [Source]) is known to be
+// current, stale once it is not, and gone as soon as a change is heard of.
+// [Cache] keeps the copies in otter, which decides on eviction. A [Reader] serves
+// hits from a flat table in front of otter, with no lock and no allocation.
+package local
+
+import (
+	"hash/maphash"
+	"math"
+	"math/bits"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+
+	"tiercache/conf"
+)
+
+const (
+	// otterOverhead is otter's own memory for one entry; see TestMemoryStaysWithinItsBudget.
+	otterOverhead = 112
+	absentShare   = 16 // absent keys get this fraction of the memory
+	largestShare  = 16 // and one value at most this fraction
+	largestEver   = 64 << 20
+	bytesPerSlot  = 256
+	maxSlots      = 1 << 24
+)
+
+// Cache holds the copies. Calls that change one key must not overlap; the caller's lock sees to that.
+type Cache struct {
+	front []atomic.Pointer[Entry] // two ways: a key is at its hash, or next to it
+	seed  maphash.Seed
+
+	values, absent *otter.Cache[Key, *Entry]
+	largest        int
+	maxAge         time.Duration
+	staleIfError   time.Duration
+
+	freshSince atomicTime // no older copy is fresh
+	sources    [maxSources]Source
+	nextSource atomic.Uint32
+
+	sweeper
+	hot       hotKeys
+	evictions atomic.Uint64
+	evicting  atomic.Bool
+
+	stop    chan struct{}
+	stopped sync.WaitGroup
+}
+
+// New makes an empty cache.
+func New(cfg conf.L1) *Cache {
+	slots := 1 << (bits.Len64(uint64(min(max(cfg.Memory/bytesPerSlot, 2), maxSlots))) - 1)
+	room := max(int64(cfg.Memory)-int64(slots)*8, absentShare)
+	c := &Cache{
+		front:        make([]atomic.Pointer[Entry], slots),
+		seed:         maphash.MakeSeed(),
+		largest:      int(min(cfg.Memory/largestShare, largestEver)),
+		maxAge:       cfg.MaxAge,
+		staleIfError: cfg.StaleIfError,
+		sweeper:      sweeper{wanted: make(chan struct{}, 1)},
+		stop:         make(chan struct{}),
+	}
+	c.absent, c.values = c.newOtter(room/absentShare), c.newOtter(room-room/absentShare)
+	c.sources[0].cache, c.sources[0].retired = c, true
+	c.stopped.Go(c.maintain)
+	return c
+}
+
+func (c *Cache) newOtter(budget int64) *otter.Cache[Key, *Entry] {
+	return otter.Must(&otter.Options[Key, *Entry]{
+		MaximumWeight: uint64(budget),
+		Weigher:       func(_ Key, e *Entry) uint32 { return e.weight() },
+		OnAtomicDeletion: func(d otter.DeletionEvent[Key, *Entry]) {
+			c.unlink(d.Value)
+			if d.WasEvicted() {
+				c.evictions.Add(1)
+			}
+		},
+	})
+}
+
+// weight allows for the allocator's rounding.
+func (e *Entry) weight() uint32 {
+	size := uint32(headerBytes) + 2*uint32(e.keyLen) + e.bodyLen
+	return size + min(size/12, 4096) + otterOverhead
+}
+
+// maintain does the background work, until Close.
+func (c *Cache) maintain() {
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	for evictions := uint64(0); ; {
+		select {
+		case <-c.stop:
+			return
+		case <-c.wanted:
+			c.sweep()
+		case <-tick.C:
+			total := c.evictions.Load()
+			c.evicting.Store(total != evictions)
+			evictions = total
+			c.hot.age()
+		}
+	}
+}
+
+// Close stops the background work.
+func (c *Cache) Close() {
+	close(c.stop)
+	c.stopped.Wait()
+	c.values.StopAllGoroutines()
+	c.absent.StopAllGoroutines()
+}
+
+// Fits reports whether a copy of this size can be kept.
+func (c *Cache) Fits(key Key, body []byte) bool {
+	return len(key) <= math.MaxUint16 && len(key)+len(body) <= c.largest
+}
+
+// Put replaces the key's copy, and keeps key. From refreshAt on, Readers leave it to the read
+// path. If the copy does not fit, the old one is removed and Put returns nil.
+func (c *Cache) Put(key Key, body []byte, facts Facts, refreshAt Time) *Entry {
+	if !c.Fits(key, body) {
+		c.Remove(key)
+		return nil
+	}
+	e := newEntry(key, body, facts)
+	e.quickUntil.store(max(min(refreshAt, facts.Expires), 1))
+	c.set(key, e)
+	return e
+}
+
+// set gives otter a key that is no part of the entry: otter keeps its first key
+// through later writes, which would pin the first entry.
+func (c *Cache) set(key Key, e *Entry) {
+	home, other := c.values, c.absent
+	if e.Kind == Absent {
+		home, other = other, home
+	}
+	remove(other, key)
+	home.Set(key, e)
+	// otter's limit is soft, and its slack is counted in writes: too much when they are large.
+	if e.bodyLen >= 64<<10 {
+		home.CleanUp()
+	}
+}
+
+// Remove makes the key's copy gone.
+func (c *Cache) Remove(key Key) {
+	remove(c.values, key)
+	remove(c.absent, key)
+}
+
+// remove looks first, since most keys that change are not cached and a look takes no lock.
+func remove(from *otter.Cache[Key, *Entry], key Key) {
+	if _, ok := from.GetEntryQuietly(key); ok {
+		from.Invalidate(key)
+	}
+}
+
+// Changed applies a push from Redis, which does not say why it came. The first
+// one at or after a loader key's expiry is taken as that expiry, and leaves the
+// copy for stale_if_error; any other removes it.
+func (c *Cache) Changed(key Key) {
+	e := c.Peek(key)
+	if e == nil {
+		return
+	}
+	if e.Loader == 0 || e.Kind == Absent || e.reaped || Now() < e.Expires {
+		c.Remove(key)
+		return
+	}
+	kept := newEntry(key, e.Body(), e.Facts)
+	kept.reaped, kept.doubted = true, e.doubted
+	c.set(Key(strings.Clone(string(key))), kept)
+}
+
+// Peek returns the key's copy, fresh or stale, or nil. It does not count as a use.
+func (c *Cache) Peek(key Key) *Entry {
+	found, ok := c.values.GetEntryQuietly(key)
+	if !ok {
+		if found, ok = c.absent.GetEntryQuietly(key); !ok {
+			return nil
+		}
+	}
+	return c.afterRules(found.Value)
+}
+
+// Fresh reports whether a copy from Peek may be served without asking Redis.
+func (c *Cache) Fresh(e *Entry, now Time) bool {
+	return !e.doubted && now < e.Expires && e.Born >= c.oldestFresh(now) && c.sources[e.Source].vouches(e, now)
+}
+
+func (c *Cache) oldestFresh(now Time) Time { return max(c.freshSince.load(), now.Add(-c.maxAge)) }
+
+// Outlives reports whether a plain key's copy may be served while Redis is down.
+func (c *Cache) Outlives(e *Entry, now Time) bool {
+	return e.Kind != Absent && now < e.Expires && c.sources[e.Source].lostFor(e.Born, now) < c.staleIfError
+}
+
+// Reconfirm makes every present copy stale, whatever its link.
+func (c *Cache) Reconfirm() { c.freshSince.store(Now()) }
+
+func (c *Cache) hash(db int, name string) uint64 {
+	return maphash.String(c.seed, name) + uint64(db)*0x9e3779b97f4a7c15
+}
+
+func (c *Cache) slots(hash uint64) (first, second *atomic.Pointer[Entry]) {
+	i := hash & uint64(len(c.front)-1)
+	return &c.front[i], &c.front[i^1]
+}
+
+// link puts an entry into the front table.
+func (c *Cache) link(e *Entry, hash uint64) {
+	slot, second := c.slots(hash)
+	if slot.Load() != nil && (second.Load() == nil || hash>>63 == 1) {
+		slot = second
+	}
+	slot.Store(e)
+	if e.quickUntil.load() == 0 { // unlink may have come and gone
+		slot.CompareAndSwap(e, nil)
+	}
+}
+
+// unlink ends an entry's life in the front table, as otter lets go of it.
+func (c *Cache) unlink(e *Entry) {
+	e.quickUntil.store(0)
+	first, second := c.slots(c.hash(e.Key().DB(), e.Key().Name()))
+	first.CompareAndSwap(e, nil)
+	second.CompareAndSwap(e, nil)
+}
+
+// Stats is the cache's size.
+type Stats struct {
+	Values, Absent          int
+	ValueBytes, AbsentBytes uint64
+	Evictions               uint64
+}
+
+// Stats measures the cache.
+func (c *Cache) Stats() Stats {
+	return Stats{
+		Values: c.values.EstimatedSize(), ValueBytes: c.values.WeightedSize(),
+		Absent: c.absent.EstimatedSize(), AbsentBytes: c.absent.WeightedSize(),
+		Evictions: c.evictions.Load(),
+	}
+}

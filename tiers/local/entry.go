@@ -1,0 +1,141 @@
+package local
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+	"unsafe"
+)
+
+// Time is nanoseconds on the process's monotonic clock.
+type Time int64
+
+// Never is later than any time, with room to add a duration.
+const Never Time = math.MaxInt64 / 2
+
+var start = time.Now()
+
+// Now reads the clock.
+func Now() Time { return Time(time.Since(start)) }
+
+// Add stops at Never.
+func (t Time) Add(d time.Duration) Time { return min(t+min(Time(d), Never), Never) }
+
+// Sub is the span from u to t.
+func (t Time) Sub(u Time) time.Duration { return time.Duration(t - u) }
+
+type atomicTime struct{ nanos atomic.Int64 }
+
+func (t *atomicTime) load() Time   { return Time(t.nanos.Load()) }
+func (t *atomicTime) store(v Time) { t.nanos.Store(int64(v)) }
+
+// Key is a Redis database number, in two bytes, followed by a key's name.
+type Key string
+
+const dbBytes = 2
+
+// MaxDB is the highest database number that a Key holds.
+const MaxDB = math.MaxUint16
+
+// KeyOf copies name into a new Key.
+func KeyOf[T string | []byte](db int, name T) Key {
+	return aliasKey(appendKey(make([]byte, 0, dbBytes+len(name)), db, name))
+}
+
+func appendKey[T string | []byte](b []byte, db int, name T) []byte {
+	return append(append(b, byte(db), byte(db>>8)), name...)
+}
+
+func aliasKey(b []byte) Key { return Key(unsafe.String(unsafe.SliceData(b), len(b))) }
+
+// DB is the key's database number.
+func (k Key) DB() int { return int(k[0]) | int(k[1])<<8 }
+
+// Name is the key as Redis knows it.
+func (k Key) Name() string { return string(k[dbBytes:]) }
+
+// Kind is what a copy knows of its key.
+type Kind uint8
+
+// The kinds of copy.
+const (
+	Absent Kind = iota // there is no such key, or no such row
+	String             // the body is the value, encoded as a bulk string
+	Hash               // the body is the names and values, encoded as a flat array
+	Exists             // only the key's TTL is known
+	Large              // as Exists, and it is no hash that is worth fetching whole
+)
+
+// Facts is what is known about a copy besides its key and body.
+type Facts struct {
+	// Born is no later than the moment at which the copy was read from its origin.
+	Born Time
+	// Expires is no later than the key's expiry.
+	Expires Time
+	// Source is the link that confirmed the copy, or that would have.
+	Source SourceID
+	// Loader numbers the key's loader, and is 0 for a plain key.
+	Loader uint16
+	Kind   Kind
+	// Unconfirmed copies come from a load that Redis has not vouched for. They are never fresh.
+	Unconfirmed bool
+	// Own copies come from this node's load, so it may hand them to other nodes.
+	Own bool
+	// FieldsExpire marks a hash whose Expires is a field's, and not the key's.
+	FieldsExpire bool
+}
+
+// Entry is one copy. It heads a single allocation that goes on with the key and
+// the body, so a hit touches adjacent cache lines and the collector finds no
+// pointers. Only its atomic fields ever change.
+type Entry struct {
+	// quickUntil ends the time in which a Reader may serve the copy with no
+	// further thought. It is 0 once the copy is removed or doubted.
+	quickUntil atomicTime
+	Facts
+	bodyLen uint32
+	keyLen  uint16
+	doubted bool // changes may have been missed
+	reaped  bool // Redis has reported the expiry
+}
+
+const headerBytes = int(unsafe.Sizeof(Entry{}))
+
+func newEntry(key Key, body []byte, facts Facts) *Entry {
+	block := make([]byte, headerBytes+len(key)+len(body))
+	copy(block[headerBytes:], key)
+	copy(block[headerBytes+len(key):], body)
+	e := (*Entry)(unsafe.Pointer(unsafe.SliceData(block)))
+	e.Facts, e.keyLen, e.bodyLen = facts, uint16(len(key)), uint32(len(body))
+	return e
+}
+
+func (e *Entry) tail() *byte { return (*byte)(unsafe.Add(unsafe.Pointer(e), headerBytes)) }
+
+// Key aliases the entry.
+func (e *Entry) Key() Key { return Key(unsafe.String(e.tail(), e.keyLen)) }
+
+// Body aliases the entry, and must not be changed.
+func (e *Entry) Body() []byte {
+	if e.bodyLen == 0 { // an empty slice would point past the allocation
+		return nil
+	}
+	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(e), headerBytes+int(e.keyLen))), e.bodyLen)
+}
+
+// Doubted reports a copy that may only be served when its load fails.
+func (e *Entry) Doubted() bool { return e.doubted }
+
+// Due reports that the copy has reached the time, given to Put, from which it wants a refresh.
+func (e *Entry) Due(now Time) bool { return now >= e.quickUntil.load() }
+
+// Postpone moves a due copy's refresh to next. Of several callers, one gets true.
+func (e *Entry) Postpone(now, next Time) bool {
+	until := e.quickUntil.load()
+	return until != 0 && until <= now && e.quickUntil.nanos.CompareAndSwap(int64(until), int64(min(next, e.Expires)))
+}
+
+func (e *Entry) is(db int, name []byte) bool {
+	key := e.Key()
+	return len(key) == dbBytes+len(name) && key.DB() == db && string(key[dbBytes:]) == string(name)
+}

@@ -1,0 +1,130 @@
+package local
+
+import (
+	"math/rand/v2"
+	"unsafe"
+)
+
+// Hits from the front table bypass otter, so a sample is passed on to keep its
+// eviction informed: a large one while it is evicting, a small one otherwise.
+const (
+	informWhileEvicting = 1<<1 - 1
+	informOtherwise     = 1<<8 - 1
+)
+
+// Reader serves one client's hits. It belongs to one goroutine, and writes to nothing shared.
+type Reader struct {
+	cache *Cache
+
+	// The state of the cache as of Begin.
+	now, oldestFresh, ruledUntil Time
+	informMask, hotMask          uint32
+
+	random  uint64
+	touched byte
+	key     []byte
+}
+
+// NewReader makes a Reader, which is ready after Begin.
+func (c *Cache) NewReader() Reader { return Reader{cache: c, random: rand.Uint64()} }
+
+// Begin reads the clock for the requests that have arrived so far.
+func (r *Reader) Begin() {
+	c := r.cache
+	r.now, r.ruledUntil = Now(), c.ruledUntil.load()
+	r.oldestFresh = max(c.oldestFresh(r.now), r.ruledUntil)
+	r.informMask, r.hotMask = informOtherwise, c.hot.mask.Load()
+	if c.evicting.Load() {
+		r.informMask = informWhileEvicting
+	}
+}
+
+// Now is the time of Begin.
+func (r *Reader) Now() Time { return r.now }
+
+// Hash is what Hit finds a key by.
+func (r *Reader) Hash(db int, name []byte) uint64 {
+	return r.cache.hash(db, unsafe.String(unsafe.SliceData(name), len(name)))
+}
+
+// Prefetch brings the entries of a batch into the CPU's cache. The loop does so
+// little that its memory stalls overlap; in Hit they would come one by one.
+func (r *Reader) Prefetch(hashes []uint64) {
+	front, touched := r.cache.front, byte(0)
+	for _, hash := range hashes {
+		if e := front[hash&uint64(len(front)-1)].Load(); e != nil {
+			last := min(int(e.keyLen)+int(e.bodyLen)-1, 128)
+			touched += *(*byte)(unsafe.Add(unsafe.Pointer(e), headerBytes+last))
+			touched += *(*byte)(unsafe.Add(unsafe.Pointer(e), headerBytes+last/2))
+		}
+	}
+	r.touched = touched
+}
+
+// Hit returns the key's copy if it can be served at once: because it is fresh,
+// or because it is stale and Redis is down. nil leaves the decision to the read path.
+func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
+	first, second := r.cache.slots(hash)
+	if e = first.Load(); e == nil || !e.is(db, name) {
+		if e = second.Load(); e == nil || !e.is(db, name) {
+			if e = r.fromOtter(db, name, hash); e == nil {
+				return nil, false
+			}
+		}
+	}
+	r.random = r.random*6364136223846793005 + 1442695040888963407
+	if draw := uint32(r.random >> 32); draw&r.informMask&r.hotMask == 0 {
+		r.sample(e, draw)
+	}
+	if r.now >= e.quickUntil.load() {
+		return nil, false
+	}
+	source := &r.cache.sources[e.Source%maxSources]
+	if e.Born >= r.oldestFresh && source.vouches(e, r.now) {
+		return e, true
+	}
+	staleUntil := source.staleUntil.load()
+	if staleUntil != 0 && e.Born >= r.ruledUntil &&
+		(e.Loader != 0 || e.Kind != Absent && r.now < staleUntil && e.Born >= source.since.load()) {
+		return e, staleUntil == Never
+	}
+	return nil, false
+}
+
+func (r *Reader) fromOtter(db int, name []byte, hash uint64) *Entry {
+	if len(name) > r.cache.largest {
+		return nil
+	}
+	key := appendKey(r.key[:0], db, name)
+	if len(key) <= 1024 {
+		r.key = key
+	}
+	e, ok := r.cache.values.GetIfPresent(aliasKey(key)) // GetIfPresent keeps no key
+	if !ok {
+		if e, ok = r.cache.absent.GetIfPresent(aliasKey(key)); !ok {
+			return nil
+		}
+	}
+	r.cache.link(e, hash)
+	return e
+}
+
+func (r *Reader) sample(e *Entry, draw uint32) {
+	if draw&r.informMask == 0 {
+		if e.Kind == Absent {
+			r.cache.absent.GetIfPresent(e.Key())
+		} else {
+			r.cache.values.GetIfPresent(e.Key())
+		}
+	}
+	if draw&r.hotMask == 0 {
+		r.cache.hot.count(e.Key(), r.hotMask)
+	}
+}
+
+// Missed counts a read that found no copy towards the hot keys.
+func (r *Reader) Missed(key Key) {
+	if rand.Uint32()&r.hotMask == 0 {
+		r.cache.hot.count(key, r.hotMask)
+	}
+}

@@ -1,0 +1,130 @@
+package tiers
+
+import (
+	"encoding/binary"
+	"time"
+
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+)
+
+// What nodes say to each other about keys. Nodes of different versions share a
+// cluster, so the numbers here never change, and a reader ignores what follows the fields it knows.
+
+// The first byte of a note.
+const (
+	noteDrop  byte = 1 // then a kind and a key, repeated
+	noteFlush byte = 2
+	notePurge byte = 3
+)
+
+const maxNote = 64 << 10
+
+// The kinds of drop.
+const (
+	dropPlain  byte = 0 // the writer knows no loader for the key, and so deleted no fence
+	dropFenced byte = 1
+	dropOwed   byte = 2 // Redis did not take the write
+)
+
+func dropKind(loaderKey, refused bool) byte {
+	switch {
+	case !loaderKey:
+		return dropPlain
+	case refused:
+		return dropOwed
+	}
+	return dropFenced
+}
+
+func appendText[T ~string | []byte](b []byte, text T) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
+}
+
+func appendBool(b []byte, on bool) []byte {
+	if on {
+		return append(b, 1)
+	}
+	return append(b, 0)
+}
+
+func appendDrop(note []byte, key local.Key, kind byte) []byte {
+	return appendText(append(note, kind), key)
+}
+
+// decoder reads fields until one is malformed, and zeros from then on.
+type decoder struct {
+	rest []byte
+	bad  bool
+}
+
+func (d *decoder) take(n uint64) []byte {
+	if d.bad = d.bad || n > uint64(len(d.rest)); d.bad {
+		return nil
+	}
+	taken := d.rest[:n:n]
+	d.rest = d.rest[n:]
+	return taken
+}
+
+func (d *decoder) number() uint64 {
+	n, size := binary.Uvarint(d.rest)
+	if d.bad = d.bad || size <= 0; d.bad {
+		return 0
+	}
+	d.rest = d.rest[size:]
+	return n
+}
+
+func (d *decoder) text() []byte { return d.take(d.number()) }
+func (d *decoder) more() bool   { return !d.bad && len(d.rest) > 0 }
+
+func (d *decoder) duration() time.Duration {
+	return time.Duration(min(d.number(), uint64(local.Never)))
+}
+
+func (d *decoder) key() local.Key {
+	key := d.text()
+	d.bad = d.bad || len(key) < len(local.KeyOf(0, ""))
+	return local.Key(key)
+}
+
+func encodeLoadRequest(key local.Key, fingerprint uint64, terms loadTerms) []byte {
+	b := binary.AppendUvarint(appendText(make([]byte, 0, len(key)+32), key), fingerprint)
+	return appendBool(binary.AppendUvarint(b, uint64(terms.due-whenAbsent)), terms.background)
+}
+
+func decodeLoadRequest(request []byte) (key local.Key, fingerprint uint64, terms loadTerms, ok bool) {
+	d := decoder{rest: request}
+	key, fingerprint = d.key(), d.number()
+	terms = loadTerms{due: d.duration() + whenAbsent, background: d.number() == 1}
+	return key, fingerprint, terms, !d.bad
+}
+
+func encodeLoaded(l *loaded, loadTime time.Duration, now local.Time) []byte {
+	b := appendText(make([]byte, 0, len(l.err)+len(l.body)+32), l.err)
+	b = appendText(append(b, byte(l.kind), byte(l.outcome)), l.body)
+	return binary.AppendUvarint(binary.AppendUvarint(b, uint64(max(l.expires.Sub(now), 0))), uint64(loadTime))
+}
+
+// decodeLoaded counts the TTL from when the owner was asked, which errs on the early side.
+func decodeLoaded(reply []byte, asked local.Time) (l *loaded, loadTime time.Duration, ok bool) {
+	d := decoder{rest: reply}
+	l = &loaded{err: d.text(), kind: local.Kind(d.number()), outcome: upstream.Outcome(d.number()), body: d.text(), born: asked}
+	l.expires, loadTime = asked.Add(d.duration()), d.duration()
+	if len(l.err) == 0 {
+		l.err = nil
+	}
+	return l, loadTime, !d.bad && l.kind <= local.Large && l.outcome <= upstream.Refused
+}
+
+func encodePurge(p *purge) []byte {
+	return appendBool(appendText(appendText(appendText([]byte{notePurge}, p.id), p.loader), p.glob), p.keepStale)
+}
+
+func decodePurge(note []byte) (p *purge, ok bool) {
+	d := decoder{rest: note}
+	kind := d.number()
+	p = &purge{id: string(d.text()), loader: string(d.text()), glob: string(d.text()), keepStale: d.number() == 1}
+	return p, !d.bad && kind == uint64(notePurge)
+}

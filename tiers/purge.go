@@ -1,0 +1,229 @@
+package tiers
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"tiercache/cluster"
+	"tiercache/internal/glob"
+	"tiercache/internal/resp"
+	"tiercache/tiers/local"
+)
+
+const (
+	maxPurges       = 32  // pending at once; past it they become one purge of everything
+	rememberedScans = 256 // so that one scan serves every node that asks for it
+	purgeRetry      = 200 * time.Millisecond
+)
+
+// purge removes many loader keys from every tier. Each node drops its copies
+// at once, and distrusts Redis for those keys until it knows that one node has
+// scanned them out of it. So it survives an outage, and the node that began it.
+type purge struct {
+	id        string
+	loader    string // empty for every loader
+	glob      string
+	keepStale bool // changes may only have been missed, so values stay as the fallback
+
+	scanned chan struct{}
+	cancel  context.CancelFunc
+}
+
+func newPurge(loader, glob string, keepStale bool) *purge {
+	return &purge{id: rand.Text(), loader: loader, glob: glob, keepStale: keepStale}
+}
+
+func (p *purge) coversLoader(b *binding) bool {
+	return b != nil && (p.loader == "" || p.loader == b.Name)
+}
+
+func (p *purge) covers(name string, b *binding) bool {
+	return p.coversLoader(b) && glob.Match(p.glob, name)
+}
+
+type purges struct {
+	active atomic.Pointer[[]*purge]
+	begun  atomic.Uint64
+
+	mu    sync.Mutex
+	scans []*scan
+}
+
+// scan is this node's run through Redis for one purge.
+type scan struct {
+	id   string
+	mu   sync.Mutex
+	done bool
+}
+
+func (ps *purges) pending() []*purge {
+	if active := ps.active.Load(); active != nil {
+		return *active
+	}
+	return nil
+}
+
+// cover reports whether a pending purge covers the key; with keepingStale, one that keeps stale values.
+func (ps *purges) cover(key local.Key, b *binding, keepingStale bool) bool {
+	for _, p := range ps.pending() {
+		if (p.keepStale || !keepingStale) && p.covers(key.Name(), b) {
+			return true
+		}
+	}
+	return false
+}
+
+// Purge removes the loader keys that match pattern from every tier of every
+// node, and the copies of the plain keys that do. It returns the client's reply.
+func (t *Tiers) Purge(pattern string) resp.Value {
+	scanned := t.announcePurge(newPurge("", pattern, false))
+	for ticker := time.Tick(purgeRetry); ; {
+		select {
+		case <-scanned:
+			return resp.OK
+		case <-t.ctx.Done():
+			return errUncertain
+		case <-ticker:
+			if !t.RedisWritable() {
+				return resp.Error("UNAVAILABLE Redis takes no deletes now; the copies are gone, and Redis is not used for these keys until it has been purged too")
+			}
+		}
+	}
+}
+
+// announcePurge begins a purge on every node, in two rounds as a drop does.
+func (t *Tiers) announcePurge(p *purge) (scanned <-chan struct{}) {
+	for range 2 {
+		scanned = t.beginPurge(p)
+		if t.Peers.Alone() {
+			break
+		}
+		var round sync.WaitGroup
+		round.Add(1)
+		t.Peers.Broadcast(cluster.Tiers, encodePurge(p), round.Done)
+		round.Wait()
+	}
+	return scanned
+}
+
+func (t *Tiers) beginPurge(p *purge) (scanned <-chan struct{}) {
+	scanned = t.distrustUntilScanned(p)
+	t.outdate(func(key local.Key) bool {
+		b := t.bindingOf(key)
+		if b == nil { // with no upstream, a plain key's copy is the key
+			return p.loader == "" && t.Redis != nil && glob.Match(p.glob, key.Name())
+		}
+		return p.covers(key.Name(), b)
+	}, nil, p.keepStale)
+	for _, b := range t.rules.Load().bindings {
+		if p.coversLoader(b) && glob.MayShare(p.glob, b.Prefix()) {
+			t.Filters.Rebuild(b.Loader)
+		}
+	}
+	return scanned
+}
+
+func (t *Tiers) distrustUntilScanned(like *purge) (scanned <-chan struct{}) {
+	ps := &t.purges
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	pending := ps.pending()
+	if i := slices.IndexFunc(pending, func(p *purge) bool { return p.id == like.id }); i >= 0 {
+		return pending[i].scanned
+	}
+	p := &purge{id: like.id, loader: like.loader, glob: like.glob, keepStale: like.keepStale}
+	if len(pending) >= maxPurges {
+		p = newPurge("", "*", false)
+	}
+	if p.scanned = make(chan struct{}); t.Redis == nil || t.ctx.Err() != nil {
+		close(p.scanned)
+		return p.scanned
+	}
+	var active, replaced []*purge
+	for _, old := range pending {
+		if len(pending) >= maxPurges || old.loader == p.loader && old.glob == p.glob && !t.RedisWritable() {
+			replaced = append(replaced, old)
+		} else {
+			active = append(active, old)
+		}
+	}
+	active = append(active, p)
+	ps.active.Store(&active)
+	ps.begun.Add(1)
+	for _, old := range replaced {
+		old.cancel()
+	}
+	var ctx context.Context
+	ctx, p.cancel = context.WithCancel(t.ctx)
+	t.background.Go(func() { t.awaitScan(ctx, p) })
+	return p.scanned
+}
+
+// awaitScan asks one node, the same for everyone, to scan Redis, until one has.
+func (t *Tiers) awaitScan(ctx context.Context, p *purge) {
+	defer p.cancel()
+	defer close(p.scanned) // if p was replaced, the purge that replaced it covers its keys
+	for request := encodePurge(p); ; {
+		_, err := t.Peers.Ask(ctx, cluster.Purge, p.id, request)
+		if _, refused := errors.AsType[cluster.RemoteError](err); refused || errors.Is(err, cluster.ErrSelf) {
+			_, err = t.servePurge(ctx, request)
+		}
+		if err == nil {
+			break
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(purgeRetry):
+		}
+	}
+	t.purges.mu.Lock()
+	defer t.purges.mu.Unlock()
+	active := slices.DeleteFunc(slices.Clone(t.purges.pending()), func(other *purge) bool { return other == p })
+	t.purges.active.Store(&active)
+}
+
+func (t *Tiers) servePurge(ctx context.Context, request []byte) ([]byte, error) {
+	p, ok := decodePurge(request)
+	rules := t.rules.Load()
+	if !ok || t.Redis == nil {
+		return nil, errors.New("malformed purge")
+	}
+	if p.loader != "" && rules.set.Named(p.loader) == nil && !slices.ContainsFunc(t.purges.pending(), func(mine *purge) bool { return mine.id == p.id }) {
+		return nil, errLoaderDiffers
+	}
+	s := t.purges.scanOf(p.id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.done {
+		return nil, nil
+	}
+	for _, b := range rules.bindings {
+		if !p.coversLoader(b) || !glob.MayShare(p.glob, b.Prefix()) {
+			continue
+		}
+		covers := func(name string) bool { return rules.bindingOf(b.Conf.DB, name) == b && p.covers(name, b) }
+		if err := t.Redis.Purge(ctx, b.Conf.DB, b.Glob(), covers); err != nil {
+			return nil, err
+		}
+		t.log.Info("purged from Redis", "loader", b.Name, "keys", p.glob)
+	}
+	s.done = true
+	return nil, nil
+}
+
+func (ps *purges) scanOf(id string) *scan {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if i := slices.IndexFunc(ps.scans, func(s *scan) bool { return s.id == id }); i >= 0 {
+		return ps.scans[i]
+	}
+	s := &scan{id: id}
+	ps.scans = append(ps.scans[max(len(ps.scans)-rememberedScans, 0):], s)
+	return s
+}

@@ -1,0 +1,55 @@
+package tiers
+
+import (
+	"tiercache/bloom"
+	"tiercache/internal/resp"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+)
+
+// The read path. Its three steps run on the client's goroutine, on the link's
+// reader, and on a goroutine of the flight's own, since only the last may block.
+
+// read answers from a copy, or joins or starts the key's flight.
+func (t *Tiers) read(key local.Key, want upstream.Want, r *Read) {
+	s := t.lock(key)
+	f := t.planFlight(key, want)
+	if answer, ok := f.usableCopy(); ok {
+		r.finish(answer)
+		f.renewIfDue(s)
+		return
+	}
+	f.joinOrStart(s, r)
+}
+
+// fromRedis acts on what Redis holds; found is nil if Redis is down or not to be trusted.
+func (f *flight) fromRedis(found *upstream.Found) {
+	switch {
+	case found != nil && (found.Kind != local.Absent || found.Refusal != nil || !f.loads):
+		f.finishFound(found, FromRedis)
+	case !f.loads:
+		f.finishFailed(errNoCopy)
+	case f.finishFromCopy(found != nil): // a remembered absent row, or Redis cannot be filled
+	case f.askFilter() == bloom.No:
+		f.finish(Answer{Kind: local.Absent, Body: f.binding.missing, Origin: FromBloom}, nil)
+	case !f.admitted():
+		f.finishFailed(overloaded(f.binding, "this client has started too many loads (limits.client_load_rate)"))
+	default:
+		go f.fromSQL()
+	}
+}
+
+// fromSQL has the key's owner load it.
+func (f *flight) fromSQL() {
+	loaded := f.t.askOwner(f.key, f.binding, f.terms)
+	if loaded.err != nil {
+		f.finishFailed(resp.Value(loaded.err)) // the stale copy, else the fallback, else the error
+		return
+	}
+	f.t.Filters.Loaded(f.binding.Loader, f.key.Name(), f.verdict, loaded.kind != local.Absent)
+	if loaded.outcome == upstream.Stored && loaded.kind != local.Absent && f.trustsRedis() {
+		f.confirm(loaded)
+		return
+	}
+	f.finishLoaded(loaded)
+}

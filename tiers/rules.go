@@ -1,0 +1,174 @@
+package tiers
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"tiercache/conf"
+	"tiercache/internal/glob"
+	"tiercache/internal/resp"
+	"tiercache/loader"
+	"tiercache/loader/watch"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+)
+
+// rules is what the configuration says about keys. A reload replaces it whole.
+type rules struct {
+	cfg      *conf.Config
+	set      *loader.Set
+	bindings map[*loader.Loader]*binding
+	// numbers gives each loader name ever seen its number in copies and counters.
+	numbers map[string]uint16
+}
+
+// binding is a loader, with what the tiers derive from it.
+type binding struct {
+	*loader.Loader
+	number            uint16
+	want              upstream.Want
+	missing, fallback []byte // encoded
+	loadTime          atomic.Int64
+}
+
+func newRules(cfg *conf.Config, set *loader.Set, old *rules) *rules {
+	r := &rules{cfg: cfg, set: set, bindings: make(map[*loader.Loader]*binding), numbers: make(map[string]uint16)}
+	if old != nil {
+		maps.Copy(r.numbers, old.numbers)
+	}
+	for _, l := range set.All() {
+		if r.numbers[l.Name] == 0 {
+			r.numbers[l.Name] = uint16(min(len(r.numbers)+1, math.MaxUint16))
+		}
+		if old != nil && old.bindings[l] != nil {
+			r.bindings[l] = old.bindings[l]
+		} else {
+			r.bindings[l] = newBinding(l, r.numbers[l.Name])
+		}
+	}
+	return r
+}
+
+const noRows = "[]"
+
+func newBinding(l *loader.Loader, number uint16) *binding {
+	b := &binding{Loader: l, number: number, want: upstream.WantString}
+	switch {
+	case l.Conf.Format == conf.FormatHash:
+		b.want = upstream.WantRow
+	case l.Conf.Format == conf.FormatRows:
+		b.missing = resp.AppendBulk(nil, noRows)
+	case l.Conf.Missing != nil:
+		b.missing = resp.AppendBulk(nil, *l.Conf.Missing)
+	}
+	if l.Conf.Fallback != nil {
+		b.fallback = resp.AppendBulk(nil, *l.Conf.Fallback)
+	}
+	return b
+}
+
+// refreshWindow is the end of a key's life in which a read has it reloaded.
+func (b *binding) refreshWindow(life time.Duration) time.Duration {
+	if !b.Conf.RefreshAhead {
+		return 0
+	}
+	return min(max(life/5, 3*time.Duration(b.loadTime.Load())), life/2)
+}
+
+// bindingOf is nil for a plain key.
+func (r *rules) bindingOf(db int, name string) *binding {
+	if len(r.bindings) == 0 {
+		return nil
+	}
+	if l := r.set.Match(db, name); l != nil {
+		return r.bindings[l]
+	}
+	return nil
+}
+
+func (t *Tiers) bindingOf(key local.Key) *binding {
+	return t.rules.Load().bindingOf(key.DB(), key.Name())
+}
+
+// LoaderOf is the loader of a key, or nil for a plain key. It keeps no reference to name.
+func (t *Tiers) LoaderOf(db int, name string) *loader.Loader { return t.Loaders().Match(db, name) }
+
+// Tracked reports whether this node hears of every change to a plain key.
+func (t *Tiers) Tracked(name string) bool {
+	cfg := t.Config()
+	return cfg.Upstream == nil || cfg.Upstream.Tracking && covered(&cfg.L1, name)
+}
+
+// Caches reports whether a plain key may have a copy.
+func (t *Tiers) Caches(name string) bool {
+	l1 := &t.Config().L1
+	return l1.Memory > 0 && covered(l1, name)
+}
+
+func covered(l1 *conf.L1, name string) bool {
+	if len(name) > math.MaxUint16/2 || upstream.IsOurs(name) {
+		return false
+	}
+	if len(l1.Prefixes) > 0 && !slices.ContainsFunc(l1.Prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+		return false
+	}
+	return !slices.ContainsFunc(l1.Exclude, func(pattern string) bool { return glob.Match(pattern, name) })
+}
+
+func (r *rules) trackedPrefixes() []string {
+	prefixes := slices.Clone(r.cfg.L1.Prefixes)
+	if len(prefixes) == 0 {
+		return nil
+	}
+	for _, l := range r.set.All() {
+		prefixes = append(prefixes, l.Prefix())
+	}
+	return prefixes
+}
+
+// Reload applies a new configuration, or returns why not and changes nothing.
+func (t *Tiers) Reload(cfg *conf.Config) error {
+	old := t.rules.Load()
+	set, err := old.set.Reload(cfg)
+	if err != nil {
+		return err
+	}
+	if err = watch.Validate(cfg, set); err == nil && cfg.Cluster != nil {
+		err = t.Peers.SetSecrets(cfg.Cluster.Secret)
+	}
+	if err != nil {
+		set.CloseUnshared(old.set)
+		return err
+	}
+	next := newRules(cfg, set, old)
+	if maps.Equal(old.bindings, next.bindings) {
+		t.rules.Store(next)
+	} else {
+		t.withAllShards(func() {
+			t.rules.Store(next)
+			t.outdateLocked(func(key local.Key) bool {
+				return !sameAnswers(old.bindingOf(key.DB(), key.Name()), next.bindingOf(key.DB(), key.Name()))
+			}, nil, false)
+		})
+		t.observer.Flushed()
+	}
+	if t.Redis != nil {
+		t.Redis.Track(next.trackedPrefixes())
+	}
+	t.follow(next)
+	t.background.Go(func() { old.set.CloseUnshared(set) })
+	return nil
+}
+
+// sameAnswers reports whether copies made under a are right under b.
+func sameAnswers(a, b *binding) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Fingerprint == b.Fingerprint && a.number == b.number && string(a.missing) == string(b.missing) &&
+		a.Database.Conf.URL == b.Database.Conf.URL
+}

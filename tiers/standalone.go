@@ -1,0 +1,102 @@
+package tiers
+
+import (
+	"tiercache/internal/resp"
+	"tiercache/tiers/local"
+)
+
+// Writes on a node with no upstream, where a plain key's copy is the key.
+
+// Stored is a key, with its value encoded as in a copy. Value is nil if there is no such key.
+type Stored struct {
+	Value   resp.Value
+	Expires local.Time
+}
+
+var (
+	errTooLarge = resp.Error("ERR the value is too large for l1.memory, and there is no upstream to hold it")
+	errNotKept  = resp.Error("ERR l1.prefixes or l1.exclude keeps this key out of memory, and there is no upstream to hold it")
+	// ErrWrongType is Redis's reply to a command on a key of another type.
+	ErrWrongType = resp.Error("WRONGTYPE Operation against a key holding the wrong kind of value")
+)
+
+// Update replaces a key with what change makes of it, if that reports a change.
+// It returns an error reply if the result cannot be kept.
+func (t *Tiers) Update(key local.Key, change func(Stored) (Stored, bool)) resp.Value {
+	b := t.bindingOf(key)
+	s, now := t.lock(key), local.Now()
+	facts := local.Facts{Born: now, Source: t.noSource, Kind: local.String, Unconfirmed: true}
+	var old Stored
+	e := t.L1.Peek(key)
+	if e != nil && e.Kind != local.Absent && withinTTL(e, now) {
+		old = Stored{e.Body(), e.Expires}
+	}
+	next, changed := change(old)
+	var refusal resp.Value
+	switch {
+	case !changed:
+	case next.Value == nil || next.Expires <= now:
+		s.detach(key)
+		t.L1.Remove(key)
+	case !t.L1.Fits(key, next.Value):
+		refusal = errTooLarge
+	case b == nil && !t.Caches(key.Name()):
+		refusal = errNotKept
+	default:
+		facts.Expires = next.Expires
+		if next.Value.Kind() == '*' { // a loader's hash that was given a TTL
+			facts.Kind = local.Hash
+		}
+		if b != nil {
+			facts.Loader, facts.Expires = b.number, b.limit(next.Expires, now)
+		}
+		s.detach(key)
+		t.L1.Put(key, next.Value, facts, local.Never)
+	}
+	s.Unlock()
+	if changed && refusal == nil {
+		t.wrote(key, b, next.Value == nil)
+	}
+	return refusal
+}
+
+// limit gives the loader's TTL to a key that has none.
+func (b *binding) limit(expires, now local.Time) local.Time {
+	if expires == local.Never {
+		return now.Add(b.Conf.Jitter.Shorten(b.Conf.TTL))
+	}
+	return expires
+}
+
+func (t *Tiers) wrote(key local.Key, b *binding, settle bool) {
+	if b != nil {
+		t.Filters.Add(b.Loader, key.Name())
+		if settle && b.Conf.Settle > 0 {
+			t.settles.add(key, b)
+		}
+	}
+	t.observer.Changed(key.Name())
+}
+
+// forget deletes a key.
+func (t *Tiers) forget(key local.Key, repeated bool) {
+	b := t.bindingOf(key)
+	t.drop(key, b)
+	t.wrote(key, b, !repeated)
+}
+
+// Flush deletes every key of a database, or of all of them if db is negative.
+func (t *Tiers) Flush(db int) {
+	t.outdate(func(key local.Key) bool { return db < 0 || key.DB() == db }, nil, false)
+}
+
+// Size counts a database's keys.
+func (t *Tiers) Size(db int) (keys int64) {
+	now := local.Now()
+	for e := range t.L1.Values() {
+		if e.Key().DB() == db && withinTTL(e, now) {
+			keys++
+		}
+	}
+	return keys
+}

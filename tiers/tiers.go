@@ -1,0 +1,190 @@
+// Package tiers joins L1, Redis and the SQL loaders, on one node and across the cluster.
+//
+// Start with read.go and write.go, which hold the two paths. A [Client] serves
+// one connection's reads, and a [Command] is anything that goes to Redis. The
+// guards in guard.go are what keeps the two paths from undoing each other.
+package tiers
+
+import (
+	"context"
+	"hash/maphash"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"tiercache/bloom"
+	"tiercache/cluster"
+	"tiercache/conf"
+	"tiercache/loader"
+	"tiercache/loader/watch"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+	"tiercache/warm"
+)
+
+// Tiers is a node without its listener.
+type Tiers struct {
+	L1 *local.Cache
+	// Redis is nil on a node with no upstream.
+	Redis   *upstream.Redis
+	Peers   *cluster.Cluster
+	Filters *bloom.Filters
+	Warmer  *warm.Warmer
+	Watcher *watch.Watcher
+
+	log      *slog.Logger
+	timeout  time.Duration
+	inGroup  bool           // the node is configured to have peers
+	noSource local.SourceID // the source of every copy when there is no upstream
+	rules    atomic.Pointer[rules]
+	observer Observer
+
+	seed   maphash.Seed
+	shards [shardCount]shard
+
+	debts   debts
+	purges  purges
+	settles settles
+	counts  counts
+	callers callers
+
+	ctx        context.Context
+	cancel     context.CancelFunc
+	background sync.WaitGroup
+}
+
+// Observer hears of changes, for clients that keep caches of their own. Its methods never block.
+type Observer interface {
+	// Changed runs after the key's copy is gone. name is valid only during the call.
+	Changed(name string)
+	// Flushed says that any key may have changed.
+	Flushed()
+}
+
+// New checks the configuration and builds a node. Nothing connects or listens before Start.
+func New(cfg *conf.Config, log *slog.Logger) (*Tiers, error) {
+	t := &Tiers{log: log, timeout: cfg.Timeout(), inGroup: cfg.Cluster != nil, seed: maphash.MakeSeed()}
+	set, err := loader.New(cfg, log)
+	if err != nil {
+		return nil, err
+	}
+	if err := watch.Validate(cfg, set); err != nil {
+		return nil, err
+	}
+	if t.Peers, err = cluster.New(cfg.Cluster, t.timeout, log); err != nil {
+		return nil, err
+	}
+	t.L1 = local.New(cfg.L1)
+	if cfg.Upstream == nil {
+		source := t.L1.NewSource()
+		source.Forever()
+		t.noSource = source.ID()
+	} else if t.Redis, err = upstream.New(cfg.Upstream, t.L1, redisEvents{t}, log); err != nil {
+		t.L1.Close()
+		return nil, err
+	}
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	t.rules.Store(newRules(cfg, set, nil))
+	t.Filters = bloom.New(t.Peers, log)
+	t.Warmer = warm.New(t.Peers, warmStore{t}, log)
+	t.Watcher = watch.New(t.Peers, watchSink{t}, log)
+	t.Peers.Register(cluster.Tiers, cluster.Service{
+		OnNote: t.noted, OnRequest: t.serveLoad, Handover: t.handover, CatchUp: t.catchUp,
+		OnMembers: func() { t.Loaders().SetMembers(t.Peers.BudgetMembers()) },
+	})
+	t.Peers.Register(cluster.Purge, cluster.Service{OnRequest: t.servePurge})
+	return t, nil
+}
+
+// Start reaches out to Redis and the other nodes. It succeeds while they are down.
+func (t *Tiers) Start(observer Observer) error {
+	t.observer = observer
+	rules := t.rules.Load()
+	if t.Redis != nil {
+		t.Redis.Track(rules.trackedPrefixes())
+		t.Redis.Start()
+	}
+	if err := t.Peers.Start(); err != nil {
+		return err
+	}
+	t.background.Go(t.housekeep)
+	t.follow(rules)
+	return nil
+}
+
+// follow starts the background work that the loaders ask for.
+func (t *Tiers) follow(r *rules) {
+	r.set.SetMembers(t.Peers.BudgetMembers())
+	t.Watcher.SetLoaders(r.set)
+	t.Filters.SetLoaders(r.set)
+	t.Warmer.SetLoaders(r.set)
+}
+
+// housekeep does what has had to wait: for Redis to return, or for a delay to pass.
+func (t *Tiers) housekeep() {
+	ticker := time.NewTicker(20 * time.Millisecond)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-t.ctx.Done():
+			return
+		case <-ticker.C:
+			t.repay()
+			t.settle(local.Now())
+		}
+	}
+}
+
+// Ready reports that the first warm-up, Bloom filters and change streams have started or failed. It stays true.
+func (t *Tiers) Ready() bool { return t.Warmer.Ready() && t.Filters.Ready() && t.Watcher.Ready() }
+
+// Loaders is the present set of loaders.
+func (t *Tiers) Loaders() *loader.Set { return t.rules.Load().set }
+
+// Config is the configuration in force.
+func (t *Tiers) Config() *conf.Config { return t.rules.Load().cfg }
+
+// Close hands over what it can, leaves the cluster, and stops.
+func (t *Tiers) Close() {
+	t.Watcher.Close()
+	t.Warmer.Close()
+	t.Filters.Close()
+	t.finishSettling()
+	t.Peers.Close()
+	t.purges.mu.Lock() // no purge starts a goroutine after this
+	t.cancel()
+	t.purges.mu.Unlock()
+	if t.Redis != nil {
+		t.Redis.Close()
+	}
+	t.background.Wait()
+	t.Loaders().CloseUnshared(nil)
+	t.L1.Close()
+}
+
+// link is the key's tracked link, or nil on a node with no upstream.
+func (t *Tiers) link(key local.Key) *upstream.Link {
+	if t.Redis == nil {
+		return nil
+	}
+	return t.Redis.Link(key)
+}
+
+func (t *Tiers) sourceOf(link *upstream.Link) local.SourceID {
+	if link == nil {
+		return t.noSource
+	}
+	return link.Source()
+}
+
+// awaitStep holds a read back while a peer has yet to take this node on, since
+// that peer does not wait for our acknowledgements, and may know of deletes that we do not.
+func (t *Tiers) awaitStep() {
+	if !t.inGroup || t.Peers.InStep() {
+		return
+	}
+	for deadline := time.Now().Add(2 * t.timeout); !t.Peers.InStep() && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+}

@@ -1,0 +1,110 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"strconv"
+
+	"tiercache/internal/resp"
+)
+
+func (r *Redis) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	if addr == "" {
+		return nil, errNoMaster
+	}
+	dialer := &net.Dialer{Timeout: r.cfg.DeadAfter}
+	if r.tls != nil {
+		return (&tls.Dialer{NetDialer: dialer, Config: r.tls}).DialContext(ctx, network, addr)
+	}
+	return dialer.DialContext(ctx, network, addr)
+}
+
+// dial returns a connection that is ready for calls. None is written before the
+// handshake has succeeded, or a refused SELECT would send it to database 0.
+func (p *pipe) dial() (net.Conn, error) {
+	r := p.master.redis
+	conn, err := r.dial(p.ctx, cmp.Or(r.cfg.Network, "tcp"), p.master.addr)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(p.ctx, func() { _ = conn.Close() })()
+	if err := p.shakeHands(conn); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (p *pipe) shakeHands(conn net.Conn) error {
+	r := p.master.redis
+	hello := []string{"HELLO", strconv.Itoa(int(p.proto))}
+	if r.cfg.Password != "" || r.cfg.Username != "" {
+		hello = append(hello, "AUTH", cmp.Or(r.cfg.Username, "default"), string(r.cfg.Password))
+	}
+	commands := [][]string{append(hello, "SETNAME", "tiercache")}
+	if p.db != 0 {
+		commands = append(commands, []string{"SELECT", strconv.Itoa(p.db)})
+	}
+	if p.link != nil && r.cfg.Tracking {
+		commands = append(commands, r.trackingCommand())
+	}
+	replies, err := exchange(conn, commands)
+	if err != nil {
+		return err
+	}
+	for i, reply := range replies {
+		name := commands[i][0]
+		switch {
+		case name == "CLIENT" && !NotServing(reply):
+			p.link.setTracked(reply)
+		case reply.IsError() && name == "HELLO" && reply.Code() == "ERR": // the text would repeat the password
+			return fmt.Errorf("%s was refused: Redis 7 or later is needed", name)
+		case reply.IsError():
+			return fmt.Errorf("%s was refused: %s", name, reply)
+		case name == "HELLO":
+			r.setVersion(reply.Field("version").String())
+		}
+	}
+	return nil
+}
+
+func (r *Redis) trackingCommand() []string {
+	command := []string{"CLIENT", "TRACKING", "ON", "BCAST", "NOLOOP"}
+	for _, prefix := range *r.prefixes.Load() {
+		command = append(command, "PREFIX", prefix)
+	}
+	return command
+}
+
+// exchange runs commands on a connection that has no reader yet. It reads byte
+// by byte, so as to leave the first push to that reader.
+func exchange(conn net.Conn, commands [][]string) ([]resp.Value, error) {
+	var wire []byte
+	for _, command := range commands {
+		wire = resp.AppendCommand(wire, command...)
+	}
+	if _, err := conn.Write(wire); err != nil {
+		return nil, err
+	}
+	var (
+		replies []resp.Value
+		reply   []byte
+		scanner resp.Scanner
+	)
+	for len(replies) < len(commands) {
+		var next [1]byte
+		if _, err := conn.Read(next[:]); err != nil {
+			return nil, err
+		}
+		reply = append(reply, next[0])
+		if n, err := scanner.Next(reply); err != nil || len(reply) > 64<<10 {
+			return nil, resp.ProtocolError("the server does not answer as Redis does")
+		} else if n > 0 {
+			replies, reply = append(replies, reply), nil
+		}
+	}
+	return replies, nil
+}

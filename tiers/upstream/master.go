@@ -1,0 +1,161 @@
+package upstream
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"tiercache/internal/resp"
+)
+
+// maxIdle bounds the borrowed connections that one master keeps for reuse.
+const maxIdle = 64
+
+// Master is one Redis server that holds keys, and the connections to it.
+type Master struct {
+	redis  *Redis
+	addr   string // empty while the master is not known
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	links atomic.Pointer[map[int]*Link]
+
+	mu       sync.Mutex
+	idle     []*pipe
+	borrowed map[*pipe]struct{}
+}
+
+func (r *Redis) newMaster(addr string) *Master {
+	m := &Master{redis: r, addr: addr, borrowed: make(map[*pipe]struct{})}
+	m.ctx, m.cancel = context.WithCancel(r.ctx)
+	m.links.Store(&map[int]*Link{})
+	m.Link(0)
+	return m
+}
+
+// Addr is where the master listens.
+func (m *Master) Addr() string { return m.addr }
+
+// Link is the tracked link for a database, made at its first use.
+func (m *Master) Link(db int) *Link {
+	if l := (*m.links.Load())[db]; l != nil {
+		return l
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	links := maps.Clone(*m.links.Load())
+	if links[db] == nil {
+		l := &Link{master: m, db: db, source: m.redis.cache.NewSource()}
+		first := l.renew()
+		if m.ctx.Err() != nil {
+			first.drain()
+		}
+		m.redis.spawn(func() { l.run(first) })
+		links[db] = l
+		m.links.Store(&links)
+	}
+	return links[db]
+}
+
+func (m *Master) start(p *pipe) { m.redis.spawn(func() { _ = p.run() }) }
+
+// retire lets the calls under way finish, and ends those that might wait for ever.
+func (m *Master) retire() {
+	m.cancel()
+	for _, l := range *m.links.Load() {
+		l.pipe.Load().drain()
+		if p := l.resp2.Load(); p != nil {
+			p.drain()
+		}
+	}
+	m.closeIdle()
+	m.mu.Lock()
+	borrowed := slices.Collect(maps.Keys(m.borrowed))
+	m.mu.Unlock()
+	for _, p := range borrowed {
+		p.close(errRetired)
+	}
+}
+
+func (m *Master) closeIdle() {
+	m.mu.Lock()
+	idle := m.idle
+	m.idle = nil
+	m.mu.Unlock()
+	for _, p := range idle {
+		p.close(errClosed)
+	}
+}
+
+// Private is a connection that one client has to itself, for commands that
+// block, hold state, or are too large or too strange to share one.
+type Private struct{ pipe *pipe }
+
+// Borrow lends a connection. With patient, its calls may wait for ever.
+func (m *Master) Borrow(db int, proto resp.Protocol, patient bool) Private {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.idle = slices.DeleteFunc(m.idle, (*pipe).closed)
+	var p *pipe
+	if i := slices.IndexFunc(m.idle, func(p *pipe) bool { return p.db == db && p.proto == proto && p.patient == patient }); i >= 0 {
+		p = m.idle[i]
+		m.idle = slices.Delete(m.idle, i, i+1)
+	} else {
+		p = m.newPipe(db, proto)
+		p.patient = patient
+		m.start(p)
+	}
+	m.borrowed[p] = struct{}{}
+	return Private{p}
+}
+
+// Send queues a call.
+func (c Private) Send(call *Call) { c.pipe.Send(call) }
+
+// Master is the server at the other end.
+func (c Private) Master() *Master { return c.pipe.master }
+
+// Return gives back a connection on which no call waits and no state is left.
+func (c Private) Return() {
+	m := c.pipe.master
+	m.mu.Lock()
+	delete(m.borrowed, c.pipe)
+	kept := len(m.idle) < maxIdle && m.ctx.Err() == nil
+	if kept {
+		m.idle = append(m.idle, c.pipe)
+	}
+	m.mu.Unlock()
+	if !kept {
+		c.pipe.close(errClosed)
+	}
+}
+
+// Close ends the connection, and with it whatever Redis holds for it.
+func (c Private) Close() {
+	m := c.pipe.master
+	m.mu.Lock()
+	delete(m.borrowed, c.pipe)
+	m.mu.Unlock()
+	c.pipe.close(errClosed)
+}
+
+// Stream is a subscriber's connection, on which replies do not match commands one for one.
+type Stream struct{ Private }
+
+// Stream opens one. Everything that Redis sends goes to receive, and then why it ended to ended.
+func (m *Master) Stream(proto resp.Protocol, receive func(resp.Value), ended func(error)) Stream {
+	p := m.newPipe(0, proto)
+	p.patient, p.stream = true, receive
+	m.mu.Lock()
+	m.borrowed[p] = struct{}{}
+	m.mu.Unlock()
+	m.redis.spawn(func() { ended(p.run()) })
+	return Stream{Private{p}}
+}
+
+// Write sends commands. If they cannot be sent, the stream ends.
+func (s Stream) Write(wire []byte) {
+	s.Send(&Call{Wire: wire, Receiver: ReceiverFunc(func(_ []resp.Value, err error) { s.pipe.close(err) })})
+}

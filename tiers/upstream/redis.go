@@ -1,0 +1,161 @@
+// Package upstream is L2: the connections to Redis, be it one server, a master
+// behind Sentinel, or a Redis Cluster.
+//
+// Start with [Link], the tracked connection whose replies make copies fresh and
+// whose pushes remove them. [Redis] finds the link for a key. Fences, which keep
+// a slow load from storing an old row, are in fence.go.
+//
+// go-redis finds the masters. Clients' commands use connections of our own, which
+// apply replies and pushes in wire order and never send a write twice.
+package upstream
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"tiercache/conf"
+	"tiercache/tiers/local"
+)
+
+// Events hears what the tracked links learn. Its methods run on their readers, and never block.
+type Events interface {
+	// Changed says that someone else changed the key, in this database or another.
+	Changed(db int, name []byte)
+	// Flushed says that a database was emptied.
+	Flushed()
+	// Down says that changes may go unheard from now on.
+	Down()
+	// Up ends that. After a lost connection, Redis may have lost its keys too.
+	Up(reconnected bool)
+}
+
+// Redis is the upstream as a whole.
+type Redis struct {
+	cfg    *conf.Upstream
+	tls    *tls.Config
+	cache  *local.Cache
+	events Events
+	log    *slog.Logger
+
+	prefixes atomic.Pointer[[]string]
+	routes   atomic.Pointer[routes]
+	routesMu sync.Mutex
+	doubt    chan struct{} // asks for the masters to be looked up now
+
+	knowledge
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	spawnMu sync.RWMutex
+	running sync.WaitGroup
+}
+
+// New prepares the upstream; nothing connects before Start.
+func New(cfg *conf.Upstream, cache *local.Cache, events Events, log *slog.Logger) (*Redis, error) {
+	r := &Redis{cfg: cfg, cache: cache, events: events, log: log, doubt: make(chan struct{}, 1)}
+	if cfg.TLS != nil {
+		var err error
+		if r.tls, err = cfg.TLS.Config(); err != nil {
+			return nil, err
+		}
+	}
+	r.prefixes.Store(new([]string))
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	return r, nil
+}
+
+// Start connects, and returns once Redis has answered or has had its chance to.
+func (r *Redis) Start() {
+	r.routes.Store(&routes{})
+	if finder := r.newFinder(); finder != nil {
+		r.find(finder)
+		r.spawn(func() { r.follow(finder) })
+	} else {
+		r.setRoutes([]slotRange{{0, slotCount - 1, r.cfg.Addr}})
+	}
+	r.awaitKnowledge()
+}
+
+// Close fails the calls that wait, and ends every connection.
+func (r *Redis) Close() {
+	r.spawnMu.Lock()
+	r.cancel()
+	r.spawnMu.Unlock()
+	r.running.Wait()
+}
+
+// spawn runs f where Close waits for it. After Close it finds its context done, and soon returns.
+func (r *Redis) spawn(f func()) {
+	r.spawnMu.RLock()
+	defer r.spawnMu.RUnlock()
+	if r.ctx.Err() != nil {
+		go f()
+		return
+	}
+	r.running.Go(f)
+}
+
+// Track limits pushes to keys with these prefixes; none means every key.
+func (r *Redis) Track(prefixes []string) {
+	prefixes = slices.Sorted(slices.Values(prefixes))
+	var roots []string // Redis refuses prefixes that overlap
+	for _, prefix := range prefixes {
+		if len(roots) == 0 || !strings.HasPrefix(prefix, roots[len(roots)-1]) {
+			roots = append(roots, prefix)
+		}
+	}
+	if slices.Equal(*r.prefixes.Swap(&roots), roots) || r.routes.Load() == nil {
+		return
+	}
+	for _, m := range r.Masters() {
+		for _, l := range *m.links.Load() {
+			l.reconnect()
+		}
+	}
+}
+
+// Clustered reports a Redis Cluster, where one command's keys must share a slot.
+func (r *Redis) Clustered() bool { return r.cfg.Cluster != nil }
+
+// Masters lists the masters, in the order of their addresses.
+func (r *Redis) Masters() []*Master { return r.routes.Load().masters }
+
+// Master is the one that holds the key.
+func (r *Redis) Master(name string) *Master {
+	routes := r.routes.Load()
+	if len(routes.masters) == 1 {
+		return routes.masters[0]
+	}
+	return routes.masters[routes.owners[Slot(name)]]
+}
+
+// Link is the key's tracked link.
+func (r *Redis) Link(key local.Key) *Link { return r.Master(key.Name()).Link(key.DB()) }
+
+// Generation changes whenever a key may have another master than before.
+func (r *Redis) Generation() uint64 { return r.routes.Load().generation }
+
+// LinkState describes one tracked link.
+type LinkState struct {
+	Addr                  string
+	DB                    int
+	Up, Fillable, Tracked bool
+}
+
+// Links describes every tracked link.
+func (r *Redis) Links() []LinkState {
+	var states []LinkState
+	for _, m := range r.Masters() {
+		first := len(states)
+		for db, l := range *m.links.Load() {
+			states = append(states, LinkState{m.addr, db, !l.Down(), l.Fillable(), r.cfg.Tracking && !l.untracked.Load()})
+		}
+		slices.SortFunc(states[first:], func(a, b LinkState) int { return a.DB - b.DB })
+	}
+	return states
+}

@@ -1,0 +1,109 @@
+package tiers
+
+import (
+	"sync/atomic"
+
+	"tiercache/internal/resp"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+)
+
+// The write path. A command that writes nothing takes it too, with nothing to drop.
+
+// Forward sends a command to Redis, once, after deleting the fences of its loader keys.
+func (t *Tiers) Forward(c *Command, done Notifier) {
+	c.t, c.done = t, done
+	c.Call.Receiver = c
+	c.calls.Store(2) // the command's, and one until all the others are sent
+	c.classify()
+	c.deleteFences()
+	c.Via.Send(&c.Call)
+	c.limitTTLs()
+	c.callEnded()
+}
+
+// Received drops the keys on this node, whatever the outcome.
+func (c *Command) Received(replies []resp.Value, err error) {
+	c.takeReply(replies, err)
+	switch {
+	case c.changedNothing():
+		c.keys, c.Flush = nil, false
+	case c.Flush:
+		c.t.outdate(everyKey, nil, false)
+	}
+	if !c.storeValue() {
+		c.dropHere()
+	}
+	c.callEnded()
+}
+
+// callEnded has the other nodes drop the keys, and then lets the client have its reply.
+func (c *Command) callEnded() {
+	if c.calls.Add(-1) > 0 {
+		return
+	}
+	c.rememberDeletes()
+	switch {
+	case len(c.keys) == 0 && !c.Flush || c.t.Peers.Alone():
+		c.finish()
+	case !c.hasLoaderKeys && !c.Flush:
+		c.dropElsewhere(c.finish)
+	default:
+		// Why loader keys are dropped twice:
+		//	B:     drops the key in the first round, and at once asks its owner again
+		//	owner: has not had its drop yet, and hands B the old answer
+		c.dropElsewhere(func() {
+			if c.Flush {
+				c.t.outdate(everyKey, nil, false)
+			}
+			c.dropHere()
+			c.dropElsewhere(c.finish)
+		})
+	}
+}
+
+// Effect is what a write does to its keys, as far as that matters here.
+type Effect uint8
+
+// The effects.
+const (
+	Changes  Effect = iota // may leave a value with no TTL
+	Expiring               // leaves a value with a TTL
+	Deletes
+	SetsTTL
+)
+
+// Command is a request on its way to Redis.
+type Command struct {
+	// Call holds the request. Of several replies, the last is the client's.
+	Call upstream.Call
+	Via  upstream.Sender
+	DB   int
+
+	// ReadOnly says that it does not matter whether a lost command was run.
+	ReadOnly bool
+	Writes   []local.Key
+	Effect   Effect
+	// Flush says that any key may change.
+	Flush bool
+	// Value, if set, is what a plain SET on the tracked link stores, encoded. It lives for TTLMillis, unless that is 0.
+	Value     []byte
+	TTLMillis int64
+
+	// Reply is Redis's, or an error reply of our own. It is set once Done reports true.
+	Reply resp.Value
+	// Failed says that Redis gave no reply.
+	Failed bool
+
+	t             *Tiers
+	done          Notifier
+	keys          []writtenKey
+	firstKey      [1]writtenKey
+	hasLoaderKeys bool
+	guard         *guard
+	mayHaveRun    bool
+	repeated      bool        // it is the second delete that settle asks for
+	refused       atomic.Bool // Redis did not take all of the write
+	calls         atomic.Int32
+	finished      atomic.Bool
+}
