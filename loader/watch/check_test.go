@@ -51,7 +51,7 @@ func TestCheckGivesRemediesThatWorkOnPostgres(t *testing.T) {
 func TestCheckGivesRemediesThatWorkOnMariaDB(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testbed.StartMariaDB(t, testbed.Args("--binlog-format=MIXED", "--binlog-row-image=MINIMAL")))
-	r.Exec(fmt.Sprintf("GRANT SELECT ON %s.* TO reader@'127.0.0.1' IDENTIFIED BY '%s'", r.Name, testbed.DatabasePassword))
+	r.Exec(fmt.Sprintf("CREATE USER reader@'127.0.0.1' IDENTIFIED BY '%s'; GRANT SELECT ON %s.* TO reader@'127.0.0.1'", testbed.DatabasePassword, r.Name))
 	r.watchURL = strings.Replace(r.URL, "//"+r.Name+":", "//reader:", 1)
 	const grant = "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO 'reader'@'127.0.0.1';"
 	r.Exec(r.expectRemedies("SET GLOBAL binlog_format = 'ROW';", "SET GLOBAL binlog_row_image = 'FULL';", grant))
