@@ -1,0 +1,136 @@
+package main
+
+import (
+	"encoding/json"
+	"slices"
+	"sync"
+	"time"
+
+	"tiercache/internal/testbed"
+)
+
+// A recording is what the database and the dashboard showed during a drill.
+type recording struct {
+	began     time.Time
+	readings  []reading
+	marks     []mark
+	diagnoses []string
+	// budget is the queries a second that the plot draws a line at, if any.
+	budget int
+}
+
+// A reading was taken at some moment between from and to.
+type reading struct {
+	from, to      time.Duration
+	queries       int // since the server started
+	running       int // statements at that moment
+	residentBytes int // of the nodes
+}
+
+// A mark is an event, for the plot.
+type mark struct {
+	at    time.Duration
+	label string
+}
+
+const readingInterval = 250 * time.Millisecond
+
+// record takes readings while traffic runs.
+func (st *stage) record(traffic func()) {
+	st.began = time.Now()
+	st.readings = append(st.readings, st.read())
+	var failures [2]error
+	var watchers sync.WaitGroup
+	done := make(chan struct{})
+	watch := func(failure *error, interval time.Duration, do func()) {
+		ticks := time.NewTicker(interval)
+		defer ticks.Stop()
+		*failure = st.within(func(*scope) {
+			for {
+				select {
+				case <-ticks.C:
+					do()
+				case <-done:
+					return
+				}
+			}
+		})
+	}
+	watchers.Go(func() {
+		watch(&failures[0], readingInterval, func() { st.readings = append(st.readings, st.read()) })
+	})
+	if st.tiercache {
+		watchers.Go(func() { watch(&failures[1], 2*readingInterval, st.pollDashboard) })
+	}
+	func() {
+		defer watchers.Wait()
+		defer close(done)
+		traffic()
+	}()
+	for _, failure := range failures {
+		st.check(failure)
+	}
+	st.readings = append(st.readings, st.read())
+}
+
+func (st *stage) read() reading {
+	r := reading{from: time.Since(st.began), queries: st.db.lookups()}
+	r.to = time.Since(st.began)
+	r.running = st.db.Int(`SELECT count(*) FROM pg_stat_activity
+		WHERE backend_type = 'client backend' AND state = 'active' AND pid <> pg_backend_pid() AND strpos(query, $1) > 0`, productLookup)
+	r.residentBytes = sum(st.nodes, func(n *testbed.Node) int { return residentBytes(n.PID()) })
+	return r
+}
+
+func (st *stage) pollDashboard() {
+	var status struct{ Diagnosis string }
+	body, err := fetch("http://" + st.nodes[0].Admin + "/api/status")
+	st.check(err)
+	st.check(json.Unmarshal(body, &status))
+	st.diagnoses = append(st.diagnoses, status.Diagnosis)
+}
+
+func (r *recording) mark(label string) { r.marks = append(r.marks, mark{time.Since(r.began), label}) }
+
+func (r *recording) queries() int {
+	return r.readings[len(r.readings)-1].queries - r.readings[0].queries
+}
+
+// peakRate is the most queries a second, over any stretch between readings that is a second or more apart.
+func (r *recording) peakRate() (peak float64) {
+	for i, first := range r.readings {
+		for _, last := range r.readings[i+1:] {
+			if span := last.to - first.from; span >= time.Second {
+				peak = max(peak, float64(last.queries-first.queries)/span.Seconds())
+				break
+			}
+		}
+	}
+	return peak
+}
+
+// most is the highest figure among the readings from one time to another.
+func (r *recording) most(from, to time.Duration, of func(reading) int) (highest int) {
+	for _, reading := range r.readings {
+		if reading.to >= from && reading.from <= to {
+			highest = max(highest, of(reading))
+		}
+	}
+	return highest
+}
+
+func (r *recording) mostRunning() int {
+	return r.most(0, untilFinished, func(r reading) int { return r.running })
+}
+
+// diagnosis is the sentence seen most often. Sentences that differ only in their figures count as one.
+func (r *recording) diagnosis() (sentence string, polls int) {
+	counts := map[string]int{}
+	for _, said := range r.diagnoses {
+		words := string(slices.DeleteFunc([]byte(said), func(c byte) bool { return c >= '0' && c <= '9' || c == ',' || c == '.' }))
+		if counts[words]++; counts[words] >= polls {
+			sentence, polls = said, counts[words]
+		}
+	}
+	return sentence, polls
+}
