@@ -21,7 +21,7 @@ type tally struct {
 	firstFailure  error
 	latencies     []time.Duration // of each call or pipeline, failed ones too
 	elapsed       time.Duration
-	spinning      time.Duration // CPU time that the generator spent waiting
+	working       time.Duration // set by a generator that spins, whose CPU time says nothing
 }
 
 func (t *tally) add(other tally) {

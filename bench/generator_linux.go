@@ -90,17 +90,12 @@ func (p *poller) play(length time.Duration, rate float64) (t tally, err error) {
 		if now > length+testbed.Patience {
 			return t, fmt.Errorf("%d connections got no reply", len(p.clients)-len(idle))
 		}
+		wereIdle, turnBegan := len(idle), now
 		if err := sendWhatIsDue(now); err != nil {
 			return t, err
 		}
-		before := time.Since(start)
 		ready := p.wait(events)
-		if len(ready) == 0 && p.spin {
-			t.spinning += time.Since(start) - before
-			if before-now < time.Microsecond { // too short to have sent anything
-				t.spinning += before - now
-			}
-		}
+		worked := len(ready) > 0 || len(idle) < wereIdle
 		for _, event := range ready {
 			c := &p.clients[event.Fd]
 			if complete, err := p.receive(c); err != nil {
@@ -114,6 +109,9 @@ func (p *poller) play(length time.Duration, rate float64) (t tally, err error) {
 			if err := sendWhatIsDue(now); err != nil {
 				return t, err
 			}
+		}
+		if worked && p.spin {
+			t.working += time.Since(start) - turnBegan
 		}
 	}
 	t.requests, t.elapsed = len(t.latencies)*p.script.pipeline, time.Since(start)

@@ -95,7 +95,7 @@ func (c side) round(s *scope, length time.Duration, rate float64) sample {
 		perSecond: t.perSecond(), cpuPerRequest: server.Seconds() / float64(t.requests),
 		p50: t.percentile(50).Seconds(), p99: t.percentile(99).Seconds(),
 		serverShare:    server.Seconds() / t.elapsed.Seconds(),
-		generatorShare: max(generator-t.spinning, 0).Seconds() / t.elapsed.Seconds(),
+		generatorShare: cmp.Or(t.working, generator).Seconds() / t.elapsed.Seconds(),
 		residentBytes:  float64(sum(c.pids, residentBytes)),
 	}
 }
