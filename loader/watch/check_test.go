@@ -44,8 +44,12 @@ func TestCheckGivesRemediesThatWorkOnPostgres(t *testing.T) {
 		"ALTER TABLE tags REPLICA IDENTITY FULL;", "ALTER PUBLICATION tiercache ADD TABLE tags;"))
 	r.expectRemedies()
 
-	r.loaders = loaderOf("a", "int", "absent", "id") + loaderOf("b", "int", "brands", "absent")
-	r.expectRemedies("name a table", "name columns")
+	r.Exec("ALTER PUBLICATION tiercache SET TABLES IN SCHEMA public")
+	r.expectRemedies()
+
+	r.Exec("ALTER PUBLICATION tiercache SET TABLE marks (id), brands, products (name)")
+	r.loaders = loaderOf("a", "int", "absent", "id") + loaderOf("b", "int", "brands", "absent") + loaderOf("c", "int", "products", "id")
+	r.expectRemedies("name a table", "name columns", "name columns")
 }
 
 func TestCheckGivesRemediesThatWorkOnMariaDB(t *testing.T) {
@@ -86,4 +90,28 @@ func TestValidateWantsAWayToTheKeys(t *testing.T) {
 	if err := Validate(r.compile()); err == nil || !strings.Contains(err.Error(), "test.yaml:10: loaders.product.watch[0]") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestInspectionWaitsForNoTableLock(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		conn, err := r.DB.Conn(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		lock := map[string]string{"postgres": "BEGIN; LOCK TABLE products", "mysql": "LOCK TABLES products WRITE"}[r.Engine]
+		n := r.follow() // first, since a new slot would wait for the lock's transaction
+		if _, err := conn.ExecContext(t.Context(), lock); err != nil {
+			t.Fatal(err)
+		}
+		n.mu.Lock()
+		current := n.followers["shop"].current
+		n.mu.Unlock()
+		if err := current.refresh(t.Context()); err != nil {
+			t.Error(err)
+		}
+		if _, err := conn.ExecContext(t.Context(), map[string]string{"postgres": "ROLLBACK", "mysql": "UNLOCK TABLES"}[r.Engine]); err != nil {
+			t.Fatal(err)
+		}
+	})
 }

@@ -18,60 +18,76 @@ type postgresTable struct {
 
 // postgresRelation is a watched table or one of its partitions.
 type postgresRelation struct {
-	OID  uint32 `json:"oid,string"`
+	OID  uint32 `json:"oid"`
 	Name string `json:"name"`
 	Kind string `json:"kind"`
+	// Line is itself and the tables that it is a partition of, any of which the stream may name for it.
+	Line []uint32 `json:"line"`
 	// Version changes with DDL that can change rows without a word in the stream.
 	Version   string   `json:"version"`
 	Columns   []string `json:"columns"` // those that the stream can carry
 	Identity  []string `json:"identity"`
 	Full      bool     `json:"full"`
 	Published bool     `json:"published"`
-	Filtered  bool     `json:"filtered"`
+	Filtered  []string `json:"filtered"` // those in Line that are published with a row filter
 }
 
 const postgresSettingsQuery = `
 SELECT current_setting('wal_level'), current_setting('synchronous_standby_names'), quote_ident(current_user),
 	(SELECT rolreplication OR rolsuper FROM pg_roles WHERE rolname = current_user)
 		OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'member')),
-	p.xmin::text, coalesce(p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate, false)
+	p.xmin::text, coalesce(p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate, false),
+	to_regclass('pg_publication_namespace') IS NULL
 FROM (SELECT) one LEFT JOIN pg_publication p ON p.pubname = $1`
 
-// The table comes first. The row filter and the column list are read through
-// JSON because Postgres 13 and 14 lack them. A partition's file is part of its
-// version because truncating it is not published through the root.
+// The table comes first. pg_publication_tables would be shorter, but from
+// Postgres 16 on it waits for the lock of every published table. A partition's
+// file is part of its version because truncating it is not published through the root.
 const postgresTableQuery = `
-WITH RECURSIVE tree(oid, depth) AS (
+WITH RECURSIVE %s tree(oid, depth) AS (
 	SELECT to_regclass($2)::oid, 0
 	UNION SELECT inhrelid, depth + 1 FROM pg_inherits JOIN tree ON inhparent = tree.oid
-), published AS MATERIALIZED (
-	SELECT schemaname, tablename, to_jsonb(t) AS entry FROM pg_publication_tables t WHERE pubname = $1
+), line(oid, member) AS (
+	SELECT oid, oid FROM tree UNION SELECT oid, relid::oid FROM tree, pg_partition_ancestors(oid)
+), listing(oid, id, member, entry) AS (
+	SELECT line.oid, r.oid, member, to_jsonb(r) FROM line JOIN pg_publication_rel r ON prrelid = member
+		JOIN pg_publication p ON p.oid = prpubid AND pubname = $1
+	UNION ALL SELECT line.oid, n.oid, member, NULL FROM line JOIN pg_class m ON m.oid = member
+		JOIN pg_publication_namespace n ON pnnspid = relnamespace JOIN pg_publication p ON p.oid = pnpubid AND pubname = $1
+	UNION ALL SELECT tree.oid, p.oid, tree.oid, NULL FROM tree JOIN pg_publication p ON puballtables AND pubname = $1
 )
 SELECT json_agg(json_build_object(
-	'oid', c.oid::text, 'name', c.oid::regclass::text, 'kind', c.relkind,
+	'oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', c.relkind,
+	'line', ARRAY(SELECT member::bigint FROM line WHERE oid = c.oid ORDER BY 1),
 	'version', concat(CASE WHEN depth > 0 THEN c.relfilenode END,
 		ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
-		ARRAY(SELECT r.oid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid WHERE prrelid = c.oid AND pubname = $1)),
-	'columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
-		AND attgenerated = '' AND coalesce(entry->'attnames' ? attname, true) ORDER BY attnum),
+		ARRAY(SELECT id FROM listing WHERE oid = c.oid ORDER BY 1)),
+	'columns', ARRAY(SELECT attname FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+		AND NOT EXISTS (SELECT FROM listing JOIN pg_attribute m ON m.attrelid = member AND m.attname = a.attname
+			WHERE oid = c.oid AND entry->>'prattrs' IS NOT NULL AND NOT entry->'prattrs' @> to_jsonb(m.attnum)) ORDER BY attnum),
 	'identity', ARRAY(SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid
 		AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1]) WHERE indrelid = c.oid AND indimmediate
 		AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END ORDER BY attnum),
-	'full', c.relreplident = 'f', 'published', entry IS NOT NULL, 'filtered', entry->>'rowfilter' IS NOT NULL
+	'full', c.relreplident = 'f',
+	'published', c.relpersistence = 'p' AND EXISTS (SELECT FROM listing WHERE oid = c.oid),
+	'filtered', ARRAY(SELECT member::regclass::text FROM listing WHERE oid = c.oid AND entry->>'prqual' IS NOT NULL ORDER BY 1)
 ) ORDER BY depth, c.oid)
-FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
-LEFT JOIN published ON schemaname = n.nspname AND tablename = c.relname`
+FROM tree JOIN pg_class c USING (oid)`
+
+// noSchemaPublications stands in for a catalog that came with Postgres 15, as
+// reading pg_publication_rel through JSON does for its newer columns.
+const noSchemaPublications = `pg_publication_namespace(oid, pnpubid, pnnspid) AS (SELECT 0::oid, 0::oid, 0::oid),`
 
 func (p *postgres) inspect(ctx context.Context) (*catalog, error) {
 	found := &catalog{definitions: map[string]string{}}
-	version, err := p.inspectServer(ctx, found)
+	version, standIn, err := p.inspectServer(ctx, found)
 	if err != nil {
 		return nil, err
 	}
 	tables := map[uint32][]*postgresTable{}
 	for _, name := range p.plan.tableNames() {
 		var text sql.NullString
-		if err := p.db.QueryRowContext(ctx, postgresTableQuery, publication, name).Scan(&text); err != nil {
+		if err := p.db.QueryRowContext(ctx, fmt.Sprintf(postgresTableQuery, standIn), publication, name).Scan(&text); err != nil {
 			return nil, fmt.Errorf("table %s: %w", name, err)
 		}
 		var relations []postgresRelation
@@ -83,7 +99,11 @@ func (p *postgres) inspect(ctx context.Context) (*catalog, error) {
 		table := inspectPostgresTable(found, name, p.plan.tables[name], relations, version.Valid)
 		found.definitions[name] = version.String
 		for _, r := range relations {
-			tables[r.OID] = append(tables[r.OID], table)
+			for _, oid := range r.Line {
+				if !slices.Contains(tables[oid], table) {
+					tables[oid] = append(tables[oid], table)
+				}
+			}
 			r.Name = "" // depends on each node's search_path
 			found.definitions[name] += fmt.Sprint(r)
 		}
@@ -92,15 +112,18 @@ func (p *postgres) inspect(ctx context.Context) (*catalog, error) {
 	return found, nil
 }
 
-// inspectServer returns the version of the publication, if there is one.
-func (p *postgres) inspectServer(ctx context.Context, found *catalog) (version sql.NullString, err error) {
+// inspectServer returns the version of the publication, if there is one, and what postgresTableQuery needs on this server.
+func (p *postgres) inspectServer(ctx context.Context, found *catalog) (version sql.NullString, standIn string, err error) {
 	var (
-		level, standbys, role  string
-		replicates, everything bool
+		level, standbys, role       string
+		replicates, everything, old bool
 	)
-	err = p.db.QueryRowContext(ctx, postgresSettingsQuery, publication).Scan(&level, &standbys, &role, &replicates, &version, &everything)
+	err = p.db.QueryRowContext(ctx, postgresSettingsQuery, publication).Scan(&level, &standbys, &role, &replicates, &version, &everything, &old)
 	if err != nil {
-		return version, err
+		return version, "", err
+	}
+	if old {
+		standIn = noSchemaPublications
 	}
 	found.require(level == "logical", stops, "wal_level is logical", "wal_level is "+level,
 		"ALTER SYSTEM SET wal_level = logical; -- then restart Postgres")
@@ -114,7 +137,7 @@ func (p *postgres) inspectServer(ctx context.Context, found *catalog) (version s
 		found.require(everything, blinds, "the publication has every kind of change", "the publication leaves out some kinds of change",
 			fmt.Sprintf("ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate');", publication))
 	}
-	return version, nil
+	return version, standIn, nil
 }
 
 func inspectPostgresTable(found *catalog, name string, rules []*rule, relations []postgresRelation, hasPublication bool) *postgresTable {
@@ -136,15 +159,12 @@ func inspectPostgresTable(found *catalog, name string, rules []*rule, relations 
 		}
 	}
 	for _, r := range relations {
-		if r.Filtered {
-			filtered = append(filtered, r.Name)
+		filtered = append(filtered, r.Filtered...)
+		if r.Kind == "p" {
+			continue // it holds no rows
 		}
-		// Partitions may be published through their root; children by inheritance may not.
-		if r.Kind != "p" && !r.Published && (root.Kind != "p" || !root.Published) {
+		if !r.Published {
 			unpublished = append(unpublished, r.Name)
-		}
-		if r.Kind == "p" && !r.Published {
-			continue // the stream never speaks of it
 		}
 		lacking := false
 		for column := range table.identity {
@@ -163,6 +183,8 @@ func inspectPostgresTable(found *catalog, name string, rules []*rule, relations 
 		fmt.Sprintf("the replica identity of table %s lacks one of %s, so each update or delete purges", name, strings.Join(columnsOf(rules), ", ")),
 		strings.Join(unidentified, " "))
 	if hasPublication {
+		slices.Sort(filtered)
+		filtered = slices.Compact(filtered)
 		if root.Kind == "p" && len(unpublished) > 0 {
 			unpublished = []string{root.Name} // which covers later partitions too
 		}

@@ -36,12 +36,17 @@ func TestPostgresPartitions(t *testing.T) {
 			r.Exec(`CREATE TABLE orders (id int PRIMARY KEY) PARTITION BY RANGE (id);
 				CREATE TABLE low PARTITION OF orders FOR VALUES FROM (0) TO (10);
 				CREATE TABLE high PARTITION OF orders FOR VALUES FROM (10) TO (20);
-				ALTER PUBLICATION tiercache SET (publish_via_partition_root = ` + viaRoot + ")")
+				DROP PUBLICATION tiercache; CREATE PUBLICATION tiercache FOR TABLE marks, orders WITH (publish_via_partition_root = ` + viaRoot + ")")
 			r.loaders = loaderOf("order", "int", "orders", "id")
-			r.follow()
+			n := r.follow()
 			r.expect("INSERT INTO orders VALUES (1); INSERT INTO high VALUES (11)", "order:1", "order:11")
 			r.expect("UPDATE orders SET id = 12 WHERE id = 1", "order:1", "order:12")
 			r.expect("ALTER TABLE orders DETACH PARTITION high", "doubt order")
+
+			r.loaders = loaderOf("low", "int", "low", "id")
+			n.SetLoaders(r.set())
+			r.expect("", "doubt low")
+			r.expect("INSERT INTO orders VALUES (2)", "low:2")
 		})
 	}
 }

@@ -200,9 +200,7 @@ func (r *rig) expect(statements string, want ...string) {
 		r.Exec(statements)
 	}
 	for _, event := range want {
-		if strings.HasPrefix(event, "doubt ") {
-			r.await(event) // may take an inspection
-		}
+		r.await(event) // with no later commit to push it along
 	}
 	r.drain()
 	slices.Sort(want)
