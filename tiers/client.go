@@ -54,13 +54,14 @@ func (c *Client) Get(db int, name []byte, hash uint64) (value []byte, ok bool) {
 	return e.Body(), true
 }
 
-// Quick returns the answer if a copy gives it at once. The caller counts it if it uses it.
-func (c *Client) Quick(db int, name []byte, want upstream.Want) (Answer, bool) {
-	e, fresh := c.Hit(db, name, c.Hash(db, name))
+// Quick sets the answer if a copy gives it at once. The caller counts it if it uses it.
+func (c *Client) Quick(answer *Answer, db int, name []byte, hash uint64, want upstream.Want) bool {
+	e, fresh := c.Hit(db, name, hash)
 	if e == nil || !satisfies(e, want) {
-		return Answer{}, false
+		return false
 	}
-	return answerOf(e, fresh), true
+	*answer = answerOf(e, fresh)
+	return true
 }
 
 // Count records an answer that went to the client.

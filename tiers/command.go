@@ -1,6 +1,7 @@
 package tiers
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
@@ -73,7 +74,7 @@ func (c *Command) deleteFences() {
 
 // limitTTLs gives the loader's TTL to each loader key that the command leaves without one.
 func (c *Command) limitTTLs() {
-	if !c.hasLoaderKeys || c.Effect != Changes {
+	if !c.hasLoaderKeys || c.Effect != Changes && c.Effect != Anything {
 		return
 	}
 	for _, key := range c.Writes {
@@ -106,6 +107,7 @@ func (c *Command) takeReply(replies []resp.Value, err error) {
 	default:
 		c.Reply = errNotApplied
 	}
+	c.Redirected = slices.ContainsFunc(replies, upstream.IsRedirection)
 	if c.Failed || notTaken(c.Reply) {
 		c.refused.Store(true)
 	}
@@ -155,6 +157,15 @@ func (c *Command) storeValue() (stored bool) {
 	return stored
 }
 
+// reportUncached tells the observer of the keys that need no drop, since NOLOOP hides their pushes.
+func (c *Command) reportUncached() {
+	if len(c.keys) < len(c.Writes) {
+		for _, key := range c.Writes {
+			c.t.observer.Changed(key.Name())
+		}
+	}
+}
+
 func (c *Command) dropHere() {
 	for _, k := range c.keys {
 		c.t.drop(k.key, k.binding)
@@ -167,7 +178,7 @@ func (c *Command) rememberDeletes() {
 		if k.binding != nil && c.refused.Load() {
 			c.t.owe(k.key, k.binding)
 		}
-		if k.binding != nil && k.binding.Conf.Settle > 0 && c.Effect == Deletes && !c.repeated {
+		if k.binding != nil && k.binding.Conf.Settle > 0 && (c.Effect == Deletes || c.Effect == Anything) && !c.repeated {
 			c.t.settles.add(k.key, k.binding)
 		}
 	}

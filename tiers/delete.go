@@ -15,9 +15,11 @@ func LifeMillis(l *loader.Loader) int64 {
 	return max(l.Conf.Jitter.Shorten(l.Conf.TTL).Milliseconds(), 1)
 }
 
-type waitGroup struct{ sync.WaitGroup }
+// WaitGroup is a Notifier to wait on.
+type WaitGroup struct{ sync.WaitGroup }
 
-func (w *waitGroup) Notify() { w.Done() }
+// Notify is Done.
+func (w *WaitGroup) Notify() { w.Done() }
 
 // delete is a client's DEL of keys in one database, for the node's own use.
 func (t *Tiers) delete(keys []local.Key, repeated bool) {
@@ -27,7 +29,7 @@ func (t *Tiers) delete(keys []local.Key, repeated bool) {
 		}
 		return
 	}
-	var all waitGroup
+	var all WaitGroup
 	for _, group := range upstream.Group(t.Redis, keys, local.Key.Name) {
 		wire := resp.AppendBulk(resp.AppendHeader(nil, '*', 1+len(group)), "UNLINK")
 		for _, key := range group {

@@ -53,7 +53,7 @@ type load struct {
 
 // askOwner has the key loaded once for the whole cluster.
 func (t *Tiers) askOwner(key local.Key, b *binding, terms loadTerms) *loaded {
-	if t.Peers.Alone() {
+	if !t.inGroup {
 		return t.load(key, b, terms)
 	}
 	asked := local.Now()

@@ -97,10 +97,9 @@ func (t *Tiers) bindingOf(key local.Key) *binding {
 // LoaderOf is the loader of a key, or nil for a plain key. It keeps no reference to name.
 func (t *Tiers) LoaderOf(db int, name string) *loader.Loader { return t.Loaders().Match(db, name) }
 
-// Tracked reports whether this node hears of every change to a plain key.
-func (t *Tiers) Tracked(name string) bool {
-	cfg := t.Config()
-	return cfg.Upstream == nil || cfg.Upstream.Tracking && covered(&cfg.L1, name)
+// Hears reports whether this node hears of every change to the keys that begin with prefix.
+func (t *Tiers) Hears(db int, prefix string) bool {
+	return t.Redis == nil || t.Redis.Master(prefix).Link(db).Hears(prefix)
 }
 
 // Caches reports whether a plain key may have a copy.

@@ -34,6 +34,7 @@ func (c *Command) Received(replies []resp.Value, err error) {
 	if !c.storeValue() {
 		c.dropHere()
 	}
+	c.reportUncached()
 	c.callEnded()
 }
 
@@ -71,6 +72,7 @@ const (
 	Expiring               // leaves a value with a TTL
 	Deletes
 	SetsTTL
+	Anything // a script or a transaction, which may change or delete
 )
 
 // Command is a request on its way to Redis.
@@ -94,6 +96,8 @@ type Command struct {
 	Reply resp.Value
 	// Failed says that Redis gave no reply.
 	Failed bool
+	// Redirected says that Redis Cluster ran none of it, since its slot has moved.
+	Redirected bool
 
 	t             *Tiers
 	done          Notifier

@@ -136,13 +136,25 @@ func (v Value) Int() (n int64, ok bool) {
 	return n, err == nil
 }
 
-// Elements lists an aggregate's children; a map's keys and values alternate.
-func (v Value) Elements() []Value {
+// Children returns how many children an aggregate has, and their encoding.
+func (v Value) Children() (count int, encoded []byte) {
 	pos, count, _ := element(v, 0)
 	if count == 0 {
-		return nil
+		return 0, nil
 	}
-	elements, rest := make([]Value, count), []byte(v[pos:])
+	return count, v[pos:]
+}
+
+// CutBulk splits a bulk string, which must be whole, off the start of encoded.
+func CutBulk(encoded []byte) (bulk Value, rest []byte) {
+	size, start, _ := length(encoded, 1)
+	return encoded[:start+size+2], encoded[start+size+2:]
+}
+
+// Elements lists an aggregate's children; a map's keys and values alternate.
+func (v Value) Elements() []Value {
+	count, rest := v.Children()
+	elements := make([]Value, count)
 	for i := range elements {
 		elements[i], rest, _ = ParseValue(rest)
 	}

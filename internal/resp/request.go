@@ -26,6 +26,9 @@ type Parser struct {
 	left    int // arguments still to come after them
 }
 
+// Idle reports that no request is half read.
+func (p *Parser) Idle() bool { return p.checked == 0 }
+
 // Next parses the request at the start of buf and returns its length, or 0 if
 // more is needed. A request that declares more than limit bytes is refused
 // before they arrive.

@@ -47,6 +47,9 @@ func (r *Reader) Hash(db int, name []byte) uint64 {
 	return r.cache.hash(db, unsafe.String(unsafe.SliceData(name), len(name)))
 }
 
+// HashKey is Hash for a Key.
+func (r *Reader) HashKey(key Key) uint64 { return r.cache.hash(key.DB(), key.Name()) }
+
 // Prefetch brings the entries of a batch into the CPU's cache. The loop does so
 // little that its memory stalls overlap; in Hit they would come one by one.
 func (r *Reader) Prefetch(hashes []uint64) {

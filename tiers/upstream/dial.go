@@ -65,6 +65,7 @@ func (p *pipe) shakeHands(conn net.Conn) error {
 		case reply.IsError():
 			return fmt.Errorf("%s was refused: %s", name, reply)
 		case name == "HELLO":
+			p.id.Store(int64(number(reply.Field("id"))))
 			r.setVersion(reply.Field("version").String())
 		}
 	}

@@ -40,6 +40,9 @@ func (k *knowledge) Databases() int {
 // Catalog lists Redis's commands. It is nil until Redis has been reached.
 func (k *knowledge) Catalog() *Catalog { return k.catalog.Load() }
 
+// Relearn has the commands listed again, after a module was loaded or unloaded.
+func (k *knowledge) Relearn() { k.learned.Store(nil) }
+
 // learn asks once on each connection of one link, since Redis may have been upgraded.
 func (r *Redis) learn(l *Link) {
 	p, last := l.pipe.Load(), r.learned.Load()

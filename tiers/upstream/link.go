@@ -1,6 +1,8 @@
 package upstream
 
 import (
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,6 +51,14 @@ func (l *Link) Down() bool { return l.down.Load() }
 
 // Fillable reports that Redis is up, and neither full nor read-only.
 func (l *Link) Fillable() bool { return !l.Down() && l.refusedFill.Load() == nil }
+
+// Hears reports that Redis pushes every change to the keys that begin with prefix.
+func (l *Link) Hears(prefix string) bool {
+	r := l.master.redis
+	tracked := *r.prefixes.Load()
+	return r.cfg.Tracking && !l.untracked.Load() &&
+		(len(tracked) == 0 || slices.ContainsFunc(tracked, func(p string) bool { return strings.HasPrefix(prefix, p) }))
+}
 
 // Source goes into the facts of the copies of this link's keys.
 func (l *Link) Source() local.SourceID { return l.source.ID() }

@@ -117,6 +117,9 @@ func (c Private) Send(call *Call) { c.pipe.Send(call) }
 // Master is the server at the other end.
 func (c Private) Master() *Master { return c.pipe.master }
 
+// ID is Redis's number for the connection, or 0 until it is made.
+func (c Private) ID() int64 { return c.pipe.id.Load() }
+
 // Return gives back a connection on which no call waits and no state is left.
 func (c Private) Return() {
 	m := c.pipe.master
@@ -130,6 +133,17 @@ func (c Private) Return() {
 	if !kept {
 		c.pipe.close(errClosed)
 	}
+}
+
+// Unwatch is Return for a connection that watches keys.
+func (c Private) Unwatch() {
+	c.Send(&Call{Wire: resp.AppendCommand(nil, "UNWATCH"), Count: 1, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {
+		if orReplyError(replies, err) != nil {
+			c.Close()
+		} else {
+			c.Return()
+		}
+	})})
 }
 
 // Close ends the connection, and with it whatever Redis holds for it.

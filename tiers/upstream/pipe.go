@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"tiercache/internal/resp"
@@ -42,6 +43,7 @@ type pipe struct {
 	draining     bool
 	conn         net.Conn
 
+	id     atomic.Int64 // Redis's number for the connection
 	work   chan struct{}
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -252,7 +254,7 @@ func (p *pipe) answer(call *Call, replies []resp.Value) {
 
 // refused draws conclusions from an error reply, and reports whether it sent the call elsewhere.
 func (p *pipe) refused(call *Call, reply resp.Value) bool {
-	if reply.Code() == "READONLY" {
+	if code := reply.Code(); code == "READONLY" || code == "MOVED" {
 		p.master.redis.lookAgain()
 	}
 	if p.link != nil && NotServing(reply) {

@@ -51,7 +51,6 @@ func (r *Redis) redirect(from *pipe, call *Call, reply resp.Value) bool {
 	if words[0] == "MOVED" {
 		if routes := r.routes.Load(); routes.masters[routes.owners[slot]].addr != addr {
 			r.setRoutes([]slotRange{{slot, slot, addr}})
-			r.lookAgain()
 		}
 	} else {
 		call = withAsking(from, call)

@@ -1,0 +1,151 @@
+package server
+
+import (
+	"strings"
+
+	"tiercache/internal/resp"
+	"tiercache/tiers"
+	"tiercache/tiers/upstream"
+)
+
+// command is a row of the table: whatever the node must know of a command beyond what Redis's COMMAND says.
+type command struct {
+	// name is in lower case, and like "client|id" for a subcommand. A row may list several, with spaces between.
+	name string
+	// With an arity, the row describes the command in full, so it works before Redis was ever reached.
+	arity int
+	keys  []upstream.KeySpec
+	flags flags
+
+	// At most one of these says how it is answered; with none, it is forwarded.
+	run     func(c *conn, r *request)
+	read    *cachedRead
+	refusal string
+
+	effect tiers.Effect
+	// alone runs it on a node with no upstream.
+	alone func(c *conn, r *request) resp.Value
+	// merge lets it be split by slot, or go to every master if it has no keys.
+	merge merge
+	// stores notes the value that it leaves in L1.
+	stores func(f *forwarded, args [][]byte)
+	// findKeys stands in for a key specification that Redis cannot give.
+	findKeys func(positions []int, args [][]byte) []int
+	// alsoWrites names a key that it writes in another database.
+	alsoWrites func(args [][]byte) (db int64, name []byte, ok bool)
+
+	// differs says, for the docs, how it differs from Redis's.
+	differs string
+
+	own *upstream.Spec
+}
+
+type flags uint32
+
+const (
+	readOnly         flags = 1 << iota
+	beforeAuth             // it needs no AUTH
+	whileSubscribed        // a RESP2 subscriber may send it
+	runsInMulti            // it is not queued
+	redisRunsInMulti       // the node answers it, except in a transaction
+	waits                  // it runs only once the client's earlier commands are answered
+	flat                   // its RESP3 reply is its RESP2 one but for nulls and a map, so it may use the tracked link
+	shared                 // it has no keys, yet may use a shared link
+	unshared               // it has keys, yet may not
+	blocksIfAsked          // it blocks only with BLOCK
+	rescues                // it is sent even while Redis is down, which it may cure
+	flushes                // it may change any key
+	replaces               // it gives its keys whole new values, so they may be loader keys
+	givesTTL               // spread_ttl applies
+	loadsFirst             // it loads its loader keys, though it is no read-only command
+	loadsNothing           // it does not, though it is one
+	namesChannels          // what Redis lists as its keys are none
+)
+
+func (c *command) is(f flags) bool { return c.flags&f != 0 }
+
+var (
+	oneKey   = []upstream.KeySpec{{Index: 1, Step: 1}}
+	allKeys  = []upstream.KeySpec{{Index: 1, Last: -1, Step: 1}}
+	keyPairs = []upstream.KeySpec{{Index: 1, Last: -1, Step: 2}}
+
+	// ordinary is the row of every command that has none.
+	ordinary   command
+	commands   map[string]*command
+	table      []*command
+	getCommand *command
+)
+
+func init() {
+	commands = make(map[string]*command)
+	for _, row := range rows() {
+		for name := range strings.FieldsSeq(row.name) {
+			cmd := row
+			cmd.name = name
+			cmd.complete()
+			commands[name], table = &cmd, append(table, &cmd)
+		}
+	}
+	getCommand = commands["get"]
+}
+
+func (c *command) complete() {
+	if c.refusal != "" {
+		reply := resp.Error("ERR " + strings.ToUpper(strings.ReplaceAll(c.name, "|", " ")) + " is refused by tiercache: " + c.refusal)
+		c.run = func(conn *conn, _ *request) { conn.send(reply) }
+	}
+	if c.read != nil {
+		c.flags |= readOnly | flat
+	}
+	if c.arity == 0 {
+		return
+	}
+	c.own = &upstream.Spec{Name: c.name, Arity: c.arity, ReadOnly: c.is(readOnly), Keys: c.keys}
+	if container, sub, ok := strings.Cut(c.name, "|"); ok {
+		parent := commands[container].own
+		if parent.Subcommands == nil {
+			parent.Subcommands = make(map[string]*upstream.Spec)
+		}
+		parent.Subcommands[sub] = c.own
+	}
+}
+
+func always(reply []byte) func(*conn, *request) { return func(c *conn, _ *request) { c.send(reply) } }
+
+// sortKeys finds SORT's key and the one after STORE.
+func sortKeys(positions []int, args [][]byte) []int {
+	positions = append(positions, 1)
+	for i := 2; i+1 < len(args); i++ {
+		switch {
+		case isWord(args[i], "STORE"):
+			i++
+			positions = append(positions, i)
+		case isWord(args[i], "BY") || isWord(args[i], "GET"):
+			i++
+		}
+	}
+	return positions
+}
+
+// migrateKeys finds MIGRATE's one key or, if that is empty, those after KEYS.
+func migrateKeys(positions []int, args [][]byte) []int {
+	if len(args[3]) > 0 {
+		return append(positions, 3)
+	}
+	spec := upstream.Spec{Keys: []upstream.KeySpec{{Keyword: "KEYS", Index: 6, Last: -1, Step: 1}}}
+	return spec.AppendKeys(positions, args)
+}
+
+func moveWrites(args [][]byte) (int64, []byte, bool) {
+	db, ok := integer(args[2])
+	return db, args[1], ok
+}
+
+func copyWrites(args [][]byte) (db int64, name []byte, ok bool) {
+	for i := 3; i+1 < len(args); i++ {
+		if isWord(args[i], "DB") {
+			db, ok = integer(args[i+1])
+		}
+	}
+	return db, args[2], ok
+}

@@ -1,0 +1,132 @@
+package server
+
+import (
+	"tiercache/internal/resp"
+	"tiercache/tiers"
+)
+
+// rows is the command table. It drives dispatch, and the docs' page of commands is made from it.
+func rows() []command {
+	const (
+		handshake = beforeAuth | waits
+		control   = runsInMulti
+		write     = flat | replaces
+		notAtomic = "Each key is read by itself, so the keys are no snapshot of one instant; read them in `MULTI` for that."
+		splitUp   = "On Redis Cluster it is split by slot, and is atomic only within each."
+	)
+	return []command{
+		// Reads that copies answer.
+		{name: "get", arity: 2, keys: oneKey, read: readGet},
+		{name: "mget", arity: -2, keys: allKeys, read: readMGet, differs: notAtomic + " If one key fails, the whole command gets that error."},
+		{name: "exists", arity: -2, keys: allKeys, read: readExists, merge: mergeSum, differs: notAtomic},
+		{name: "ttl", arity: 2, keys: oneKey, read: readTTL},
+		{name: "pttl", arity: 2, keys: oneKey, read: readPTTL, differs: "A copy counts its TTL from when it asked Redis, so it may be short by one round trip."},
+		{name: "strlen", arity: 2, keys: oneKey, read: readStrlen},
+		{name: "type", arity: 2, keys: oneKey, run: (*conn).typeOf, flags: readOnly | flat | loadsNothing | redisRunsInMulti},
+		{name: "hget", arity: 3, keys: oneKey, read: readHGet},
+		{name: "hexists", arity: 3, keys: oneKey, read: readHExists},
+		{name: "hstrlen", arity: 3, keys: oneKey, read: readHStrlen},
+		{name: "hmget", arity: -3, keys: oneKey, read: readHMGet},
+		{name: "hgetall", arity: 2, keys: oneKey, read: readHGetAll},
+		{name: "hkeys", arity: 2, keys: oneKey, read: readHKeys},
+		{name: "hvals", arity: 2, keys: oneKey, read: readHVals},
+		{name: "hlen", arity: 2, keys: oneKey, read: readHLen},
+
+		// Strings and expiry, which a node with no upstream runs itself.
+		{name: "set", arity: -3, keys: oneKey, flags: write | givesTTL, stores: storesSet, alone: aloneSet},
+		{name: "setex psetex", arity: 4, keys: oneKey, flags: flat | givesTTL, effect: tiers.Expiring, stores: storesSetEx, alone: aloneSetEx},
+		{name: "setnx", arity: 3, keys: oneKey, flags: write, alone: aloneSetNX},
+		{name: "getset", arity: 3, keys: oneKey, flags: write, alone: aloneGetSet},
+		{name: "mset", arity: -3, keys: keyPairs, flags: write, merge: mergeSame, alone: aloneMSet, differs: splitUp},
+		{name: "getdel", arity: 2, keys: oneKey, flags: flat, effect: tiers.Deletes, alone: aloneGetDel},
+		{name: "getex", arity: -2, keys: oneKey, flags: flat | givesTTL | loadsFirst, effect: tiers.SetsTTL, alone: aloneGetEx},
+		{name: "del unlink", arity: -2, keys: allKeys, flags: flat, effect: tiers.Deletes, merge: mergeSum, alone: aloneDel, differs: splitUp},
+		{name: "incr decr", arity: 2, keys: oneKey, flags: flat, alone: aloneIncr},
+		{name: "incrby decrby", arity: 3, keys: oneKey, flags: flat, alone: aloneIncr},
+		{name: "append", arity: 3, keys: oneKey, flags: flat, alone: aloneAppend},
+		{name: "expire pexpire", arity: -3, keys: oneKey, flags: flat | givesTTL, effect: tiers.SetsTTL, alone: aloneExpire},
+		{name: "expireat pexpireat", arity: -3, keys: oneKey, flags: flat, effect: tiers.SetsTTL, alone: aloneExpire},
+		{name: "persist", arity: 2, keys: oneKey, flags: flat, alone: alonePersist},
+		{name: "dbsize", arity: 1, flags: readOnly | flat | shared, merge: mergeSum, alone: aloneDBSize, differs: "It counts the fences of loads under way."},
+		{name: "flushall flushdb", arity: -1, flags: flat | shared | flushes, merge: mergeSame, alone: aloneFlush, differs: "Every node drops its copies of all databases."},
+
+		// Forwarded commands that need a word more than Redis gives.
+		{name: "hset hsetnx hmset hdel hincrby incrbyfloat setrange getrange setbit getbit lpush rpush llen lrange sadd srem scard sismember zrem zcard pfadd", flags: flat},
+		{name: "msetnx rename renamenx restore", flags: write},
+		{name: "sunionstore sinterstore sdiffstore zunionstore zinterstore zdiffstore zrangestore bitop msetex", flags: replaces},
+		{name: "delex delifeq", effect: tiers.Deletes},
+		{name: "touch", flags: flat, merge: mergeSum},
+		{name: "expiretime pexpiretime object|encoding object|freq object|idletime object|refcount memory|usage", flags: loadsNothing},
+		{name: "move", flags: write, alsoWrites: moveWrites},
+		{name: "copy", flags: write, alsoWrites: copyWrites},
+		{name: "sort", flags: replaces, findKeys: sortKeys},
+		{name: "migrate", flags: unshared, effect: tiers.Deletes, findKeys: migrateKeys},
+		{name: "swapdb", flags: flat | shared | flushes},
+		{name: "xread xreadgroup", flags: blocksIfAsked},
+		{name: "scan", flags: flat | shared, differs: "It shows the fences of loads under way. On Redis Cluster it scans one master after another, and may miss keys if the masters change meanwhile."},
+		{name: "keys", flags: flat, merge: mergeLists},
+		{name: "randomkey", flags: flat | shared, merge: mergeAny},
+		{name: "time", flags: flat | shared},
+		{name: "publish spublish", flags: flat | shared | namesChannels},
+		{name: "eval evalsha fcall eval_ro evalsha_ro fcall_ro", effect: tiers.Anything, differs: "A script loads nothing. A change to a key that it does not declare is seen when its invalidation arrives. It shares a connection, so while it runs too long other clients wait or get `UNAVAILABLE`, not `BUSY`."},
+		{name: "script|load script|flush function|load function|delete function|flush function|restore", flags: flat | shared, merge: mergeSame},
+		{name: "script|exists", flags: flat | shared, merge: mergeEvery},
+		{name: "script|kill function|kill function|stats", flags: rescues},
+		{name: "config|get", run: forwardAmended(hidePassword), flags: redisRunsInMulti, differs: "It hides the password that the node uses."},
+		{name: "module|load module|loadex module|unload", run: forwardAmended(relearn)},
+		{name: "wait waitaof", run: (*conn).waitForReplicas, flags: redisRunsInMulti, differs: "It waits for every write that Redis has taken so far. It is refused on Redis Cluster."},
+
+		// Transactions and pub/sub.
+		{name: "multi", arity: 1, run: (*conn).multi, flags: control, differs: "The node queues the commands, so an error that Redis would give while queueing (`OOM`, `NOPERM`) shows as `EXECABORT`. `CLIENT`, `HELLO`, `AUTH`, `TIERCACHE` and the subscribe commands cannot be queued."},
+		{name: "exec", arity: 1, run: (*conn).exec, flags: control, differs: "A transaction of cached reads is answered from copies if all its keys are loader keys, or Redis is down. On Redis Cluster the keys of any other must share a slot."},
+		{name: "discard", arity: 1, run: (*conn).discard, flags: control},
+		{name: "watch", arity: -2, keys: allKeys, run: (*conn).watchKeys, flags: control | readOnly, differs: "It loads its loader keys first."},
+		{name: "unwatch", arity: 1, run: (*conn).unwatch, flags: redisRunsInMulti | shared},
+		{name: "subscribe psubscribe ssubscribe", arity: -2, run: (*conn).subscribe, flags: whileSubscribed | waits, differs: "When Redis is lost, the subscriber's connection is closed."},
+		{name: "unsubscribe punsubscribe sunsubscribe", arity: -1, run: (*conn).subscribe, flags: whileSubscribed | waits},
+
+		// The connection, answered by the node.
+		{name: "hello", arity: -1, run: (*conn).hello, flags: handshake, differs: "It lists no modules, and cannot change the protocol during `WATCH` or a subscription."},
+		{name: "auth", arity: -2, run: (*conn).auth, flags: handshake, differs: "It takes the node's password. Every client has the node's rights in Redis."},
+		{name: "select", arity: 2, run: (*conn).selectDB, flags: waits | redisRunsInMulti},
+		{name: "ping", arity: -1, run: (*conn).ping, flags: whileSubscribed | redisRunsInMulti | shared | readOnly, differs: "It is answered while Redis is down or busy."},
+		{name: "echo", arity: 2, run: (*conn).echo, flags: redisRunsInMulti | shared | readOnly},
+		{name: "quit", arity: -1, run: (*conn).quitNow, flags: beforeAuth | whileSubscribed | control},
+		{name: "reset", arity: 1, run: (*conn).resetCommand, flags: handshake | whileSubscribed | control},
+		{name: "post host:", arity: -1, run: (*conn).hangUp, flags: beforeAuth | whileSubscribed | control},
+		{name: "info", arity: -1, run: (*conn).info, flags: waits | redisRunsInMulti, differs: "It is Redis's, with the node's own clients, commands, uptime and role, and the section `tiercache`. While Redis is down, only those."},
+		{name: "role", arity: 1, run: (*conn).role, differs: "Always a master with no replicas."},
+		{name: "cluster", arity: -2, run: always(errClusterAbsent)},
+		{name: "readonly readwrite asking", arity: 1, run: always(errClusterAbsent)},
+		{name: "client", arity: -2},
+		{name: "client|id", arity: 2, run: func(c *conn, _ *request) { c.sendInt(c.id) }},
+		{name: "client|setname", arity: 3, run: (*conn).clientSetName},
+		{name: "client|getname", arity: 2, run: (*conn).clientGetName},
+		{name: "client|setinfo", arity: 4, run: (*conn).clientSetInfo},
+		{name: "client|info", arity: 2, run: (*conn).clientInfo, differs: "It has fewer fields."},
+		{name: "client|list", arity: -2, run: (*conn).clientList, differs: "It lists this node's clients, with fewer fields."},
+		{name: "client|kill", arity: -3, run: (*conn).clientKill, flags: waits, differs: "It closes this node's clients. It has no `MAXAGE`."},
+		{name: "client|unblock", arity: -3, run: (*conn).clientUnblock},
+		{name: "client|tracking", arity: -3, run: (*conn).clientTracking, flags: waits, differs: "A key may be invalidated when it has not changed, also with `NOLOOP`. Everything is invalidated when Redis is lost or returns."},
+		{name: "client|caching", arity: 3, run: (*conn).clientCaching},
+		{name: "client|getredir", arity: 2, run: func(c *conn, _ *request) { c.sendInt(c.redirection()) }},
+		{name: "client|trackinginfo", arity: 2, run: (*conn).clientTrackingInfo},
+		{name: "client|no-evict", arity: 3, run: always(resp.OK), differs: "It has no effect, since a node closes only clients that do not read."},
+		{name: "client|help", arity: 2, run: (*conn).clientHelp},
+		{name: "tiercache", arity: -2},
+		{name: "tiercache|explain", arity: 3, run: (*conn).explain, flags: waits},
+		{name: "tiercache|hotkeys", arity: 2, run: (*conn).hotKeys},
+		{name: "tiercache|purge", arity: 3, run: (*conn).purge, flags: waits},
+		{name: "tiercache|help", arity: 2, run: (*conn).tiercacheHelp},
+
+		// Commands that would harm the node's other clients.
+		{name: "shutdown", arity: -1, refusal: "it would stop Redis for every client; send it to Redis itself, or SIGTERM to the node"},
+		{name: "replicaof slaveof failover", arity: -1, refusal: "it would change the role of Redis for every client; send it to Redis itself"},
+		{name: "monitor sync psync replconf", arity: -1, refusal: "it needs a direct connection to Redis"},
+		{name: "sentinel", arity: -1, refusal: "a node is no Sentinel; connect to it as to a standalone Redis"},
+		{name: "script|debug", refusal: "it needs a direct connection to Redis"},
+		{name: "client|pause client|unpause", arity: -2, refusal: "it would pause the connections that all clients share"},
+		{name: "client|reply", arity: 3, refusal: "every command gets its reply"},
+		{name: "client|no-touch", arity: 3, refusal: "clients share their connections to Redis"},
+	}
+}

@@ -1,0 +1,242 @@
+package server
+
+import (
+	"slices"
+
+	"tiercache/internal/resp"
+	"tiercache/tiers"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+)
+
+// maxShared is the size from which a request would hold up the other clients of a shared link.
+const maxShared = 1 << 20
+
+// forwarded is a command on its way to Redis, whose reply comes back byte for byte.
+type forwarded struct {
+	tiers.Command
+	firstWrite [1]local.Key
+	writesAny  bool
+	inRESP3    bool              // it went on the tracked link, whatever the client speaks
+	private    *upstream.Private // borrowed for this command alone
+	spoils     bool              // it leaves state on that connection
+	// amend, if set, replaces the reply.
+	amend func(c *conn, reply resp.Value) resp.Value
+}
+
+func (f *forwarded) ready() bool { return f.Done() }
+
+func (f *forwarded) render(c *conn) {
+	reply := f.finish(c)
+	if f.inRESP3 && c.proto == resp.RESP2 {
+		c.largest = max(c.largest, len(reply))
+		c.sendInRESP2(reply)
+	} else {
+		c.send(reply)
+	}
+}
+
+// finish lets go of what the command held, and returns its reply.
+func (f *forwarded) finish(c *conn) resp.Value {
+	c.countWrites(f.Writes, f.writesAny, -1)
+	if f.private != nil {
+		c.blockedOn.Store(nil)
+		if f.spoils || f.Failed {
+			f.private.Close()
+		} else {
+			f.private.Return()
+		}
+	}
+	if f.amend != nil {
+		return f.amend(c, f.Reply)
+	}
+	return f.Reply
+}
+
+func (c *conn) forward(r *request) {
+	if c.tiers.Redis == nil {
+		c.runAlone(r)
+		return
+	}
+	loaderKeys, refusal := c.loaderKeys(c.db, r)
+	switch {
+	case refusal != nil:
+		c.send(refusal)
+		return
+	case c.mustAwaitLoads(r, loaderKeys):
+		c.later()
+		return
+	case c.tiers.Redis.Clustered() && c.spansMasters(r):
+		return
+	case r.loads() && len(loaderKeys) > 0:
+		c.loadThenForward(r, loaderKeys)
+		return
+	}
+	c.route(r, c.prepare(r, c.adjustTTL(c.db, r)))
+}
+
+// prepare encodes a command, and notes what it writes.
+func (c *conn) prepare(r *request, args [][]byte) *forwarded {
+	f := &forwarded{writesAny: r.is(flushes) || r.effect == tiers.Anything && !r.spec.ReadOnly, inRESP3: true}
+	f.Call = upstream.Call{Wire: encode(nil, args), Count: 1}
+	f.DB, f.Effect, f.Flush, f.ReadOnly = c.db, r.effect, r.is(flushes), r.spec.ReadOnly
+	f.Writes = r.appendWrites(f.firstWrite[:0], c.db)
+	if r.stores != nil {
+		r.stores(f, args)
+	}
+	return f
+}
+
+func encode(wire []byte, args [][]byte) []byte {
+	size := 16
+	for _, arg := range args {
+		size += len(arg) + 16
+	}
+	return resp.AppendCommand(slices.Grow(wire, size), args...)
+}
+
+// appendWrites appends the keys that the command may change: all of them, unless Redis flags it read-only.
+func (r *request) appendWrites(writes []local.Key, db int) []local.Key {
+	if r.spec.ReadOnly || r.is(namesChannels) {
+		return writes
+	}
+	for _, at := range r.keys {
+		writes = append(writes, local.KeyOf(db, r.args[at]))
+	}
+	if r.alsoWrites != nil {
+		if other, name, ok := r.alsoWrites(r.args); ok && other >= 0 && other <= local.MaxDB {
+			writes = append(writes, local.KeyOf(int(other), name))
+		}
+	}
+	return writes
+}
+
+func (r *request) blocks() bool {
+	if r.is(blocksIfAsked) {
+		return slices.ContainsFunc(r.args, func(arg []byte) bool { return isWord(arg, "BLOCK") })
+	}
+	return r.spec.Blocking
+}
+
+// sharesLink reports a command that is sure to get one reply, soon, and to leave the connection as it was.
+func (r *request) sharesLink() bool { return len(r.spec.Keys) > 0 && !r.is(unshared) || r.is(shared) }
+
+func (c *conn) masterOf(r *request) *upstream.Master {
+	if len(r.keys) == 0 {
+		return c.tiers.Redis.Masters()[0]
+	}
+	return c.tiers.Redis.Master(view(r.args[r.keys[0]]))
+}
+
+// route chooses the command's connection, and sends it.
+func (c *conn) route(r *request, f *forwarded) {
+	master := c.masterOf(r)
+	switch {
+	case r.blocks():
+		c.startPrivate(f, master, true)
+	case !r.sharesLink() && !r.is(rescues) && master.Link(c.db).Down():
+		c.send(errNeverReached) // clients send such commands as they connect, and must not hang
+	case !r.sharesLink() || len(f.Call.Wire) >= maxShared && c.watch == nil:
+		c.startPrivate(f, master, false)
+	default:
+		if c.chooseLink(f, master, r.is(flat)) {
+			c.sendOne(f)
+		}
+	}
+}
+
+// chooseLink reports false if the command has to wait for earlier ones.
+func (c *conn) chooseLink(f *forwarded, master *upstream.Master, flat bool) bool {
+	l := resp2Lane
+	switch {
+	case c.watch != nil && (c.watch.conn.Master() == master || !c.tiers.Redis.Clustered()):
+		l = watchLane
+	case c.proto == resp.RESP3 || flat && c.lane != resp2Lane:
+		l = trackedLane
+	}
+	if !c.enter(l) {
+		return false
+	}
+	switch f.inRESP3 = l == trackedLane; l {
+	case watchLane:
+		f.Via = c.watch.conn
+	case trackedLane:
+		f.Via = master.Link(c.db)
+	default:
+		f.Via = master.Link(c.db).RESP2()
+	}
+	return true
+}
+
+// startPrivate sends a command on a borrowed connection. Nothing after it runs until it is answered.
+func (c *conn) startPrivate(f *forwarded, master *upstream.Master, blocks bool) {
+	if !c.enter(privateLane) {
+		return
+	}
+	private := master.Borrow(c.db, c.proto, blocks)
+	f.Via, f.private, f.inRESP3 = private, &private, false
+	if c.stalled = true; blocks {
+		c.slow, c.overtakable = true, true
+		c.blockedOn.Store(&private)
+	}
+	c.sendOne(f)
+}
+
+func (c *conn) sendOne(f *forwarded) {
+	c.enqueue(f, 1)
+	c.launch(f)
+}
+
+func (c *conn) launch(f *forwarded) {
+	c.countWrites(f.Writes, f.writesAny, 1)
+	c.tiers.Forward(&f.Command, c)
+}
+
+// forwardAmended forwards a command whose reply needs a change.
+func forwardAmended(amend func(c *conn, reply resp.Value) resp.Value) func(*conn, *request) {
+	return func(c *conn, r *request) {
+		if c.tiers.Redis == nil {
+			c.runAlone(r)
+			return
+		}
+		f := c.prepare(r, r.args)
+		f.amend = amend
+		c.route(r, f)
+	}
+}
+
+// hidePassword keeps the node's own credentials out of CONFIG GET.
+func hidePassword(c *conn, reply resp.Value) resp.Value {
+	password, pairs := string(c.tiers.Config().Upstream.Password), reply.Elements()
+	if password == "" || len(pairs) == 0 {
+		return reply
+	}
+	out := c.proto.AppendMap(nil, len(pairs)/2)
+	for i, part := range pairs {
+		if i%2 == 1 && part.String() == password {
+			part = resp.AppendBulk(nil, "***")
+		}
+		out = append(out, part...)
+	}
+	return out
+}
+
+func relearn(c *conn, reply resp.Value) resp.Value {
+	c.tiers.Redis.Relearn()
+	return reply
+}
+
+// waitForReplicas serves WAIT and WAITAOF, which count from the last write on
+// their own connection. So one is made there, after all of the client's.
+func (c *conn) waitForReplicas(r *request) {
+	switch {
+	case c.tiers.Redis == nil:
+		c.runAlone(r)
+	case c.tiers.Redis.Clustered():
+		c.fail("ERR the node's writes go to several masters, so it cannot wait for replicas on Redis Cluster")
+	default:
+		f := c.prepare(r, r.args)
+		f.Call.Wire, f.Call.Count = encode(resp.AppendCommand(nil, "SET", "tiercache:wait", "1", "PX", "1"), r.args), 2
+		c.startPrivate(f, c.masterOf(r), true)
+	}
+}

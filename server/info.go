@@ -1,0 +1,239 @@
+package server
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"tiercache/internal/resp"
+	"tiercache/tiers"
+	"tiercache/tiers/upstream"
+)
+
+// section is a part of INFO.
+type section struct {
+	name   string
+	fields []field
+}
+
+type field struct{ name, value string }
+
+func text[T ~int | ~int64 | ~uint64 | ~string](name string, value T) field {
+	return field{name, fmt.Sprint(value)}
+}
+
+func bit(name string, on bool) field {
+	if on {
+		return field{name, "1"}
+	}
+	return field{name, "0"}
+}
+
+// info answers with Redis's own INFO where it can be had quickly, changed to describe one standalone master: this node.
+func (c *conn) info(r *request) {
+	var asked []string
+	for _, arg := range r.args[1:] {
+		asked = append(asked, strings.ToLower(string(arg)))
+	}
+	wanted := func(name string) bool {
+		return len(asked) == 0 || slices.ContainsFunc(asked, func(a string) bool {
+			return strings.EqualFold(a, name) || a == "all" || a == "everything" || a == "default"
+		})
+	}
+	var sections []section
+	if c.tiers.Redis != nil && !slices.Equal(asked, []string{"tiercache"}) {
+		sections = c.redisInfo(asked)
+	}
+	for _, own := range c.ownInfo(sections == nil) {
+		at := slices.IndexFunc(sections, func(s section) bool { return s.name == own.name })
+		switch {
+		case at >= 0 && own.name == "Replication":
+			sections[at].fields = slices.DeleteFunc(sections[at].fields, func(f field) bool { return f.name != "connected_slaves" })
+			fallthrough
+		case at >= 0:
+			sections[at].set(own.fields)
+		case wanted(own.name):
+			sections = append(sections, own)
+		}
+	}
+	if wanted("Tiercache") {
+		sections = append(sections, c.tiercacheInfo())
+	}
+	var out strings.Builder
+	for i, s := range sections {
+		if i > 0 {
+			out.WriteString("\r\n")
+		}
+		fmt.Fprintf(&out, "# %s\r\n", s.name)
+		for _, f := range s.fields {
+			fmt.Fprintf(&out, "%s:%s\r\n", f.name, f.value)
+		}
+	}
+	c.out = c.proto.AppendText(c.out, out.String())
+}
+
+func (s *section) set(fields []field) {
+	for _, f := range fields {
+		if at := slices.IndexFunc(s.fields, func(old field) bool { return old.name == f.name }); at >= 0 {
+			s.fields[at] = f
+		} else {
+			s.fields = append(s.fields, f)
+		}
+	}
+}
+
+// redisInfo returns the first master's INFO, with the sizes of the others added in.
+func (c *conn) redisInfo(asked []string) (sections []section) {
+	masters := c.tiers.Redis.Masters()
+	replies := make(chan resp.Value, len(masters))
+	for _, master := range masters {
+		if link := master.Link(0); link.Down() {
+			replies <- nil
+		} else {
+			go func() {
+				reply, _ := upstream.Do(link, append([]string{"INFO"}, asked...)...)
+				replies <- reply
+			}()
+		}
+	}
+	timeout := time.After(c.tiers.Config().Timeout())
+	for range masters {
+		select {
+		case <-timeout:
+			return sections
+		case reply := <-replies:
+			if reply.IsError() {
+				continue
+			}
+			if more := parseInfo(reply.String()); sections == nil {
+				sections = more
+			} else {
+				addSizes(sections, more)
+			}
+		}
+	}
+	return sections
+}
+
+func parseInfo(info string) (sections []section) {
+	for line := range strings.Lines(info) {
+		line = strings.TrimRight(line, "\r\n")
+		if name, ok := strings.CutPrefix(line, "# "); ok {
+			sections = append(sections, section{name: name})
+		} else if name, value, ok := strings.Cut(line, ":"); ok && len(sections) > 0 {
+			last := &sections[len(sections)-1]
+			last.fields = append(last.fields, field{name, value})
+		}
+	}
+	return sections
+}
+
+func addSizes(sum, more []section) {
+	for i := range min(len(sum), len(more)) {
+		for _, f := range more[i].fields {
+			var before string
+			if at := slices.IndexFunc(sum[i].fields, func(old field) bool { return old.name == f.name }); at >= 0 {
+				before = sum[i].fields[at].value
+			}
+			switch f.name {
+			case "used_memory", "blocked_clients":
+				a, _ := strconv.ParseInt(before, 10, 64)
+				b, _ := strconv.ParseInt(f.value, 10, 64)
+				sum[i].set([]field{text(f.name, a+b)})
+			case "db0":
+				var keys, expires [2]int64
+				for j, value := range []string{before, f.value} {
+					_, _ = fmt.Sscanf(value, "keys=%d,expires=%d", &keys[j], &expires[j])
+				}
+				sum[i].set([]field{{f.name, fmt.Sprintf("keys=%d,expires=%d,avg_ttl=0", keys[0]+keys[1], expires[0]+expires[1])}})
+			}
+		}
+	}
+}
+
+// ownInfo is the fields that describe the node; with alone, also those that Redis would otherwise give.
+func (c *conn) ownInfo(alone bool) []section {
+	stats, uptime := c.srv.Stats(), time.Since(c.srv.started)
+	sections := []section{
+		{"Server", []field{
+			text("redis_mode", "standalone"), text("process_id", os.Getpid()), text("tcp_port", c.srv.Addr().(*net.TCPAddr).Port),
+			text("uptime_in_seconds", int64(uptime/time.Second)), text("uptime_in_days", int64(uptime/(24*time.Hour))),
+		}},
+		{"Clients", []field{
+			text("connected_clients", stats.Clients), text("maxclients", c.tiers.Config().Limits.MaxClients), text("tracking_clients", stats.Tracking),
+		}},
+		{"Persistence", []field{text("loading", 0)}},
+		{"Stats", []field{
+			text("total_connections_received", stats.Accepted), text("total_commands_processed", stats.Commands+c.ran),
+			text("rejected_connections", stats.Rejected),
+		}},
+		{"Replication", []field{text("role", "master")}},
+		{"Cluster", []field{text("cluster_enabled", 0)}},
+	}
+	if alone {
+		l1 := c.tiers.L1.Stats()
+		sections[0].fields = slices.Insert(sections[0].fields, 0, text("redis_version", c.redisVersion()))
+		sections[1].set([]field{text("blocked_clients", stats.Blocked)})
+		sections = append(sections, section{"Memory", []field{text("used_memory", l1.ValueBytes+l1.AbsentBytes)}})
+		if c.tiers.Redis == nil {
+			sections = append(sections, section{"Keyspace", []field{{"db0", fmt.Sprintf("keys=%d,expires=0,avg_ttl=0", l1.Values)}}})
+		}
+	}
+	return sections
+}
+
+func (c *conn) tiercacheInfo() section {
+	c.cache.End()
+	t := c.tiers
+	stats, l1, redis := t.Stats(), t.L1.Stats(), "down"
+	if t.Redis == nil {
+		redis = "none"
+	} else if t.RedisUp() {
+		redis = "up"
+	}
+	fields := []field{
+		text("version", c.srv.version), bit("ready", t.Ready()), text("members", len(t.Peers.Members())), text("upstream", redis),
+		text("l1_keys", l1.Values), text("l1_absent_keys", l1.Absent), text("l1_bytes", l1.ValueBytes+l1.AbsentBytes),
+		text("l1_limit", int64(t.Config().L1.Memory)), text("l1_evictions", l1.Evictions),
+	}
+	for origin := range tiers.Origins {
+		var count uint64
+		for _, answers := range stats.Answers {
+			count += answers[origin]
+		}
+		fields = append(fields, text("answers_"+origin.String(), count))
+	}
+	var loads, failed, refused uint64
+	for _, l := range t.Loaders().All() {
+		s := l.Stats()
+		loads, failed, refused = loads+s.Keys, failed+s.Failed, refused+s.Refused
+	}
+	var bytes, verified, found, falsePositives uint64
+	for _, s := range t.Filters.Stats() {
+		bytes, verified, found, falsePositives = bytes+s.Bytes, verified+s.Verified, found+s.FoundByVerify, falsePositives+s.FalsePositives
+	}
+	fields = append(fields,
+		text("coalesced", stats.Coalesced), text("loads", loads), text("loads_failed", failed), text("loads_refused", refused),
+		text("owed_deletes", stats.OwedDeletes), text("purges", stats.Purges), text("pending_purges", stats.PendingPurges),
+		text("bloom_bytes", bytes), text("bloom_verified", verified), text("bloom_found_by_verify", found), text("bloom_false_positives", falsePositives),
+		text("goroutines", runtime.NumGoroutine()),
+	)
+	for _, d := range t.Loaders().Databases() {
+		s := d.Stats()
+		fields = append(fields, field{"database_" + d.Name, fmt.Sprintf("reachable=%s,breaker=%s,slots=%d,in_use=%d,queued=%d,statements=%d",
+			bit("", s.Reachable).value, s.Breaker, s.Slots, s.SlotsInUse, s.Queued, s.Statements)})
+	}
+	for _, s := range t.Watcher.Stats() {
+		fields = append(fields, field{"watch_" + s.Database, fmt.Sprintf("up=%s,follower=%s,lag_ms=%d,changes=%d,purges=%d",
+			bit("", s.Up).value, bit("", s.Self).value, s.Lag.Milliseconds(), s.Changes, s.Purges)})
+	}
+	for i := range fields {
+		fields[i].name = "tiercache_" + fields[i].name
+	}
+	return section{"Tiercache", fields}
+}

@@ -1,0 +1,191 @@
+// Package server speaks the Redis protocol to clients.
+//
+// Start with conn.go, the loop that serves one connection, and commands.go, the
+// table that says what each command does. To a client, a node is one standalone
+// Redis master, whatever is behind it.
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"tiercache/conf"
+	"tiercache/internal/resp"
+	"tiercache/tiers"
+)
+
+// Server is a node's listener and its clients.
+type Server struct {
+	tiers   *tiers.Tiers
+	log     *slog.Logger
+	version string
+	started time.Time
+
+	listener net.Listener
+	tls      atomic.Pointer[tls.Config]
+	tracker  tracker
+	spooled  atomic.Int64 // bytes of input read ahead for clients that are not reading
+
+	mu       sync.Mutex
+	conns    map[int64]*conn
+	lastID   int64
+	counts   Stats // of the connections that have ended
+	full     bool
+	stopping bool
+	serving  sync.WaitGroup
+}
+
+// Stats is a snapshot of the clients.
+type Stats struct {
+	Clients, Blocked, Tracking int
+	Accepted, Commands         uint64
+	// Rejected counts the connections beyond limits.max_clients, and Evicted those closed for not reading.
+	Rejected, Evicted uint64
+}
+
+// Listen opens the node's port. Clients wait in its backlog until Serve.
+func Listen(t *tiers.Tiers, version string, log *slog.Logger) (*Server, error) {
+	s := &Server{tiers: t, log: log, version: version, started: time.Now(), conns: make(map[int64]*conn)}
+	secure, err := t.Config().TLS.Config()
+	if err != nil {
+		return nil, err
+	}
+	s.tls.Store(secure)
+	if s.listener, err = net.Listen("tcp", t.Config().Listen); err != nil {
+		return nil, t.Config().Errorf("listen", "%w", err)
+	}
+	return s, nil
+}
+
+// Addr is where clients connect.
+func (s *Server) Addr() net.Addr { return s.listener.Addr() }
+
+// Observer passes changes on to the clients that use CLIENT TRACKING.
+func (s *Server) Observer() tiers.Observer { return &s.tracker }
+
+// Reload applies a new configuration, or returns why not and changes nothing.
+func (s *Server) Reload(cfg *conf.Config) error {
+	secure, err := cfg.TLS.Config()
+	if err == nil {
+		err = s.tiers.Reload(cfg)
+	}
+	if err == nil {
+		s.tls.Store(secure)
+	}
+	return err
+}
+
+// Serve accepts clients until Shutdown.
+func (s *Server) Serve() {
+	for failing := false; ; {
+		nc, err := s.listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil: // out of descriptors, most likely
+			if !failing {
+				s.log.Error("cannot accept connections", "cause", err)
+			}
+			time.Sleep(10 * time.Millisecond)
+		default:
+			s.admit(nc.(*net.TCPConn))
+		}
+		failing = err != nil
+	}
+}
+
+var errTooManyClients = resp.Error("ERR max number of clients reached")
+
+func (s *Server) admit(nc *net.TCPConn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	limit := s.tiers.Config().Limits.MaxClients
+	if len(s.conns) >= limit || s.stopping {
+		if s.counts.Rejected++; !s.full && !s.stopping {
+			s.log.Warn("refusing connections beyond limits.max_clients", "max_clients", limit)
+		}
+		s.full = true
+		_, _ = nc.Write(errTooManyClients) // a new connection has room for it
+		_ = nc.Close()
+		return
+	}
+	s.full = s.full && len(s.conns) > limit*9/10
+	s.lastID++
+	s.counts.Accepted++
+	c, err := newConn(s, s.lastID, nc)
+	if err != nil {
+		_ = nc.Close()
+		return
+	}
+	s.conns[c.id] = c
+	s.serving.Go(c.serve)
+}
+
+func (s *Server) forget(c *conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.conns, c.id)
+	s.counts.Commands += c.commands.Load()
+}
+
+func (s *Server) evicted(c *conn, why string) {
+	s.log.Warn("closing a client that does not read", "client", c.sock.RemoteAddr(), "cause", why)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.counts.Evicted++
+}
+
+// clients lists the connections, oldest first.
+func (s *Server) clients() []*conn {
+	s.mu.Lock()
+	conns := slices.Collect(maps.Values(s.conns))
+	s.mu.Unlock()
+	slices.SortFunc(conns, func(a, b *conn) int { return int(a.id - b.id) })
+	return conns
+}
+
+func (s *Server) client(id int64) *conn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.conns[id]
+}
+
+// Stats takes a snapshot.
+func (s *Server) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	stats := s.counts
+	stats.Clients, stats.Tracking = len(s.conns), int(s.tracker.clients.Load())
+	for _, c := range s.conns {
+		stats.Commands += c.commands.Load()
+		if c.blockedOn.Load() != nil {
+			stats.Blocked++
+		}
+	}
+	return stats
+}
+
+// Shutdown answers the requests that have arrived, until ctx ends, and closes every connection.
+func (s *Server) Shutdown(ctx context.Context) {
+	_ = s.listener.Close()
+	s.mu.Lock()
+	s.stopping = true
+	s.mu.Unlock()
+	for _, c := range s.clients() {
+		c.end(finishing)
+	}
+	defer context.AfterFunc(ctx, func() {
+		for _, c := range s.clients() {
+			c.end(killed)
+		}
+	})()
+	s.serving.Wait()
+}

@@ -1,0 +1,201 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+)
+
+const (
+	// recheck is how long a connection may wait on the word of a short read.
+	recheck = 250 * time.Millisecond
+	// While a client takes no output, its input is read ahead every spoolInterval, up to maxSpooled for all clients.
+	spoolInterval = 20 * time.Millisecond
+	maxSpooled    = 32 << 20
+	// A client that takes no output for stuckAfter is closed.
+	stuckAfter     = time.Minute
+	handshakeLimit = 10 * time.Second
+	lingerLimit    = time.Second
+)
+
+var longAgo = time.Unix(1, 0)
+
+// socket is a client's TCP connection, with two things that net.Conn lacks: a
+// request costs two system calls and not three, and a client may send a whole
+// pipeline before it reads any of the replies.
+type socket struct {
+	*net.TCPConn
+	raw syscall.RawConn
+	c   *conn
+
+	fd    int // valid within pump, and otherwise -1
+	armed bool
+	wrote bool
+	spool [][]byte
+
+	onReadable func(uintptr) bool
+	more       bool
+	err        error
+}
+
+func newSocket(nc *net.TCPConn, c *conn) (*socket, error) {
+	raw, err := nc.SyscallConn()
+	s := &socket{TCPConn: nc, raw: raw, c: c, fd: -1}
+	s.onReadable = s.readable
+	return s, err
+}
+
+// pump reads and serves requests until the connection is over, or the read fails or is interrupted.
+func (s *socket) pump() (more bool, err error) {
+	s.more, s.err = true, nil
+	err = s.raw.Read(s.onReadable)
+	s.fd = -1
+	return s.more, errors.Join(err, s.err)
+}
+
+// readable returns false to wait for more input.
+//
+// net.Conn reads until EAGAIN before it waits. But a short read already shows that
+// the socket is empty, and as long as we stay inside one RawConn.Read, the
+// runtime keeps the event for whatever comes after it. Only a FIN that came with
+// the data goes unseen, so the wait has a deadline.
+func (s *socket) readable(fd uintptr) bool {
+	s.fd = int(fd)
+	for c := s.c; ; {
+		room := c.room()
+		n, drained := s.unspool(room), false
+		if n == 0 {
+			n, s.err = readNow(s.fd, room)
+			drained = n < len(room)
+		}
+		if s.err != nil {
+			if !errors.Is(s.err, syscall.EAGAIN) {
+				return true
+			}
+			s.err = nil
+			c.rest()
+			return false
+		}
+		c.in, s.wrote = c.in[:len(c.in)+n], false
+		if s.more = c.step(); !s.more {
+			return true
+		}
+		if drained && s.wrote && !c.mayListen && len(s.spool) == 0 {
+			if !s.armed {
+				s.armed = true
+				_ = s.SetReadDeadline(time.Now().Add(recheck))
+			}
+			c.rest()
+			return false
+		}
+	}
+}
+
+// interrupt makes the read return. Any goroutine may call it.
+func (s *socket) interrupt() { _ = s.SetReadDeadline(longAgo) }
+
+// resume undoes interrupt. The caller must look for news afterwards.
+func (s *socket) resume() {
+	s.armed = false
+	_ = s.SetReadDeadline(time.Time{})
+}
+
+func (s *socket) shakeHands(secure *tls.Conn) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), handshakeLimit)
+	defer cancel()
+	return secure.HandshakeContext(ctx) == nil
+}
+
+// Read serves TLS.
+func (s *socket) Read(p []byte) (int, error) {
+	if n := s.unspool(p); n > 0 {
+		return n, nil
+	}
+	return s.TCPConn.Read(p)
+}
+
+// Write blocks until all of p is taken. Many clients send a whole pipeline
+// before they read, so it goes on reading meanwhile, or both sides would wait for ever.
+func (s *socket) Write(p []byte) (written int, err error) {
+	s.wrote = true
+	if s.fd >= 0 {
+		if written = writeNow(s.fd, p); written == len(p) {
+			return written, nil
+		}
+	}
+	for progressed := time.Now(); ; {
+		_ = s.SetWriteDeadline(time.Now().Add(spoolInterval))
+		n, err := s.TCPConn.Write(p[written:])
+		if written += n; !errors.Is(err, os.ErrDeadlineExceeded) || s.c.fate.Load() == killed {
+			return written, err
+		}
+		if n > 0 {
+			progressed = time.Now()
+		} else if time.Since(progressed) > stuckAfter {
+			s.c.srv.evicted(s.c, "it has taken no reply for a minute")
+			return written, err
+		}
+		_ = s.raw.Control(s.readAhead)
+	}
+}
+
+func (s *socket) readAhead(fd uintptr) {
+	var chunk *buffers
+	for total := &s.c.srv.spooled; total.Load() < maxSpooled && s.c.spoolable(); {
+		if chunk == nil {
+			chunk = bufferPool.Get().(*buffers)
+			defer bufferPool.Put(chunk)
+		}
+		n, _ := readNow(int(fd), chunk.in[:cap(chunk.in)]) // the ordinary read will meet the same error
+		if n == 0 {
+			return
+		}
+		s.spool = append(s.spool, append([]byte(nil), chunk.in[:n]...))
+		total.Add(int64(n))
+	}
+}
+
+// spoolable keeps a stranger from taking the room that all clients share.
+func (c *conn) spoolable() bool { return c.authed }
+
+func (s *socket) unspool(p []byte) int {
+	if len(s.spool) == 0 {
+		return 0
+	}
+	n := copy(p, s.spool[0])
+	if s.spool[0] = s.spool[0][n:]; len(s.spool[0]) == 0 {
+		s.spool[0] = nil
+		s.spool = s.spool[1:]
+	}
+	s.c.srv.spooled.Add(int64(-n))
+	return n
+}
+
+// finish closes the socket. Closing with input unread resets the connection, which
+// can take the last reply with it, so the client first gets a moment to see the end.
+func (s *socket) finish() {
+	for _, chunk := range s.spool {
+		s.c.srv.spooled.Add(int64(-len(chunk)))
+	}
+	if s.c.quit && s.c.fate.Load() == open && s.CloseWrite() == nil {
+		_ = s.SetReadDeadline(time.Now().Add(lingerLimit))
+		_, _ = io.CopyN(io.Discard, s.TCPConn, 4*fullInput)
+	}
+	_ = s.Close()
+}
+
+// readResult gives a system call's result the form of io.Reader's.
+func readResult(n int, err error) (int, error) {
+	switch {
+	case err != nil:
+		return 0, err
+	case n == 0:
+		return 0, io.EOF
+	}
+	return n, nil
+}

@@ -1,0 +1,312 @@
+package server
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"tiercache/internal/resp"
+	"tiercache/tiers"
+	"tiercache/tiers/local"
+)
+
+// The string and expiry commands of a node with no upstream.
+
+// runAlone runs a command that would otherwise go to Redis.
+func (c *conn) runAlone(r *request) {
+	_, refusal := c.loaderKeys(c.db, r)
+	switch {
+	case r.alone == nil:
+		c.send(needsUpstream(r.args[0]))
+	case refusal != nil:
+		c.send(refusal)
+	case len(c.pending) > 0:
+		c.later()
+	default:
+		r.args = c.adjustTTL(c.db, r)
+		c.send(r.alone(c, r))
+		c.begun = false
+	}
+}
+
+// update changes a key. change returns the command's reply, and the key's new state if it has one.
+func (c *conn) update(name []byte, change func(old tiers.Stored) (reply resp.Value, next *tiers.Stored)) (reply resp.Value) {
+	refusal := c.tiers.Update(local.KeyOf(c.db, name), func(old tiers.Stored) (tiers.Stored, bool) {
+		var next *tiers.Stored
+		if reply, next = change(old); next == nil {
+			return old, false
+		}
+		return *next, true
+	})
+	if refusal != nil {
+		return refusal
+	}
+	return reply
+}
+
+func (c *conn) valueOrNull(stored tiers.Stored) resp.Value {
+	switch stored.Value.Kind() {
+	case 0:
+		return c.proto.Null()
+	case '$':
+		return stored.Value
+	}
+	return tiers.ErrWrongType
+}
+
+// deadline reads the argument of EX, PX, EXAT or PXAT.
+func deadline(unit string, arg []byte, command string, mustBePositive bool) (local.Time, resp.Value) {
+	n, ok := integer(arg)
+	scale := time.Millisecond
+	if unit[0] == 'e' {
+		scale = time.Second
+	}
+	switch {
+	case !ok:
+		return 0, errNotInteger
+	case n <= 0 && mustBePositive || scale == time.Second && (n > math.MaxInt64/1000 || n < math.MinInt64/1000):
+		return 0, resp.Error(fmt.Sprintf("ERR invalid expire time in '%s' command", command))
+	}
+	limit := int64(local.Never) / 10 * 9 / int64(scale)
+	span := time.Duration(min(max(n, 0), limit)) * scale
+	if strings.HasSuffix(unit, "at") {
+		span = time.Until(time.Unix(0, int64(span)))
+	}
+	return local.Now().Add(span), nil
+}
+
+type setOptions struct {
+	nx, xx, get, keepTTL, persist bool
+	expires                       local.Time // 0 if none is given
+}
+
+func parseSetOptions(args [][]byte, command string) (o setOptions, refusal resp.Value) {
+	for i := 0; i < len(args); i++ {
+		hasTTL := o.expires != 0 || o.keepTTL || o.persist
+		switch word := strings.ToLower(string(args[i])); {
+		case command == "set" && (word == "nx" && !o.xx || word == "xx" && !o.nx):
+			o.nx, o.xx = word == "nx", word == "xx"
+		case command == "set" && word == "get":
+			o.get = true
+		case !hasTTL && (command == "set" && word == "keepttl" || command == "getex" && word == "persist"):
+			o.keepTTL, o.persist = word == "keepttl", word == "persist"
+		case !hasTTL && i+1 < len(args) && slices.Contains([]string{"ex", "px", "exat", "pxat"}, word):
+			i++
+			if o.expires, refusal = deadline(word, args[i], command, true); refusal != nil {
+				return o, refusal
+			}
+		default:
+			return o, errSyntax
+		}
+	}
+	return o, nil
+}
+
+func (c *conn) set(name, value []byte, o setOptions) resp.Value {
+	return c.update(name, func(old tiers.Stored) (resp.Value, *tiers.Stored) {
+		reply, next := resp.Value(resp.OK), &tiers.Stored{Value: resp.AppendBulk(nil, value), Expires: local.Never}
+		if o.expires != 0 {
+			next.Expires = o.expires
+		} else if o.keepTTL && old.Value != nil {
+			next.Expires = old.Expires
+		}
+		if o.nx && old.Value != nil || o.xx && old.Value == nil {
+			reply, next = c.proto.Null(), nil
+		}
+		if o.get {
+			if reply = c.valueOrNull(old); reply.IsError() {
+				next = nil
+			}
+		}
+		return reply, next
+	})
+}
+
+func aloneSet(c *conn, r *request) resp.Value {
+	o, refusal := parseSetOptions(r.args[3:], "set")
+	if refusal != nil {
+		return refusal
+	}
+	return c.set(r.args[1], r.args[2], o)
+}
+
+// unitOf reads the unit from the name of a command such as PSETEX or EXPIREAT, which spread_ttl may have changed.
+func unitOf(r *request) string {
+	name, unit := strings.ToLower(string(r.args[0])), "ex"
+	if name[0] == 'p' {
+		unit = "px"
+	}
+	if strings.HasSuffix(name, "at") {
+		unit += "at"
+	}
+	return unit
+}
+
+func aloneSetEx(c *conn, r *request) resp.Value {
+	expires, refusal := deadline(unitOf(r), r.args[2], r.spec.Name, true)
+	if refusal != nil {
+		return refusal
+	}
+	return c.set(r.args[1], r.args[3], setOptions{expires: expires})
+}
+
+func aloneSetNX(c *conn, r *request) resp.Value {
+	switch reply := c.set(r.args[1], r.args[2], setOptions{nx: true}); {
+	case reply.IsError():
+		return reply
+	case reply.IsNull():
+		return resp.Int(0)
+	}
+	return resp.Int(1)
+}
+
+func aloneGetSet(c *conn, r *request) resp.Value {
+	return c.set(r.args[1], r.args[2], setOptions{get: true})
+}
+
+func aloneMSet(c *conn, r *request) resp.Value {
+	if len(r.args)%2 == 0 {
+		return wrongArity("mset")
+	}
+	for _, at := range r.keys {
+		if reply := c.set(r.args[at], r.args[at+1], setOptions{}); reply.IsError() {
+			return reply
+		}
+	}
+	return resp.OK
+}
+
+func aloneGetDel(c *conn, r *request) resp.Value {
+	return c.update(r.args[1], func(old tiers.Stored) (resp.Value, *tiers.Stored) {
+		if reply := c.valueOrNull(old); reply.IsError() {
+			return reply, nil
+		}
+		return c.valueOrNull(old), &tiers.Stored{}
+	})
+}
+
+func aloneGetEx(c *conn, r *request) resp.Value {
+	o, refusal := parseSetOptions(r.args[2:], "getex")
+	if refusal != nil {
+		return refusal
+	}
+	if o.persist {
+		o.expires = local.Never
+	}
+	answers := c.readAndWait(r, r.keys, readGet)
+	if o.expires != 0 {
+		c.update(r.args[1], func(old tiers.Stored) (resp.Value, *tiers.Stored) {
+			if old.Value.Kind() != '$' {
+				return nil, nil
+			}
+			return nil, &tiers.Stored{Value: old.Value, Expires: o.expires}
+		})
+	}
+	c.answer(readGet, answers, nil)
+	return nil
+}
+
+func aloneDel(c *conn, r *request) resp.Value {
+	var deleted int64
+	for _, at := range r.keys {
+		c.update(r.args[at], func(old tiers.Stored) (resp.Value, *tiers.Stored) {
+			if old.Value != nil {
+				deleted++
+			}
+			return nil, &tiers.Stored{}
+		})
+	}
+	return resp.Int(deleted)
+}
+
+// edit replaces a string and keeps its TTL.
+func (c *conn) edit(name []byte, change func(old []byte) (reply resp.Value, next []byte)) resp.Value {
+	return c.update(name, func(old tiers.Stored) (resp.Value, *tiers.Stored) {
+		if old.Value == nil {
+			old.Expires = local.Never
+		}
+		reply, next := change(old.Value.Bytes())
+		if reply.IsError() {
+			return reply, nil
+		}
+		return reply, &tiers.Stored{Value: resp.AppendBulk(nil, next), Expires: old.Expires}
+	})
+}
+
+func aloneIncr(c *conn, r *request) resp.Value {
+	by, ok := int64(1), true
+	if len(r.args) == 3 {
+		by, ok = integer(r.args[2])
+	}
+	if strings.HasPrefix(r.spec.Name, "decr") {
+		by, ok = -by, ok && by != math.MinInt64
+	}
+	return c.edit(r.args[1], func(old []byte) (resp.Value, []byte) {
+		n, isNumber := integer(old)
+		switch {
+		case !ok || old != nil && !isNumber:
+			return errNotInteger, nil
+		case by > 0 && n > math.MaxInt64-by || by < 0 && n < math.MinInt64-by:
+			return resp.Error("ERR increment or decrement would overflow"), nil
+		}
+		return resp.Int(n + by), strconv.AppendInt(nil, n+by, 10)
+	})
+}
+
+func aloneAppend(c *conn, r *request) resp.Value {
+	return c.edit(r.args[1], func(old []byte) (resp.Value, []byte) {
+		return resp.Int(int64(len(old) + len(r.args[2]))), slices.Concat(old, r.args[2])
+	})
+}
+
+// retime gives a key a new expiry if it exists and allowed agrees.
+func (c *conn) retime(name []byte, expires local.Time, allowed func(old local.Time) bool) resp.Value {
+	return c.update(name, func(old tiers.Stored) (resp.Value, *tiers.Stored) {
+		if old.Value == nil || !allowed(old.Expires) {
+			return resp.Int(0), nil
+		}
+		return resp.Int(1), &tiers.Stored{Value: old.Value, Expires: expires}
+	})
+}
+
+func aloneExpire(c *conn, r *request) resp.Value {
+	expires, refusal := deadline(unitOf(r), r.args[2], r.spec.Name, false)
+	conditions := map[string]func(old local.Time) bool{
+		"nx": func(old local.Time) bool { return old == local.Never },
+		"xx": func(old local.Time) bool { return old != local.Never },
+		"gt": func(old local.Time) bool { return expires > old },
+		"lt": func(old local.Time) bool { return expires < old },
+	}
+	var asked []func(local.Time) bool
+	for _, option := range r.args[3:] {
+		condition := conditions[strings.ToLower(string(option))]
+		if condition == nil {
+			return resp.Error(fmt.Sprintf("ERR Unsupported option %s", clip(option, 128)))
+		}
+		asked = append(asked, condition)
+	}
+	if refusal != nil {
+		return refusal
+	}
+	return c.retime(r.args[1], expires, func(old local.Time) bool {
+		return !slices.ContainsFunc(asked, func(holds func(local.Time) bool) bool { return !holds(old) })
+	})
+}
+
+func alonePersist(c *conn, r *request) resp.Value {
+	return c.retime(r.args[1], local.Never, func(old local.Time) bool { return old != local.Never })
+}
+
+func aloneFlush(c *conn, r *request) resp.Value {
+	db := c.db
+	if r.spec.Name == "flushall" {
+		db = -1
+	}
+	c.tiers.Flush(db)
+	return resp.OK
+}
+
+func aloneDBSize(c *conn, _ *request) resp.Value { return resp.Int(c.tiers.Size(c.db)) }

@@ -1,0 +1,294 @@
+package server
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tidwall/redcon"
+
+	"tiercache/internal/resp"
+)
+
+// Past either bound, keys are invalidated to make room, as Redis does.
+const (
+	maxTrackedReads = 250_000
+	maxTrackedBytes = 16 << 20
+)
+
+// tracking is one client's CLIENT TRACKING.
+type tracking struct {
+	optIn, optOut, noLoop bool
+	broadcast             bool
+	prefixes              []string
+	redirect              int64
+	caching               bool // CLIENT CACHING came just before
+
+	// to is nil once tracking is off, so that the table pins no connection.
+	to atomic.Pointer[conn]
+}
+
+// tracker tells clients that keep their own cache when it is out of date.
+type tracker struct {
+	clients atomic.Int64
+
+	mu           sync.Mutex
+	all          map[*tracking]struct{}
+	broadcasting []*tracking
+	readers      map[string]map[*tracking]struct{}
+	reads, bytes int
+}
+
+// Changed invalidates a key.
+func (t *tracker) Changed(name string) {
+	if t.clients.Load() == 0 {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.invalidate(name)
+	for _, client := range t.broadcasting {
+		if slices.ContainsFunc(client.prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+			client.tell(&name)
+		}
+	}
+}
+
+func (t *tracker) invalidate(name string) {
+	readers := t.readers[name]
+	if readers == nil {
+		return
+	}
+	delete(t.readers, name)
+	t.reads, t.bytes = t.reads-len(readers), t.bytes-len(name)
+	for client := range readers {
+		client.tell(&name)
+	}
+}
+
+// Flushed invalidates everything.
+func (t *tracker) Flushed() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.readers, t.reads, t.bytes = nil, 0, 0
+	for client := range t.all {
+		client.tell(nil)
+	}
+}
+
+// tell sends the invalidation of a key, or of all keys.
+func (t *tracking) tell(name *string) {
+	to := t.to.Load()
+	if to == nil {
+		return
+	}
+	state := to.identity.snapshot()
+	message := []byte(">2\r\n$10\r\ninvalidate\r\n")
+	if state.proto != resp.RESP3 {
+		if !state.subscriber || t.redirect == 0 {
+			return
+		}
+		message = []byte("*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n")
+	}
+	if name == nil {
+		message = append(message, state.proto.Null()...)
+	} else {
+		message = resp.AppendCommand(message, *name)
+	}
+	if to.push(message); t.redirect != 0 {
+		to.wake(true) // it may not expect pushes
+	}
+}
+
+func (t *tracker) remember(name string, client *tracking) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for other := range t.readers {
+		if t.reads < maxTrackedReads && t.bytes < maxTrackedBytes {
+			break
+		}
+		t.invalidate(other)
+	}
+	if t.readers == nil {
+		t.readers = make(map[string]map[*tracking]struct{})
+	}
+	readers := t.readers[name]
+	if readers == nil {
+		readers = make(map[*tracking]struct{})
+		t.readers[strings.Clone(name)] = readers
+		t.bytes += len(name)
+	}
+	before := len(readers)
+	readers[client] = struct{}{}
+	t.reads += len(readers) - before
+}
+
+// track comes before the read, so that no change can fall between the two.
+func (c *conn) track(r *request) {
+	t := c.tracking
+	if t.broadcast || !r.spec.ReadOnly || r.is(namesChannels) || t.optIn && !t.caching || t.optOut && t.caching {
+		return
+	}
+	for _, at := range r.keys {
+		if name := view(r.args[at]); c.tiers.Hears(c.db, name) {
+			c.srv.tracker.remember(name, t)
+		} else {
+			t.tell(&name) // it follows the reply, so the client keeps nothing that the node cannot vouch for
+		}
+	}
+}
+
+func (c *conn) stopTracking() {
+	t, client := &c.srv.tracker, c.tracking
+	if client == nil {
+		return
+	}
+	client.to.Store(nil)
+	t.mu.Lock()
+	delete(t.all, client)
+	t.broadcasting = slices.DeleteFunc(t.broadcasting, func(other *tracking) bool { return other == client })
+	if t.clients.Add(-1) == 0 {
+		t.readers, t.reads, t.bytes = nil, 0, 0
+	}
+	t.mu.Unlock()
+	c.tracking = nil
+	c.updateMode()
+}
+
+func (c *conn) clientTracking(r *request) {
+	next, refusal := c.parseTracking(r.args[3:])
+	switch {
+	case refusal != "":
+		c.fail(refusal)
+	case isWord(r.args[2], "OFF"):
+		c.stopTracking()
+		c.send(resp.OK)
+	case !isWord(r.args[2], "ON"):
+		c.send(errSyntax)
+	default:
+		if refusal = c.startTracking(next); refusal != "" {
+			c.fail(refusal)
+		} else {
+			c.send(resp.OK)
+		}
+	}
+}
+
+func (c *conn) parseTracking(options [][]byte) (t *tracking, refusal string) {
+	t = &tracking{}
+	t.to.Store(c)
+	for i := 0; i < len(options); i++ {
+		switch option, hasValue := options[i], i+1 < len(options); {
+		case isWord(option, "BCAST"):
+			t.broadcast = true
+		case isWord(option, "OPTIN"):
+			t.optIn = true
+		case isWord(option, "OPTOUT"):
+			t.optOut = true
+		case isWord(option, "NOLOOP"):
+			t.noLoop = true
+		case isWord(option, "PREFIX") && hasValue:
+			i++
+			t.prefixes = append(t.prefixes, string(options[i]))
+		case isWord(option, "REDIRECT") && hasValue:
+			i++
+			t.redirect, _ = strconv.ParseInt(view(options[i]), 10, 64)
+			if t.to.Store(c.srv.client(t.redirect)); t.to.Load() == nil {
+				return nil, "ERR The client ID you want redirect to does not exist"
+			}
+		default:
+			return nil, "ERR syntax error"
+		}
+	}
+	return t, ""
+}
+
+func (c *conn) startTracking(next *tracking) (refusal string) {
+	old := c.tracking
+	switch {
+	case len(next.prefixes) > 0 && !next.broadcast:
+		return "ERR PREFIX option requires BCAST mode to be enabled"
+	case old != nil && old.broadcast != next.broadcast:
+		return "ERR You can't switch BCAST mode on/off before disabling tracking for this client, and then re-enabling it with a different mode."
+	case next.broadcast && (next.optIn || next.optOut):
+		return "ERR OPTIN and OPTOUT are not compatible with BCAST"
+	case next.optIn && next.optOut:
+		return "ERR You can't use both OPTIN and OPTOUT"
+	case old != nil && (old.optIn && next.optOut || old.optOut && next.optIn):
+		return "ERR You can't switch OPTIN/OPTOUT mode before disabling tracking for this client, and then re-enabling it with a different mode."
+	case next.broadcast && len(next.prefixes) == 0:
+		next.prefixes = []string{""}
+	}
+	if slices.ContainsFunc(next.prefixes, func(prefix string) bool { return !c.tiers.Hears(c.db, prefix) }) {
+		return "ERR the node does not hear of every change under that prefix: see l1.prefixes and upstream.tracking"
+	}
+	t := &c.srv.tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if old != nil { // the keys that it has read stay tracked
+		old.optIn, old.optOut, old.noLoop, old.redirect = next.optIn, next.optOut, next.noLoop, next.redirect
+		old.prefixes = slices.Compact(slices.Sorted(slices.Values(append(old.prefixes, next.prefixes...))))
+		old.to.Store(next.to.Load())
+		return ""
+	}
+	if t.all == nil {
+		t.all = make(map[*tracking]struct{})
+	}
+	if t.all[next] = struct{}{}; next.broadcast {
+		t.broadcasting = append(t.broadcasting, next)
+	}
+	t.clients.Add(1)
+	c.tracking = next
+	c.updateMode()
+	return ""
+}
+
+func (c *conn) clientCaching(r *request) {
+	t, yes, no := c.tracking, isWord(r.args[2], "YES"), isWord(r.args[2], "NO")
+	switch {
+	case t == nil:
+		c.fail("ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled")
+	case yes && !t.optIn:
+		c.fail("ERR CLIENT CACHING YES is only valid when tracking is enabled in OPTIN mode.")
+	case no && !t.optOut:
+		c.fail("ERR CLIENT CACHING NO is only valid when tracking is enabled in OPTOUT mode.")
+	case !yes && !no:
+		c.send(errSyntax)
+	default:
+		t.caching = true
+		c.send(resp.OK)
+	}
+}
+
+func (c *conn) redirection() int64 {
+	if c.tracking == nil {
+		return -1
+	}
+	return c.tracking.redirect
+}
+
+func (c *conn) clientTrackingInfo(*request) {
+	flags, prefixes := []string{"off"}, []string(nil)
+	if t := c.tracking; t != nil {
+		flags, prefixes = []string{"on"}, t.prefixes
+		for _, flag := range []struct {
+			on   bool
+			name string
+		}{
+			{t.broadcast, "bcast"}, {t.optIn, "optin"}, {t.optIn && t.caching, "caching-yes"},
+			{t.optOut, "optout"}, {t.optOut && t.caching, "caching-no"}, {t.noLoop, "noloop"},
+		} {
+			if flag.on {
+				flags = append(flags, flag.name)
+			}
+		}
+	}
+	out := c.proto.AppendSet(resp.AppendBulk(c.proto.AppendMap(c.out, 3), "flags"), len(flags))
+	for _, flag := range flags {
+		out = resp.AppendBulk(out, flag)
+	}
+	out = redcon.AppendInt(resp.AppendBulk(out, "redirect"), c.redirection())
+	c.out = resp.AppendCommand(resp.AppendBulk(out, "prefixes"), prefixes...)
+}
