@@ -76,7 +76,7 @@ func TestRatioIsTheMedianOfPairedRounds(t *testing.T) {
 		peer: []sample{{perSecond: 50}, {perSecond: 300}, {perSecond: 100}},
 	}
 	cells := row{goal: times(2.5)}.cells(o) // the ratio of the medians would be 3
-	if cells[3] != "**2.00x** (1.00–4.00)" || !strings.Contains(cells[4], "missed") {
+	if cells[3] != "**2.00x** (1.00x–4.00x)" || !strings.Contains(cells[4], "missed") {
 		t.Errorf("got %q", cells)
 	}
 }

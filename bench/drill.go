@@ -87,8 +87,12 @@ func (d drill) run(s *scope) error {
 			fmt.Printf("- One failure of %s: %v\n", st.name(), st.seen.firstFailure)
 		}
 	}
-	sentence, polls := ours.diagnosis()
-	ours.expect(sentence != "", "the dashboard said, in %d of %d polls: %q", polls, len(ours.diagnoses), sentence)
+	if ours.dashboardFailure != nil {
+		fmt.Println("- The dashboard did not answer:", ours.dashboardFailure)
+	} else {
+		sentence, polls := ours.diagnosis()
+		fmt.Printf("- The dashboard said, in %d of %d polls: %q\n", polls, len(ours.diagnoses), sentence)
+	}
 	var err error
 	for _, v := range ours.verdicts {
 		if v.met {

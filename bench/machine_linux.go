@@ -56,12 +56,12 @@ func cpuTime(pid int) time.Duration {
 	return time.Duration(spent.Nano())
 }
 
-// withChildren adds the processes that pids have forked, as Postgres does for each connection.
+// withChildren adds the processes that servers among pids have forked, as Postgres does for each connection.
 func withChildren(pids []int) []int {
 	family := slices.Clone(pids)
 	files, _ := filepath.Glob("/proc/[0-9]*/status") // the pattern is well-formed
 	for _, file := range files {
-		if parent, _ := strconv.Atoi(procField(file, "PPid")); slices.Contains(pids, parent) {
+		if parent, _ := strconv.Atoi(procField(file, "PPid")); parent != os.Getpid() && slices.Contains(pids, parent) {
 			child, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
 			family = append(family, child)
 		}

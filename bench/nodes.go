@@ -21,13 +21,9 @@ func startNodes(s *scope, count int, config string, opts ...testbed.Option) []*t
 	deadline := time.Now().Add(4 * testbed.Patience)
 	for _, node := range nodes {
 		node.WaitInfo("tiercache_upstream", "up")
-		for {
-			_, err := fetch("http://" + node.Admin + "/readyz")
-			if err == nil {
-				break
-			}
+		for s.number(node.Info(), "tiercache_ready") == 0 {
 			if time.Now().After(deadline) {
-				s.Fatalf("a node did not get ready: %w\n%s", err, node.Log())
+				s.Fatalf("a node did not get ready:\n%s", node.Log())
 			}
 			time.Sleep(10 * time.Millisecond)
 		}

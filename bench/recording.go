@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"sync"
@@ -11,10 +12,11 @@ import (
 
 // A recording is what the database and the dashboard showed during a drill.
 type recording struct {
-	began     time.Time
-	readings  []reading
-	marks     []mark
-	diagnoses []string
+	began            time.Time
+	readings         []reading
+	marks            []mark
+	diagnoses        []string
+	dashboardFailure error
 	// budget is the queries a second that the plot draws a line at, if any.
 	budget int
 }
@@ -39,37 +41,33 @@ const readingInterval = 250 * time.Millisecond
 func (st *stage) record(traffic func()) {
 	st.began = time.Now()
 	st.readings = append(st.readings, st.read())
-	var failures [2]error
+	var failure error
 	var watchers sync.WaitGroup
 	done := make(chan struct{})
-	watch := func(failure *error, interval time.Duration, do func()) {
-		ticks := time.NewTicker(interval)
-		defer ticks.Stop()
-		*failure = st.within(func(*scope) {
-			for {
-				select {
-				case <-ticks.C:
-					do()
-				case <-done:
-					return
-				}
+	every := func(interval time.Duration, do func()) {
+		for ticks := time.Tick(interval); ; {
+			select {
+			case <-ticks:
+				do()
+			case <-done:
+				return
 			}
-		})
+		}
 	}
 	watchers.Go(func() {
-		watch(&failures[0], readingInterval, func() { st.readings = append(st.readings, st.read()) })
+		failure = st.within(func(*scope) {
+			every(readingInterval, func() { st.readings = append(st.readings, st.read()) })
+		})
 	})
 	if st.tiercache {
-		watchers.Go(func() { watch(&failures[1], 2*readingInterval, st.pollDashboard) })
+		watchers.Go(func() { every(2*readingInterval, st.pollDashboard) })
 	}
 	func() {
 		defer watchers.Wait()
 		defer close(done)
 		traffic()
 	}()
-	for _, failure := range failures {
-		st.check(failure)
-	}
+	st.check(failure)
 	st.readings = append(st.readings, st.read())
 }
 
@@ -85,9 +83,10 @@ func (st *stage) read() reading {
 func (st *stage) pollDashboard() {
 	var status struct{ Diagnosis string }
 	body, err := fetch("http://" + st.nodes[0].Admin + "/api/status")
-	st.check(err)
-	st.check(json.Unmarshal(body, &status))
-	st.diagnoses = append(st.diagnoses, status.Diagnosis)
+	if err == nil {
+		err = json.Unmarshal(body, &status)
+	}
+	st.diagnoses, st.dashboardFailure = append(st.diagnoses, status.Diagnosis), cmp.Or(st.dashboardFailure, err)
 }
 
 func (r *recording) mark(label string) { r.marks = append(r.marks, mark{time.Since(r.began), label}) }

@@ -76,7 +76,7 @@ func (r row) cells(o outcome) []string {
 			ratios[i] = m.of(o.ours[i]) / m.of(o.peer[i])
 		}
 		result, format = median(ratios, func(x float64) float64 { return x }), formatRatio
-		ratio = fmt.Sprintf("**%s** (%.2f–%.2f)", format(result), slices.Min(ratios), slices.Max(ratios))
+		ratio = fmt.Sprintf("**%s** (%s–%s)", format(result), format(slices.Min(ratios)), format(slices.Max(ratios)))
 		if m.lowerIsBetter {
 			ratio += fmt.Sprintf(" in %s: %s", m.name, o.both(m))
 		}
@@ -125,7 +125,13 @@ func printHeads(heads ...string) {
 
 func printCells(cells ...string) { fmt.Println("| " + strings.Join(cells, " | ") + " |") }
 
-func formatRatio(x float64) string { return fmt.Sprintf("%.2fx", x) }
+func formatRatio(x float64) string {
+	if x < 0.1 {
+		return fmt.Sprintf("%.4fx", x)
+	}
+	return fmt.Sprintf("%.2fx", x)
+}
+
 func formatShare(x float64) string { return fmt.Sprintf("%.0f%%", 100*x) }
 func formatBytes(x float64) string { return fmt.Sprintf("%.1f MB", x/1e6) }
 
