@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"fmt"
 	"net"
 	"strconv"
 
@@ -38,6 +37,11 @@ func (p *pipe) dial() (net.Conn, error) {
 	return conn, nil
 }
 
+// handshakeRefused is a Redis that answers, but will not have us.
+type handshakeRefused string
+
+func (e handshakeRefused) Error() string { return string(e) }
+
 func (p *pipe) shakeHands(conn net.Conn) error {
 	r := p.master.redis
 	hello := []string{"HELLO", strconv.Itoa(int(p.proto))}
@@ -61,9 +65,9 @@ func (p *pipe) shakeHands(conn net.Conn) error {
 		case name == "CLIENT" && !NotServing(reply):
 			p.link.setTracked(reply)
 		case reply.IsError() && name == "HELLO" && reply.Code() == "ERR": // the text would repeat the password
-			return fmt.Errorf("%s was refused: Redis 7 or later is needed", name)
+			return handshakeRefused("HELLO was refused: Redis 7 or later is needed")
 		case reply.IsError():
-			return fmt.Errorf("%s was refused: %s", name, reply)
+			return handshakeRefused(name + " was refused: " + reply.String())
 		case name == "HELLO":
 			p.id.Store(int64(number(reply.Field("id"))))
 			r.setVersion(reply.Field("version").String())

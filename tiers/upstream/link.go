@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -131,7 +132,8 @@ func (l *Link) setDown(cause error) {
 		return
 	}
 	// A refusal of our credentials must show even when Redis was down before it.
-	if text := cause.Error(); changed || text != l.lastCause && l.pipe.Load().began == 0 {
+	_, refused := errors.AsType[handshakeRefused](cause)
+	if text := cause.Error(); changed || refused && text != l.lastCause {
 		l.lastCause = text
 		r.log.Warn("Redis is down", "addr", l.master.addr, "db", l.db, "cause", text)
 	}
