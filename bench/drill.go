@@ -90,8 +90,10 @@ func (d drill) run(s *scope) error {
 	if ours.dashboardFailure != nil {
 		fmt.Println("- The dashboard did not answer:", ours.dashboardFailure)
 	} else {
-		sentence, polls := ours.diagnosis()
-		fmt.Printf("- The dashboard said, in %d of %d polls: %q\n", polls, len(ours.diagnoses), sentence)
+		sayings := ours.sayings()
+		for _, said := range sayings[:min(3, len(sayings))] {
+			fmt.Printf("- The dashboard said, in %d of %d polls: %q\n", said.polls, len(ours.diagnoses), said.latest)
+		}
 	}
 	var err error
 	for _, v := range ours.verdicts {

@@ -54,8 +54,9 @@ func hotKey(st *stage) {
 	}
 	length := time.Since(st.began)
 	fewest, most := int(length/ttl)-1, int(length/shortestCycle)+1
-	st.expect(st.queries() >= fewest && st.queries() <= most && st.mostRunning() <= 1,
-		"one query per refresh: %d in %s, where %d to %d refreshes fit, and at most %d at once", st.queries(), formatDuration(length), fewest, most, st.mostRunning())
+	atOnce := st.most(0, untilFinished, func(r reading) int { return r.running })
+	st.expect(st.queries() >= fewest && st.queries() <= most && atOnce <= 1,
+		"one query per refresh: %d in %s, where %d to %d refreshes fit, and at most %d at once", st.queries(), formatDuration(length), fewest, most, atOnce)
 	waits, slow := waited(), st.seen.percentile(99)
 	st.expect(waits == 0 && slow < queryTime/2,
 		"no reader waits for SQL after the first load: %d of %d clients' reads did, and p99 is %s beside a query of %v", waits, clients, formatDuration(slow), queryTime)
@@ -150,8 +151,9 @@ func outage(st *stage) {
 	if !st.tiercache {
 		return
 	}
-	st.expect(st.queries() > 0 && st.peakRate() <= budget*countingSlack && st.mostRunning() <= poolSize,
-		"the database stays within its budget: at most %.0f queries a second of %d (5%% is allowed for counting), and %d seen at once of %d", st.peakRate(), budget, st.mostRunning(), poolSize)
+	connections := st.most(0, untilFinished, func(r reading) int { return r.connections })
+	st.expect(st.queries() > 0 && st.peakRate() <= budget*countingSlack && connections <= poolSize,
+		"the database stays within its budget: at most %.0f queries a second of %d (5%% is allowed for counting), on %d connections of %d", st.peakRate(), budget, connections, poolSize)
 	st.expect(st.seen.wrong == 0, "no reply is wrong and no failure is nil: %d wrong or nil, %d errors", st.seen.wrong, st.seen.errors)
 	for _, node := range st.nodes {
 		node.WaitInfo("tiercache_upstream", "up")

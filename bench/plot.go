@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"html"
 	"math"
-	"time"
 )
 
 // The plot's size, and the edges of its axes.
@@ -17,12 +16,11 @@ const (
 
 type point struct{ seconds, rate float64 }
 
-// load is the queries a second over time. A few queries are averaged over a
-// longer stretch, in which one of them does not look like a spike.
-func (r *recording) load(stretch time.Duration) (points []point) {
+// load is the queries a second over time, as a step for each reading.
+func (r *recording) load() (points []point) {
 	first := r.readings[0]
 	for _, last := range r.readings[1:] {
-		if span := last.to - first.to; span >= stretch-readingInterval/2 {
+		if span := last.to - first.to; span >= readingInterval/2 {
 			rate := float64(last.queries-first.queries) / span.Seconds()
 			points = append(points, point{first.to.Seconds(), rate}, point{last.to.Seconds(), rate})
 			first = last
@@ -33,15 +31,11 @@ func (r *recording) load(stretch time.Duration) (points []point) {
 
 // plot draws both sides' database load as SVG.
 func plot(title string, ours, theirs *stage) []byte {
-	stretch := 2 * readingInterval
-	if theirs.peakRate() < 100 {
-		stretch = 2 * time.Second
-	}
 	lines := []struct {
 		*stage
 		colour string
 		points []point
-	}{{theirs, "#d55e00", theirs.load(stretch)}, {ours, "#0072b2", ours.load(stretch)}}
+	}{{theirs, "#d55e00", theirs.load()}, {ours, "#0072b2", ours.load()}}
 	top := point{1, max(1, float64(ours.budget))}
 	for _, line := range lines {
 		for _, p := range line.points {

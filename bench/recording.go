@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -23,10 +24,11 @@ type recording struct {
 
 // A reading was taken at some moment between from and to.
 type reading struct {
-	from, to      time.Duration
-	queries       int // since the server started
-	running       int // statements at that moment
-	residentBytes int // of the nodes
+	from, to time.Duration
+	queries  int // since the server started
+	// The rest are of the nodes, at that moment.
+	connections, running int
+	residentBytes        int
 }
 
 // A mark is an event, for the plot.
@@ -74,8 +76,8 @@ func (st *stage) record(traffic func()) {
 func (st *stage) read() reading {
 	r := reading{from: time.Since(st.began), queries: st.db.lookups()}
 	r.to = time.Since(st.began)
-	r.running = st.db.Int(`SELECT count(*) FROM pg_stat_activity
-		WHERE backend_type = 'client backend' AND state = 'active' AND pid <> pg_backend_pid() AND strpos(query, $1) > 0`, productLookup)
+	st.check(st.db.DB.QueryRow(`SELECT count(*), count(*) FILTER (WHERE state = 'active')
+		FROM pg_stat_activity WHERE application_name = 'tiercache'`).Scan(&r.connections, &r.running))
 	r.residentBytes = sum(st.nodes, func(n *testbed.Node) int { return residentBytes(n.PID()) })
 	return r
 }
@@ -118,18 +120,25 @@ func (r *recording) most(from, to time.Duration, of func(reading) int) (highest 
 	return highest
 }
 
-func (r *recording) mostRunning() int {
-	return r.most(0, untilFinished, func(r reading) int { return r.running })
+// A saying is one of the dashboard's sentences, whatever the figures in it.
+type saying struct {
+	words, latest string
+	polls         int
 }
 
-// diagnosis is the sentence seen most often. Sentences that differ only in their figures count as one.
-func (r *recording) diagnosis() (sentence string, polls int) {
-	counts := map[string]int{}
+// sayings lists the sentence seen most often first.
+func (r *recording) sayings() (all []saying) {
 	for _, said := range r.diagnoses {
-		words := string(slices.DeleteFunc([]byte(said), func(c byte) bool { return c >= '0' && c <= '9' || c == ',' || c == '.' }))
-		if counts[words]++; counts[words] >= polls {
-			sentence, polls = said, counts[words]
+		words := figures.ReplaceAllString(said, "")
+		i := slices.IndexFunc(all, func(s saying) bool { return s.words == words })
+		if i < 0 {
+			i, all = len(all), append(all, saying{words: words})
 		}
+		all[i].latest = said
+		all[i].polls++
 	}
-	return sentence, polls
+	slices.SortStableFunc(all, func(a, b saying) int { return b.polls - a.polls })
+	return all
 }
+
+var figures = regexp.MustCompile(`\d[\d,.]*`)
