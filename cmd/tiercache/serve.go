@@ -11,6 +11,7 @@ import (
 
 	"tiercache/conf"
 	"tiercache/server"
+	"tiercache/server/admin"
 	"tiercache/tiers"
 )
 
@@ -41,10 +42,21 @@ func runNode(ctx context.Context, load func() (*conf.Config, error), started fun
 	if err != nil {
 		return err
 	}
+	var web *admin.Server
+	if cfg.Admin != "" {
+		if web, err = admin.Listen(node, srv, buildVersion(), log); err != nil {
+			return err
+		}
+		defer web.Close()
+	}
 	if err := node.Start(srv.Observer()); err != nil {
 		return err
 	}
 	defer node.Close()
+	if web != nil {
+		web.Started()
+		context.AfterFunc(ctx, web.Stopping)
+	}
 	go srv.Serve()
 	log.Info("serving", "listen", srv.Addr().String(), "version", buildVersion(), "loaders", len(cfg.Loaders))
 	if started != nil {

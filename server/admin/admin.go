@@ -1,0 +1,96 @@
+// Package admin is a node's HTTP port: health probes, Prometheus metrics and a read-only dashboard.
+//
+// Everything here reads the snapshots that the node's parts keep anyway, so a
+// client's request pays nothing for being observed.
+package admin
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"tiercache/server"
+	"tiercache/tiers"
+)
+
+// Server is the admin port.
+type Server struct {
+	tiers   *tiers.Tiers
+	clients *server.Server
+	version string
+
+	listener net.Listener
+	http     http.Server
+	running  sync.WaitGroup
+
+	started, stopping atomic.Bool
+}
+
+// Listen opens the port that the node's configuration names, and answers on it
+// at once, so that probes are answered while the node starts.
+func Listen(t *tiers.Tiers, clients *server.Server, version string, log *slog.Logger) (*Server, error) {
+	listener, err := net.Listen("tcp", t.Config().Admin)
+	if err != nil {
+		return nil, t.Config().Errorf("admin", "%w", err)
+	}
+	s := &Server{tiers: t, clients: clients, version: version, listener: listener}
+	s.http = http.Server{
+		Handler: s.routes(), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+	}
+	s.running.Go(func() {
+		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			log.Error("the admin port has failed", "cause", err)
+		}
+	})
+	return s, nil
+}
+
+func (s *Server) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", s.readiness)
+	if os.Getenv("TIERCACHE_PPROF") == "1" {
+		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	}
+	return mux
+}
+
+// readiness never depends on Redis or SQL: their outage would take every node
+// out of service at once, just when its copies are needed.
+func (s *Server) readiness(w http.ResponseWriter, _ *http.Request) {
+	switch {
+	case s.stopping.Load():
+		http.Error(w, "stopping", http.StatusServiceUnavailable)
+	case !s.started.Load():
+		http.Error(w, "starting", http.StatusServiceUnavailable)
+	case !s.tiers.Ready():
+		http.Error(w, "waiting for the first warm-up, Bloom filters and change streams", http.StatusServiceUnavailable)
+	default:
+		fmt.Fprintln(w, "ready")
+	}
+}
+
+// Addr is where the port listens.
+func (s *Server) Addr() net.Addr { return s.listener.Addr() }
+
+// Started says that the node serves clients.
+func (s *Server) Started() { s.started.Store(true) }
+
+// Stopping makes the node unready for good.
+func (s *Server) Stopping() { s.stopping.Store(true) }
+
+// Close closes the port and its connections.
+func (s *Server) Close() {
+	_ = s.http.Close()
+	s.running.Wait()
+}
