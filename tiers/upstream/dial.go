@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"net"
 	"strconv"
+	"strings"
 
 	"tiercache/internal/resp"
 )
@@ -44,11 +45,7 @@ func (e handshakeRefused) Error() string { return string(e) }
 
 func (p *pipe) shakeHands(conn net.Conn) error {
 	r := p.master.redis
-	hello := []string{"HELLO", strconv.Itoa(int(p.proto))}
-	if r.cfg.Password != "" || r.cfg.Username != "" {
-		hello = append(hello, "AUTH", cmp.Or(r.cfg.Username, "default"), string(r.cfg.Password))
-	}
-	commands := [][]string{append(hello, "SETNAME", "tiercache")}
+	commands := [][]string{r.helloCommand(p.proto)}
 	if p.db != 0 {
 		commands = append(commands, []string{"SELECT", strconv.Itoa(p.db)})
 	}
@@ -59,19 +56,39 @@ func (p *pipe) shakeHands(conn net.Conn) error {
 	if err != nil {
 		return err
 	}
+	if err := r.judgeHello(replies[0]); err != nil {
+		return err
+	}
+	p.id.Store(int64(number(replies[0].Field("id"))))
+	r.setVersion(replies[0].Field("version").String())
 	for i, reply := range replies {
-		name := commands[i][0]
-		switch {
+		switch name := commands[i][0]; {
 		case name == "CLIENT" && !NotServing(reply):
 			p.link.setTracked(reply)
-		case reply.IsError() && name == "HELLO" && reply.Code() == "ERR": // the text would repeat the password
-			return handshakeRefused("HELLO was refused: Redis 7 or later is needed")
 		case reply.IsError():
 			return handshakeRefused(name + " was refused: " + reply.String())
-		case name == "HELLO":
-			p.id.Store(int64(number(reply.Field("id"))))
-			r.setVersion(reply.Field("version").String())
 		}
+	}
+	return nil
+}
+
+func (r *Redis) helloCommand(proto resp.Protocol) []string {
+	hello := []string{"HELLO", strconv.Itoa(int(proto))}
+	if r.cfg.Password != "" || r.cfg.Username != "" {
+		hello = append(hello, "AUTH", cmp.Or(r.cfg.Username, "default"), string(r.cfg.Password))
+	}
+	return append(hello, "SETNAME", "tiercache")
+}
+
+// judgeHello returns why a server that gave this reply to HELLO cannot be used.
+func (r *Redis) judgeHello(reply resp.Value) error {
+	switch {
+	case reply.Code() == "ERR" && strings.Contains(reply.String(), "unknown command"): // the text would repeat the password
+		return handshakeRefused("HELLO was refused: Redis 7 or later is needed")
+	case reply.IsError():
+		return handshakeRefused("HELLO was refused: " + reply.String())
+	case r.cfg.Sentinel != nil && reply.Field("role").String() != "master":
+		return handshakeRefused("Sentinel names it as the master, but it is a replica")
 	}
 	return nil
 }

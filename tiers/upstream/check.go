@@ -1,0 +1,231 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"tiercache/conf"
+	"tiercache/internal/check"
+	"tiercache/internal/resp"
+)
+
+const oldestRedis = 7
+
+// Check reaches each master as a node would, and tries each permission that a
+// node needs there. It changes no data.
+func Check(ctx context.Context, cfg *conf.Config, report func(check.Result)) {
+	if cfg.Upstream == nil {
+		return
+	}
+	r, err := New(cfg.Upstream, nil, nil, slog.New(slog.DiscardHandler))
+	if err != nil {
+		report(check.Result{What: "upstream.tls", Err: err, Remedy: "Name PEM files that this user can read."})
+		return
+	}
+	defer r.Close()
+	for _, addr := range r.checkMasters(ctx, report) {
+		c := &checker{redis: r, cfg: cfg, addr: addr, report: report}
+		c.run(ctx)
+	}
+}
+
+// checker checks one master.
+type checker struct {
+	redis  *Redis
+	cfg    *conf.Config
+	addr   string
+	report func(check.Result)
+
+	conn net.Conn
+	lost error
+}
+
+func (c *checker) result(what string, err error, remedy string) {
+	c.report(check.Result{What: "Redis " + c.addr + " " + what, Err: err, Remedy: remedy})
+}
+
+func (c *checker) run(ctx context.Context) {
+	var err error
+	if c.conn, err = c.redis.dial(ctx, cmp.Or(c.redis.cfg.Network, "tcp"), c.addr); err != nil {
+		c.result("answers", err, "Start it, or correct the address and the TLS settings in upstream.")
+		return
+	}
+	defer c.conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = c.conn.Close() })()
+	if !c.greet() {
+		return
+	}
+	if c.redis.cfg.Tracking {
+		_, err := c.do(append(c.redis.trackingCommand(), "PREFIX", ourPrefix+"check")...) // a prefix that no push will match
+		if err != nil {
+			err = fmt.Errorf("upstream.tracking is on, but: %w", err)
+		}
+		c.result("allows CLIENT TRACKING", err, "Grant +client|tracking, or set upstream.tracking to false.")
+	}
+	loaders := slices.SortedFunc(maps.Values(c.cfg.Loaders), func(a, b *conf.Loader) int { return cmp.Compare(a.Name, b.Name) })
+	for _, l := range loaders {
+		if l.DB != 0 {
+			_, err := c.do("SELECT", strconv.Itoa(l.DB))
+			c.result(fmt.Sprintf("has database %d, for loader %s", l.DB, l.Name), err,
+				"Grant +select, or change loaders."+l.Name+".db. Redis Cluster has only database 0.")
+		}
+	}
+
+	// Redis judges a command as it queues it, and runs none without EXEC.
+	if _, err := c.do("MULTI"); err != nil {
+		c.result("allows MULTI", err, "Grant +multi and +exec. Transactions need them, and so does the rest of this check.")
+		return
+	}
+	for _, need := range c.needs(loaders) {
+		c.try(need)
+	}
+}
+
+// greet reports whether the rest can be tried.
+func (c *checker) greet() bool {
+	_ = c.conn.SetDeadline(time.Now().Add(c.redis.cfg.DeadAfter))
+	replies, err := exchange(c.conn, [][]string{c.redis.helloCommand(resp.RESP3)})
+	if err != nil {
+		c.result("answers", err, "Check that it is a Redis, and that upstream uses TLS if and only if it does.")
+		return false
+	}
+	hello := replies[0]
+	if err := c.redis.judgeHello(hello); err != nil {
+		c.result("accepts the node", err, "Give upstream the username and password of an enabled user, on a master that runs Redis 7 or later.")
+		return false
+	}
+	version := hello.Field("version").String()
+	major, _, _ := strings.Cut(version, ".")
+	if n, _ := strconv.Atoi(major); n < oldestRedis {
+		c.result("is recent enough", fmt.Errorf("its version is %s", version), "Upgrade to Redis 7 or later, or to Valkey.")
+		return false
+	}
+	switch mode := hello.Field("mode").String(); {
+	case mode == "cluster" && !c.redis.Clustered():
+		c.result("holds every key", errors.New("it is a node of a Redis Cluster"), "List it in upstream.cluster.addrs.")
+		return false
+	case mode == "sentinel":
+		c.result("holds keys", errors.New("it is a Sentinel"), "List it in upstream.sentinel.addrs.")
+		return false
+	}
+	_, err = c.do("PING")
+	c.result("answers, and is version "+version, err, "Grant +ping, and wait until Redis is neither loading nor busy.")
+	return err == nil
+}
+
+func (c *checker) do(command ...string) (resp.Value, error) {
+	if c.lost != nil {
+		return nil, c.lost
+	}
+	_ = c.conn.SetDeadline(time.Now().Add(c.redis.cfg.DeadAfter))
+	replies, err := exchange(c.conn, [][]string{command})
+	if c.lost = err; err != nil {
+		return nil, err
+	}
+	return replies[0], orReplyError(replies, nil)
+}
+
+// need is something that a node does, as the commands that it or its scripts send.
+type need struct {
+	what     string
+	keys     string // an ACL pattern that covers them
+	commands [][]string
+}
+
+func (c *checker) needs(loaders []*conf.Loader) []need {
+	reads := func(key string) [][]string {
+		return [][]string{
+			{"GET", key}, {"PTTL", key}, {"EVAL_RO", "return", "1", key}, {"TYPE", key},
+			{"HLEN", key}, {"MEMORY", "USAGE", key}, {"HGETALL", key},
+		}
+	}
+	// Which plain keys clients use is unknown, so one of ours stands for them.
+	needs := []need{
+		{"lists its commands", "", [][]string{{"COMMAND"}}},
+		{"allows the reads that make copies", ourPrefix + "*", reads(ourPrefix + "check")},
+	}
+	if len(loaders) == 0 {
+		return needs
+	}
+	fence := c.redis.FenceOf("check")
+	needs = append(needs, need{"allows fences", ourPrefix + "*", [][]string{
+		{"EVAL", "return", "1", fence}, {"SET", fence, "1", "GET"}, {"PEXPIRE", fence, "1"}, {"MGET", fence}, {"DEL", fence},
+	}}, need{"allows purges", ourPrefix + "*", [][]string{{"SCAN", "0"}, {"UNLINK", fence}}})
+	for _, l := range loaders {
+		key := keyParameter.ReplaceAllString(l.Key, "1")
+		commands := append(reads(key), [][]string{
+			{"EVAL", "return", "1", key}, {"DUMP", key}, {"SET", key, "1"}, {"PEXPIRE", key, "1"}, {"DEL", key}, {"UNLINK", key},
+		}...)
+		if l.Format == conf.FormatHash {
+			commands = append(commands, []string{"HSET", key, "field", "1"})
+		}
+		needs = append(needs, need{"allows the keys of loader " + l.Name, keyParameter.ReplaceAllString(l.Key, "*"), commands})
+	}
+	return needs
+}
+
+var keyParameter = regexp.MustCompile(`<[^<>]*>`)
+
+func (c *checker) try(n need) {
+	var (
+		fault  error
+		grants []string
+		note   string
+	)
+	remedy := "Mend what Redis reports."
+	for _, command := range n.commands {
+		reply, err := c.do(command...)
+		switch code := reply.Code(); {
+		case err == nil || IsRedirection(reply): // permissions are judged first
+		case code == "READONLY":
+			note = " (but it is a read-only replica, so loaded rows stay in memory)"
+		case code == "NOPERM":
+			fault, grants = cmp.Or(fault, err), append(grants, grantFor(command, reply, n.keys))
+		case code == "OOM":
+			fault, remedy = cmp.Or(fault, err), "Raise its maxmemory, or give it a maxmemory-policy that evicts."
+		default:
+			fault = cmp.Or(fault, err)
+		}
+	}
+	if slices.Sort(grants); len(grants) > 0 {
+		remedy = fmt.Sprintf("Run: ACL SETUSER %s %s", cmp.Or(c.redis.cfg.Username, "default"), strings.Join(slices.Compact(grants), " "))
+	}
+	c.result(n.what+note, fault, remedy)
+}
+
+// grantFor is the ACL rule whose absence a NOPERM reply complains of.
+func grantFor(command []string, denial resp.Value, keys string) string {
+	switch {
+	case !strings.Contains(denial.String(), "to run the"):
+		return "~" + keys
+	case command[0] == "MEMORY":
+		return "+memory|usage"
+	}
+	return "+" + strings.ToLower(command[0])
+}
+
+// checkMasters returns the masters' addresses.
+func (r *Redis) checkMasters(ctx context.Context, report func(check.Result)) []string {
+	finder := r.newFinder()
+	if finder == nil {
+		return []string{r.cfg.Addr}
+	}
+	defer finder.close()
+	ranges, err := finder.lookup(ctx, r.cfg.DeadAfter)
+	report(check.Result{What: "the masters are known", Err: err, Remedy: "Correct the addresses in upstream."})
+	var addrs []string
+	for _, span := range ranges {
+		addrs = distinctInOrder(addrs, []string{span.addr})
+	}
+	return addrs
+}
