@@ -36,7 +36,7 @@ func Dial(t TB, addr string) *Conn {
 // Dial opens a raw connection, authenticated if the endpoint has a password.
 func (e Endpoint) Dial() *Conn {
 	e.t.Helper()
-	c, err := e.connect()
+	c, err := e.TryDial()
 	check(e.t, err)
 	e.t.Cleanup(func() { c.Close() })
 	return c
@@ -52,7 +52,7 @@ func (e Endpoint) Do(args ...string) resp.Value {
 
 // Try is [Endpoint.Do] for a server that may be down, and for other goroutines than the test's.
 func (e Endpoint) Try(args ...string) (resp.Value, error) {
-	c, err := e.connect()
+	c, err := e.TryDial()
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,8 @@ func (e Endpoint) Client(adjust ...func(*redis.Options)) *redis.Client {
 	return client
 }
 
-func (e Endpoint) connect() (*Conn, error) {
+// TryDial is [Endpoint.Dial] for a server that may be down. The caller closes the connection.
+func (e Endpoint) TryDial() (*Conn, error) {
 	conn, err := net.DialTimeout("tcp", e.Addr, Patience)
 	if err != nil {
 		return nil, err
@@ -155,7 +156,7 @@ func (c *Conn) Send(args ...string) {
 // SendRaw writes bytes as they are.
 func (c *Conn) SendRaw(text string) {
 	c.t.Helper()
-	check(c.t, c.write([]byte(text)))
+	check(c.t, c.TrySendRaw([]byte(text)))
 }
 
 // Receive returns the next reply or push.
@@ -175,7 +176,7 @@ func (c *Conn) Try(args ...string) (resp.Value, error) {
 }
 
 // TrySend writes a command without waiting for its reply.
-func (c *Conn) TrySend(args ...string) error { return c.write(resp.AppendCommand(nil, args...)) }
+func (c *Conn) TrySend(args ...string) error { return c.TrySendRaw(resp.AppendCommand(nil, args...)) }
 
 // TryReceive returns the next reply or push. After os.ErrDeadlineExceeded the
 // connection is still usable.
@@ -202,7 +203,8 @@ func (c *Conn) TryReceive(timeout time.Duration) (resp.Value, error) {
 	}
 }
 
-func (c *Conn) write(b []byte) error {
+// TrySendRaw writes bytes as they are.
+func (c *Conn) TrySendRaw(b []byte) error {
 	// A TLS handshake reads during the first write.
 	if err := c.SetDeadline(time.Now().Add(Patience)); err != nil {
 		return err

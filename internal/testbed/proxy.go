@@ -39,7 +39,12 @@ type Proxy struct {
 // StartProxy relays to the TCP address target.
 func StartProxy(t TB, target string) *Proxy {
 	t.Helper()
-	p := &Proxy{Addr: FreeAddr(t), t: t, target: target, delays: map[Direction]time.Duration{}}
+	return startProxy(t, FreeAddr(t), target)
+}
+
+func startProxy(t TB, addr, target string) *Proxy {
+	t.Helper()
+	p := &Proxy{Addr: addr, t: t, target: target, delays: map[Direction]time.Duration{}}
 	p.Heal()
 	t.Cleanup(p.Cut)
 	return p
