@@ -40,3 +40,6 @@ nfpms:
 
 changelog:
   disable: true # CHANGELOG.md is written for users
+
+release:
+  disable: true # only fills dist/, so it works in any clone
