@@ -43,7 +43,7 @@ func (c *Config) completeListeners(f *faults) {
 	f.noneEmpty("password", c.Password)
 	host, port, ok := f.address("listen", c.Listen)
 	guarded := len(c.Password) > 0 || c.Upstream != nil && c.Upstream.Password != ""
-	f.require(!ok || isLoopback(host) || guarded || c.AllowAnonymous, "listen",
+	f.require(!ok || IsLoopback(host) || guarded || c.AllowAnonymous, "listen",
 		"reaches beyond this machine with no password; set password, or allow_anonymous: true if the network is trusted")
 	if c.Admin != "" {
 		f.address("admin", c.Admin)
@@ -57,7 +57,8 @@ func (c *Config) completeListeners(f *faults) {
 	}
 }
 
-func isLoopback(host string) bool {
+// IsLoopback reports whether host, a name or an address, can only be this machine.
+func IsLoopback(host string) bool {
 	ip, err := netip.ParseAddr(host)
 	return err == nil && ip.IsLoopback() || strings.EqualFold(host, "localhost")
 }

@@ -1,7 +1,8 @@
 // Package admin is a node's HTTP port: health probes, Prometheus metrics and a read-only dashboard.
 //
 // Everything here reads the snapshots that the node's parts keep anyway, so a
-// client's request pays nothing for being observed.
+// client's request pays nothing for being observed. metrics.go is the table of
+// metrics, and diagnosis.go the rules behind the dashboard's sentence.
 package admin
 
 import (
@@ -25,10 +26,15 @@ type Server struct {
 	tiers   *tiers.Tiers
 	clients *server.Server
 	version string
+	began   time.Time
+
+	history history
+	biggest biggestKeys
 
 	listener net.Listener
 	http     http.Server
 	running  sync.WaitGroup
+	closed   chan struct{}
 
 	started, stopping atomic.Bool
 }
@@ -40,7 +46,7 @@ func Listen(t *tiers.Tiers, clients *server.Server, version string, log *slog.Lo
 	if err != nil {
 		return nil, t.Config().Errorf("admin", "%w", err)
 	}
-	s := &Server{tiers: t, clients: clients, version: version, listener: listener}
+	s := &Server{tiers: t, clients: clients, version: version, began: time.Now(), listener: listener, closed: make(chan struct{})}
 	s.http = http.Server{
 		Handler: s.routes(), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
@@ -57,11 +63,22 @@ func (s *Server) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", s.readiness)
+	mux.Handle("GET /metrics", metricsHandler(func() *snapshot {
+		if !s.started.Load() {
+			return nil
+		}
+		return s.snapshot()
+	}))
+
+	private := http.NewServeMux()
+	private.Handle("GET /", pageHandler())
+	private.HandleFunc("GET /api/status", s.serveStatus)
 	if os.Getenv("TIERCACHE_PPROF") == "1" {
-		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
-		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+		private.HandleFunc("GET /debug/pprof/", pprof.Index)
+		private.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		private.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 	}
+	mux.Handle("GET /", access{s.Addr().(*net.TCPAddr).IP.IsLoopback(), s.tiers.Config}.guard(private))
 	return mux
 }
 
@@ -84,7 +101,20 @@ func (s *Server) readiness(w http.ResponseWriter, _ *http.Request) {
 func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 
 // Started says that the node serves clients.
-func (s *Server) Started() { s.started.Store(true) }
+func (s *Server) Started() {
+	s.history.add(s.snapshot())
+	s.started.Store(true)
+	s.running.Go(func() {
+		for ticks := time.Tick(sampleInterval); ; {
+			select {
+			case <-ticks:
+				s.history.add(s.snapshot())
+			case <-s.closed:
+				return
+			}
+		}
+	})
+}
 
 // Stopping makes the node unready for good.
 func (s *Server) Stopping() { s.stopping.Store(true) }
@@ -92,5 +122,6 @@ func (s *Server) Stopping() { s.stopping.Store(true) }
 // Close closes the port and its connections.
 func (s *Server) Close() {
 	_ = s.http.Close()
+	close(s.closed)
 	s.running.Wait()
 }

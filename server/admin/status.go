@@ -1,0 +1,269 @@
+package admin
+
+import (
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"tiercache/bloom"
+	"tiercache/tiers"
+	"tiercache/warm"
+)
+
+// status is /api/status. It holds keys and never a value. Rates are a second,
+// on this node, over the last few seconds.
+type status struct {
+	Diagnosis string `json:"diagnosis"`
+	Level     level  `json:"level"`
+
+	Version       string  `json:"version"`
+	Listen        string  `json:"listen"`
+	UptimeSeconds float64 `json:"uptime_seconds"`
+	Clients       int     `json:"clients"`
+
+	Answers   answerRates      `json:"answers"`
+	Coalesced float64          `json:"coalesced"`
+	L1        l1Status         `json:"l1"`
+	Redis     []linkStatus     `json:"redis"`
+	Databases []databaseStatus `json:"databases"`
+	Loaders   []loaderStatus   `json:"loaders"`
+	Members   []memberStatus   `json:"members"`
+	// MissingMembers counts nodes that vanished in the last ten minutes without leaving.
+	MissingMembers int  `json:"missing_members"`
+	OutOfStep      bool `json:"out_of_step"`
+
+	Hottest []hotKey `json:"hottest"`
+	Biggest []bigKey `json:"biggest"`
+	History []point  `json:"history"`
+}
+
+// answerRates is keyed by the names of [tiers.Origin].
+type answerRates map[string]float64
+
+func (a answerRates) of(origin tiers.Origin) float64 { return a[origin.String()] }
+
+func (a answerRates) total() (sum float64) {
+	for _, rate := range a {
+		sum += rate
+	}
+	return sum
+}
+
+type l1Status struct {
+	Keys      int     `json:"keys"`
+	Bytes     uint64  `json:"bytes"`
+	Limit     int64   `json:"limit"`
+	Evictions float64 `json:"evictions"`
+}
+
+type linkStatus struct {
+	Addr     string `json:"addr"`
+	DB       int    `json:"db"`
+	Up       bool   `json:"up"`
+	Writable bool   `json:"writable"`
+	// Untracked says that the configuration asks for tracking, and the link has none.
+	Untracked bool `json:"untracked"`
+}
+
+type databaseStatus struct {
+	Name      string `json:"name"`
+	Engine    string `json:"engine"`
+	Reachable bool   `json:"reachable"`
+	Breaker   string `json:"breaker"`
+	LastCause string `json:"last_cause"`
+	databaseLoad
+	Slots    int     `json:"slots"`
+	QPSLimit float64 `json:"qps_limit"`
+	Queued   int     `json:"queued"`
+	// Stream is nil for a database that is not watched.
+	Stream *streamStatus `json:"stream"`
+}
+
+type databaseLoad struct {
+	Statements float64 `json:"statements"`
+	Refusals   float64 `json:"refusals"`
+	// BusySlots is the mean number of statements under way.
+	BusySlots float64 `json:"busy_slots"`
+}
+
+type streamStatus struct {
+	Up         bool    `json:"up"`
+	Cause      string  `json:"cause"`
+	LagSeconds float64 `json:"lag_seconds"`
+}
+
+type loaderStatus struct {
+	Name     string      `json:"name"`
+	Key      string      `json:"key"`
+	Database string      `json:"database"`
+	Watched  bool        `json:"watched"`
+	Answers  answerRates `json:"answers"`
+	// Found, Absent, Failed and Refused are the rates of loads.
+	Found   float64 `json:"found"`
+	Absent  float64 `json:"absent"`
+	Failed  float64 `json:"failed"`
+	Refused float64 `json:"refused"`
+	// UsualFound is Found's mean over the last several minutes, warm-ups aside.
+	UsualFound   float64      `json:"usual_found"`
+	QuerySeconds float64      `json:"query_seconds"`
+	Filter       filterStatus `json:"filter,omitzero"`
+	WarmUp       warmUpStatus `json:"warm_up,omitzero"`
+
+	justWarmed bool // the rates include a warm-up's loads
+}
+
+type filterStatus struct {
+	State   bloom.State `json:"state"`
+	Scanned uint64      `json:"scanned"`
+	Fill    float64     `json:"fill"`
+	Bytes   uint64      `json:"bytes"`
+}
+
+type warmUpStatus struct {
+	State   warm.State `json:"state"`
+	Scanned uint64     `json:"scanned"`
+	Done    uint64     `json:"done"`
+}
+
+type memberStatus struct {
+	Addr    string `json:"addr"`
+	Self    bool   `json:"self"`
+	Lagging bool   `json:"lagging"`
+}
+
+type shownKey struct {
+	Key    string `json:"key"`
+	DB     int    `json:"db"`
+	Loader string `json:"loader"`
+}
+
+type hotKey struct {
+	shownKey
+	Share float64 `json:"share"` // of the node's recent reads
+	Rate  float64 `json:"rate"`
+}
+
+type bigKey struct {
+	shownKey
+	Bytes int `json:"bytes"`
+}
+
+// point is one second of the charts.
+type point struct {
+	Answers   answerRates             `json:"answers"`
+	Databases map[string]databaseLoad `json:"databases"`
+}
+
+// A span is the time between two snapshots.
+type span struct{ from, to *snapshot }
+
+func (p span) rate(before, after uint64) float64 {
+	// A node that has only just started would otherwise turn one read into a flood.
+	return float64(growth(before, after)) / max(p.to.at.Sub(p.from.at), sampleInterval/2).Seconds()
+}
+
+// growth allows for a reload, which restarts the counters of what it replaces.
+func growth[N uint64 | time.Duration](before, after N) N {
+	if after < before {
+		return after
+	}
+	return after - before
+}
+
+func (p span) answers(before, after [tiers.Origins]uint64) answerRates {
+	rates := make(answerRates, tiers.Origins)
+	for origin := range tiers.Origins {
+		rates[origin.String()] = p.rate(before[origin], after[origin])
+	}
+	return rates
+}
+
+func (p span) databaseLoad(d databaseSnapshot) databaseLoad {
+	var busy time.Duration
+	for _, l := range p.to.loaders {
+		if l.conf.Database == d.conf.Name {
+			busy += growth(p.from.loader(l.conf.Name).QueryTime, l.QueryTime)
+		}
+	}
+	before := p.from.database(d.conf.Name)
+	return databaseLoad{
+		Statements: p.rate(before.Statements, d.Statements), Refusals: p.rate(before.Refusals, d.Refusals),
+		// A query's time is counted when it ends, so one second can be given more than it had.
+		BusySlots: min(p.rate(0, uint64(busy))/float64(time.Second), float64(d.Slots)),
+	}
+}
+
+func (p span) point() point {
+	pt := point{p.answers(p.from.answers(), p.to.answers()), make(map[string]databaseLoad)}
+	for _, d := range p.to.databases {
+		pt.Databases[d.conf.Name] = p.databaseLoad(d)
+	}
+	return pt
+}
+
+func (p span) loader(l loaderSnapshot) loaderStatus {
+	name := l.conf.Name
+	before, filter, warmUp := p.from.loader(name), p.to.filter(name), p.to.warmUp(name)
+	return loaderStatus{
+		Name: name, Key: l.conf.Key, Database: l.conf.Database, Watched: len(l.conf.Watch) > 0,
+		Answers: p.answers(p.from.Answers[name], p.to.Answers[name]),
+		Found:   p.rate(before.Found, l.Found), Absent: p.rate(before.Absent, l.Absent),
+		Failed: p.rate(before.Failed, l.Failed), Refused: p.rate(before.Refused, l.Refused),
+		QuerySeconds: growth(before.QueryTime, l.QueryTime).Seconds() / float64(max(1, growth(before.RoundTrips, l.RoundTrips))),
+		Filter:       filterStatus{filter.State, filter.Scanned, filter.Fill, filter.Bytes},
+		WarmUp:       warmUpStatus{warmUp.State, warmUp.Scanned, warmUp.Loaded + warmUp.Skipped + warmUp.Failed},
+		justWarmed:   underWay(warmUp.State) || warmUp != p.from.warmUp(name),
+	}
+}
+
+// status is the part of a status that two snapshots give.
+func (p span) status() *status {
+	now := p.to
+	st := &status{
+		Version: now.version, Clients: now.clients.Clients,
+		Answers: p.answers(p.from.answers(), now.answers()), Coalesced: p.rate(p.from.Coalesced, now.Coalesced),
+		L1: l1Status{
+			Keys: now.l1.Values, Bytes: now.l1.ValueBytes + now.l1.AbsentBytes, Limit: int64(now.cfg.L1.Memory),
+			Evictions: p.rate(p.from.l1.Evictions, now.l1.Evictions),
+		},
+		MissingMembers: max(0, now.budgetMembers-len(now.members)), OutOfStep: !now.inStep,
+	}
+	for _, l := range now.Links {
+		st.Redis = append(st.Redis, linkStatus{l.Addr, l.DB, l.Up, l.Fillable, now.cfg.Upstream.Tracking && !l.Tracked})
+	}
+	for _, d := range now.databases {
+		db := databaseStatus{
+			Name: d.conf.Name, Engine: string(d.conf.Engine), Reachable: d.Reachable, Breaker: d.Breaker, LastCause: d.LastCause,
+			databaseLoad: p.databaseLoad(d), Slots: d.Slots, QPSLimit: d.QPS, Queued: d.Queued,
+		}
+		if w := now.stream(db.Name); w.Database != "" {
+			db.Stream = &streamStatus{w.Up, w.Cause, w.Lag.Seconds()}
+		}
+		st.Databases = append(st.Databases, db)
+	}
+	for _, l := range now.loaders {
+		st.Loaders = append(st.Loaders, p.loader(l))
+	}
+	for _, m := range now.members {
+		st.Members = append(st.Members, memberStatus{m.Addr, m.Self, m.Lagging})
+	}
+	return st
+}
+
+const longestShownKey = 200
+
+// keyText makes a key's name fit to print: short, and quoted if it is binary or has control characters.
+func keyText(name string) string {
+	if len(name) > longestShownKey {
+		end := longestShownKey
+		for end > longestShownKey-utf8.UTFMax && !utf8.RuneStart(name[end]) {
+			end--
+		}
+		return keyText(name[:end]) + "…"
+	}
+	if name == "" || !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(name)
+	}
+	return name
+}
