@@ -86,58 +86,96 @@ func (g *gathered) render(c *conn) {
 		c.sendInRESP2(g.merge(replies))
 	case failed < 0:
 		c.send(g.merge(replies))
-	case g.parts[failed].Failed && !g.parts[failed].ReadOnly && len(g.parts) > 1:
+	case len(g.parts) > 1 && g.parts[failed].unserved(): // Redis's word for it would have the client send all of it again
 		c.fail("UNAVAILABLE a Redis master cannot be reached; the command may have been applied in part")
 	default:
 		c.send(replies[failed])
 	}
 }
 
+// unserved reports a write that failed for want of a master to take it.
+func (f *forwarded) unserved() bool {
+	return !f.ReadOnly && (f.Failed || f.Redirected || upstream.NotServing(f.Reply))
+}
+
+// keepOrder follows the sending of a command that was routed no earlier than the
+// given generation. It closes two ways in which later commands could overtake it:
+// by going straight to a new master while it is redirected there, and by running
+// while Redis Cluster tells it to try again, which only several keys can cause.
+// See TestPipelineKeepsItsOrderWhileItsSlotMoves.
+func (c *conn) keepOrder(generation uint64, severalKeys bool) {
+	c.generation = min(c.generation, generation)
+	c.stalled = c.stalled || severalKeys && c.tiers.Redis.Clustered()
+}
+
 // spansMasters takes a command that does not go to one slot, and reports whether it was one.
 func (c *conn) spansMasters(r *request) bool {
-	if r.spec.Name == "scan" {
-		c.scanMasters(r)
-		return true
-	}
-	if len(r.keys) == 0 && r.merge == nil || len(r.keys) > 0 && r.inOneSlot() {
+	isScan := r.spec.Name == "scan"
+	switch {
+	case len(r.keys) == 0 && r.merge == nil && !isScan, len(r.keys) > 0 && r.inOneSlot():
 		return false
-	}
-	if r.merge == nil {
+	case len(r.keys) == 0 && len(c.pending) > 0: // it could overtake a command that is being redirected
+		c.later()
+	case isScan:
+		c.scanMasters(r)
+	case r.merge == nil:
 		c.send(errCrossSlot)
-		return true
-	}
-	if !c.enter(trackedLane) {
-		return true
-	}
-	g := &gathered{merge: r.merge}
-	add := func(part *request, master *upstream.Master) {
-		f := c.prepare(part, part.args)
-		f.Via = master.Link(0)
-		g.parts = append(g.parts, f)
-	}
-	if len(r.keys) == 0 {
-		for _, master := range c.tiers.Redis.Masters() {
-			add(r, master)
-		}
-	} else {
-		step := r.spec.Keys[0].Step
-		if (len(r.args)-1)%step != 0 {
-			c.send(wrongArity(r.spec.Name))
-			return true
-		}
-		for _, group := range upstream.Group(c.tiers.Redis, r.keys, func(at int) string { return view(r.args[at]) }) {
-			part := &request{command: r.command, spec: r.spec, args: r.args[:1:1]}
-			for _, at := range group {
-				part.keys, part.args = append(part.keys, len(part.args)), append(part.args, r.args[at:at+step]...)
-			}
-			add(part, c.masterOf(part))
-		}
-	}
-	c.enqueue(g, len(g.parts))
-	for _, part := range g.parts {
-		c.launch(part)
+	case len(r.keys) == 0:
+		c.sendToEveryMaster(r)
+	default:
+		c.splitBySlot(r)
 	}
 	return true
+}
+
+func (c *conn) sendToEveryMaster(r *request) {
+	var parts []*forwarded
+	for _, master := range c.tiers.Redis.Masters() {
+		parts = append(parts, c.part(r, master))
+	}
+	c.gather(parts, r.merge)
+	c.stalled = true
+}
+
+func (c *conn) splitBySlot(r *request) {
+	step := r.spec.Keys[0].Step
+	if (len(r.args)-1)%step != 0 {
+		c.send(wrongArity(r.spec.Name))
+		return
+	}
+	if loaderKeys, _ := c.loaderKeys(c.db, r); len(loaderKeys) > 0 && r.loads() {
+		if _, refusal := c.load(r, loaderKeys); refusal != nil {
+			c.send(refusal)
+			return
+		}
+	}
+	groups := upstream.Group(c.tiers.Redis, r.keys, func(at int) string { return view(r.args[at]) })
+	defer c.keepOrder(c.tiers.Redis.Generation(), len(groups) < len(r.keys))
+	parts := make([]*forwarded, len(groups))
+	for i, group := range groups {
+		part := &request{command: r.command, spec: r.spec, args: r.args[:1:1]}
+		for _, at := range group {
+			part.keys, part.args = append(part.keys, len(part.args)), append(part.args, r.args[at:at+step]...)
+		}
+		parts[i] = c.part(part, c.masterOf(part))
+	}
+	c.gather(parts, r.merge)
+}
+
+func (c *conn) part(r *request, master *upstream.Master) *forwarded {
+	f := c.prepare(r, r.args)
+	f.Via = master.Link(0)
+	return f
+}
+
+func (c *conn) gather(parts []*forwarded, merge merge) {
+	if !c.enter(trackedLane) {
+		return
+	}
+	c.enqueue(&gathered{parts: parts, merge: merge}, len(parts))
+	for _, part := range parts {
+		c.launch(part)
+	}
 }
 
 func (r *request) inOneSlot() bool {

@@ -215,17 +215,31 @@ func grantFor(command []string, denial resp.Value, keys string) string {
 }
 
 // checkMasters returns the masters' addresses.
-func (r *Redis) checkMasters(ctx context.Context, report func(check.Result)) []string {
-	finder := r.newFinder()
-	if finder == nil {
-		return []string{r.cfg.Addr}
-	}
-	defer finder.close()
-	ranges, err := finder.lookup(ctx, r.cfg.DeadAfter)
-	report(check.Result{What: "the masters are known", Err: err, Remedy: "Correct the addresses in upstream."})
-	var addrs []string
-	for _, span := range ranges {
-		addrs = distinctInOrder(addrs, []string{span.addr})
+func (r *Redis) checkMasters(ctx context.Context, report func(check.Result)) (addrs []string) {
+	switch {
+	case r.cfg.Cluster != nil:
+		mapper := &slotMapper{redis: r}
+		defer mapper.close()
+		learned, err := mapper.lookup(ctx)
+		report(check.Result{What: "Redis Cluster says where its slots are", Err: err,
+			Remedy: "Check upstream.cluster.addrs and the credentials, and grant +cluster|slots and +cluster|nodes."})
+		for _, span := range learned.ranges {
+			addrs = distinctInOrder(addrs, []string{span.addr})
+		}
+	case r.cfg.Sentinel != nil:
+		var best claim
+		for _, addr := range r.cfg.Sentinel.Addrs {
+			client := r.sentinelClient(addr)
+			said, err := r.askSentinel(ctx, client)
+			_ = client.Close()
+			report(check.Result{What: "Sentinel " + addr + " names the master", Err: err,
+				Remedy: "Check master, addrs, username and password in upstream.sentinel."})
+			if err == nil && said.epoch >= best.epoch {
+				best, addrs = said, []string{said.addr}
+			}
+		}
+	default:
+		addrs = []string{r.cfg.Addr}
 	}
 	return addrs
 }

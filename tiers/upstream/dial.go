@@ -26,12 +26,17 @@ func (r *Redis) dial(ctx context.Context, network, addr string) (net.Conn, error
 // handshake has succeeded, or a refused SELECT would send it to database 0.
 func (p *pipe) dial() (net.Conn, error) {
 	r := p.master.redis
+	// A retired master may still take writes, which would be lost.
+	defer context.AfterFunc(p.master.ctx, func() { p.close(errRetired) })()
 	conn, err := r.dial(p.ctx, cmp.Or(r.cfg.Network, "tcp"), p.master.addr)
 	if err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(p.ctx, func() { _ = conn.Close() })()
-	if err := p.shakeHands(conn); err != nil {
+	if err = p.shakeHands(conn); err == nil && p.master.retired() {
+		err = errRetired
+	}
+	if err != nil {
 		_ = conn.Close()
 		return nil, err
 	}

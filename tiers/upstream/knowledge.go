@@ -68,8 +68,7 @@ func (r *Redis) learn(l *Link) {
 
 // awaitKnowledge lets a node that starts beside a healthy Redis begin with all of it.
 func (r *Redis) awaitKnowledge() {
-	first := r.Masters()[0].Link(0)
-	for deadline := time.Now().Add(2 * r.cfg.Timeout); r.Catalog() == nil && !first.Down() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(2 * r.cfg.Timeout); r.Catalog() == nil && !r.AnyMaster().down() && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
 }

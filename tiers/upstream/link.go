@@ -17,7 +17,11 @@ const (
 	lastRedial  = 200 * time.Millisecond
 )
 
-var ping = resp.AppendCommand(nil, "PING")
+var (
+	ping = resp.AppendCommand(nil, "PING")
+	// keyedPing is refused with CLUSTERDOWN, which PING is not.
+	keyedPing = resp.AppendCommand(nil, "PTTL", ourPrefix+"ping")
+)
 
 // Link is the tracked link to one master and database, shared by all clients.
 // It speaks RESP3, hears of every change that others make, and reconnects by
@@ -104,7 +108,7 @@ func (l *Link) run(p *pipe) {
 		case <-l.master.ctx.Done():
 		case <-time.After(pause):
 		}
-		if l.master.ctx.Err() != nil {
+		if l.master.retired() {
 			return
 		}
 	}
@@ -128,7 +132,7 @@ func (l *Link) setDown(cause error) {
 	r := l.master.redis
 	l.source.Down(local.Now())
 	changed := !l.down.Swap(true)
-	if l.master.ctx.Err() != nil {
+	if l.master.retired() || l.master.addr == "" { // the lookup says why no master is known
 		return
 	}
 	// A refusal of our credentials must show even when Redis was down before it.
@@ -157,7 +161,7 @@ func (l *Link) tick(p *pipe, silence time.Duration) {
 	if l.Down() {
 		p.stall()
 	}
-	if p.began != 0 && l.master.ctx.Err() == nil {
+	if p.began != 0 && !l.master.retired() {
 		l.heartbeat(p)
 		l.probe(p)
 	}
@@ -170,13 +174,16 @@ func (l *Link) heartbeat(p *pipe) {
 		return
 	}
 	l.pinging = true
-	call := &Call{Wire: ping, Count: 1}
+	call := &Call{Wire: ping, Count: 1, Stay: true}
+	if l.Down() && l.master.redis.Clustered() {
+		call.Wire = keyedPing
+	}
 	call.Receiver = ReceiverFunc(func(replies []resp.Value, err error) {
 		l.pinging = false
 		if err != nil {
 			return
 		}
-		if err := orReplyError(replies, nil); err != nil {
+		if err := orReplyError(replies, nil); err != nil && !IsRedirection(replies[0]) {
 			l.setDown(err)
 		} else {
 			l.setUp(call.Sent)
@@ -216,5 +223,25 @@ func (l *Link) pushed(push resp.Value) {
 	}
 }
 
-// reconnect replaces the connection, without failing the calls on it.
-func (l *Link) reconnect() { l.pipe.Load().drain() }
+// retrack has the link hear of the present prefixes, with no break for its calls.
+// Changes may go unheard until then, so no earlier copy stays fresh.
+func (l *Link) retrack() {
+	r := l.master.redis
+	if !r.cfg.Tracking {
+		return
+	}
+	p, wire := l.pipe.Load(), resp.AppendCommand(resp.AppendCommand(nil, "CLIENT", "TRACKING", "OFF"), r.trackingCommand()...)
+	p.Send(&Call{Wire: wire, Count: 2, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {
+		if err != nil || NotServing(replies[0]) || NotServing(replies[1]) {
+			p.close(errClosed) // the next handshake names the prefixes
+			return
+		}
+		l.setTracked(replies[1])
+		now := local.Now()
+		l.source.Down(now)
+		l.source.Connected(now)
+		r.events.Down()
+		r.events.Up(false)
+		l.heartbeat(p)
+	})})
+}

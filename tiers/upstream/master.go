@@ -21,6 +21,8 @@ type Master struct {
 	cancel context.CancelFunc
 
 	links atomic.Pointer[map[int]*Link]
+	// importing says that it holds keys although it owns no slot. Redis.routesMu covers it.
+	importing bool
 
 	mu       sync.Mutex
 	idle     []*pipe
@@ -49,9 +51,6 @@ func (m *Master) Link(db int) *Link {
 	if links[db] == nil {
 		l := &Link{master: m, db: db, source: m.redis.cache.NewSource()}
 		first := l.renew()
-		if m.ctx.Err() != nil {
-			first.drain()
-		}
 		m.redis.spawn(func() { l.run(first) })
 		links[db] = l
 		m.links.Store(&links)
@@ -59,9 +58,14 @@ func (m *Master) Link(db int) *Link {
 	return links[db]
 }
 
+func (m *Master) down() bool { return m.Link(0).Down() }
+
+func (m *Master) retired() bool { return m.ctx.Err() != nil }
+
 func (m *Master) start(p *pipe) { m.redis.spawn(func() { _ = p.run() }) }
 
-// retire lets the calls under way finish, and ends those that might wait for ever.
+// retire lets the calls under way finish, and ends those that might wait for
+// ever. From now on no new connection is made: see pipe.dial.
 func (m *Master) retire() {
 	m.cancel()
 	for _, l := range *m.links.Load() {
@@ -125,7 +129,7 @@ func (c Private) Return() {
 	m := c.pipe.master
 	m.mu.Lock()
 	delete(m.borrowed, c.pipe)
-	kept := len(m.idle) < maxIdle && m.ctx.Err() == nil
+	kept := len(m.idle) < maxIdle && !m.retired()
 	if kept {
 		m.idle = append(m.idle, c.pipe)
 	}

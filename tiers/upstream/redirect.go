@@ -9,10 +9,7 @@ import (
 	"tiercache/internal/resp"
 )
 
-const (
-	maxRedirects = 32
-	retryPause   = 2 * time.Millisecond // times the redirects so far
-)
+const maxRedirects = 64
 
 var (
 	asking = resp.AppendCommand(nil, "ASKING")
@@ -39,7 +36,9 @@ func (r *Redis) redirect(from *pipe, call *Call, reply resp.Value) bool {
 		if _, ok := call.Receiver.(*fenceBatch); ok {
 			return false // a fence that does not exist yet would wait for the whole migration
 		}
-		time.AfterFunc(time.Duration(call.redirects)*retryPause, func() { resend(from, from.master, call) })
+		// The pauses grow, and add up to dead_after.
+		pause := r.cfg.DeadAfter * time.Duration(call.redirects) / (maxRedirects * (maxRedirects + 1) / 2)
+		time.AfterFunc(pause, func() { resend(from, from.master, call) })
 		return true
 	}
 	words := strings.Fields(reply.String())
@@ -48,28 +47,24 @@ func (r *Redis) redirect(from *pipe, call *Call, reply resp.Value) bool {
 		return false
 	}
 	addr := completeAddr(words[2], from.master.addr)
-	if words[0] == "MOVED" {
-		if routes := r.routes.Load(); routes.masters[routes.owners[slot]].addr != addr {
-			r.setRoutes([]slotRange{{slot, slot, addr}})
-		}
-	} else {
+	routes := r.routes.Load()
+	switch {
+	case words[0] == "MOVED" && routes.masters[routes.owners[slot]].addr != addr:
+		r.redirectedTo.Store(&addr)
+		routes = r.setRoutes(layout{ranges: []slotRange{{slot, slot, addr}}})
+	case words[0] == "ASK" && withAddr(routes.masters, addr) == nil:
+		r.redirectedTo.Store(&addr)
+		routes = r.setRoutes(layout{importing: addr})
+	}
+	if words[0] == "ASK" {
 		call = withAsking(from, call)
 	}
-	if target := r.routes.Load().master(addr); target != nil {
-		resend(from, target, call)
-		return true
-	}
-	// A new master is in no route until it owns its first slot.
-	guest := &Master{redis: r, addr: addr, ctx: r.ctx}
-	p := guest.newPipe(0, from.proto)
-	p.patient = from.patient
-	p.Send(call)
-	p.drain()
-	guest.start(p)
+	resend(from, withAddr(routes.masters, addr), call)
 	return true
 }
 
-// resend puts a call on the same kind of connection as the one that it came from.
+// resend puts a call on the same kind of connection as the one that it came
+// from. Calls that were refused in order thus arrive in that order.
 func resend(from *pipe, to *Master, call *Call) {
 	switch {
 	case to == from.master:

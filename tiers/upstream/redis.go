@@ -47,6 +47,9 @@ type Redis struct {
 	routesMu sync.Mutex
 	doubt    chan struct{} // asks for the masters to be looked up now
 
+	redirectedTo atomic.Pointer[string] // the target of a redirection since the last lookup
+	sentinels    sentinels
+
 	knowledge
 
 	ctx     context.Context
@@ -72,11 +75,12 @@ func New(cfg *conf.Upstream, cache *local.Cache, events Events, log *slog.Logger
 // Start connects, and returns once Redis has answered or has had its chance to.
 func (r *Redis) Start() {
 	r.routes.Store(&routes{})
-	if finder := r.newFinder(); finder != nil {
-		r.find(finder)
-		r.spawn(func() { r.follow(finder) })
-	} else {
-		r.setRoutes([]slotRange{{0, slotCount - 1, r.cfg.Addr}})
+	r.setRoutes(soleMaster(r.cfg.Addr)) // empty until a lookup has succeeded
+	switch {
+	case r.cfg.Cluster != nil:
+		r.followSlotMap()
+	case r.cfg.Sentinel != nil:
+		r.followSentinels()
 	}
 	r.awaitKnowledge()
 }
@@ -112,9 +116,9 @@ func (r *Redis) Track(prefixes []string) {
 	if slices.Equal(*r.prefixes.Swap(&roots), roots) || r.routes.Load() == nil {
 		return
 	}
-	for _, m := range r.Masters() {
+	for _, m := range r.routes.Load().all() {
 		for _, l := range *m.links.Load() {
-			l.reconnect()
+			l.retrack()
 		}
 	}
 }
@@ -124,6 +128,12 @@ func (r *Redis) Clustered() bool { return r.cfg.Cluster != nil }
 
 // Masters lists the masters, in the order of their addresses.
 func (r *Redis) Masters() []*Master { return r.routes.Load().masters }
+
+// AnyMaster is for a command with no key: the first master that is up, if one is.
+func (r *Redis) AnyMaster() *Master {
+	masters := r.Masters()
+	return masters[max(slices.IndexFunc(masters, func(m *Master) bool { return !m.down() }), 0)]
+}
 
 // Master is the one that holds the key.
 func (r *Redis) Master(name string) *Master {
