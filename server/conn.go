@@ -113,6 +113,7 @@ func (c *conn) serve() {
 	for more := true; more; {
 		var err error
 		if isTLS {
+			c.rest()
 			err = c.receive(secure)
 		} else if more, err = c.sock.pump(); !more {
 			return

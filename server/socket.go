@@ -146,7 +146,7 @@ func (s *socket) Write(p []byte) (written int, err error) {
 
 func (s *socket) readAhead(fd uintptr) {
 	var chunk *buffers
-	for total := &s.c.srv.spooled; total.Load() < maxSpooled && s.c.spoolable(); {
+	for total := &s.c.srv.spooled; total.Load() < maxSpooled && s.c.authed; { // a stranger gets none of the room that all clients share
 		if chunk == nil {
 			chunk = bufferPool.Get().(*buffers)
 			defer bufferPool.Put(chunk)
@@ -159,9 +159,6 @@ func (s *socket) readAhead(fd uintptr) {
 		total.Add(int64(n))
 	}
 }
-
-// spoolable keeps a stranger from taking the room that all clients share.
-func (c *conn) spoolable() bool { return c.authed }
 
 func (s *socket) unspool(p []byte) int {
 	if len(s.spool) == 0 {

@@ -10,6 +10,8 @@ import (
 	"hash/maphash"
 	"math"
 	"math/bits"
+	"runtime/metrics"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,7 +24,7 @@ import (
 
 const (
 	// otterOverhead is otter's own memory for one entry; see TestMemoryStaysWithinItsBudget.
-	otterOverhead = 112
+	otterOverhead = 120
 	absentShare   = 16 // absent keys get this fraction of the memory
 	largestShare  = 16 // and one value at most this fraction
 	largestEver   = 64 << 20
@@ -40,14 +42,15 @@ type Cache struct {
 	maxAge         time.Duration
 	staleIfError   time.Duration
 
-	freshSince atomicTime // no older copy is fresh
+	round      atomic.Uint32 // see hitsPerRound
+	freshSince atomicTime    // no older copy is fresh
 	sources    [maxSources]Source
 	nextSource atomic.Uint32
 
 	sweeper
-	hot       hotKeys
-	evictions atomic.Uint64
-	evicting  atomic.Bool
+	hot            hotKeys
+	evictions      atomic.Uint64
+	evictedInRound atomic.Int64
 
 	stop    chan struct{}
 	stopped sync.WaitGroup
@@ -79,32 +82,55 @@ func (c *Cache) newOtter(budget int64) *otter.Cache[Key, *Entry] {
 		OnAtomicDeletion: func(d otter.DeletionEvent[Key, *Entry]) {
 			c.unlink(d.Value)
 			if d.WasEvicted() {
-				c.evictions.Add(1)
+				c.evicted(d.Value, budget)
 			}
 		},
 	})
 }
 
-// weight allows for the allocator's rounding.
+// sizeClasses is the sizes that the allocator rounds up to. Above them it takes whole pages.
+var sizeClasses = func() (classes []uint32) {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs-by-size:bytes"}}
+	metrics.Read(sample)
+	bounds := sample[0].Value.Float64Histogram().Buckets
+	for _, above := range bounds[1 : len(bounds)-1] {
+		classes = append(classes, uint32(above)-1)
+	}
+	return classes
+}()
+
+func allocated(size uint32) uint32 {
+	const page = 8 << 10
+	if i, _ := slices.BinarySearch(sizeClasses, size); i < len(sizeClasses) {
+		return sizeClasses[i]
+	}
+	return (size + page - 1) / page * page
+}
+
+// weight counts the key twice, as otter has a copy of its own.
 func (e *Entry) weight() uint32 {
-	size := uint32(headerBytes) + 2*uint32(e.keyLen) + e.bodyLen
-	return size + min(size/12, 4096) + otterOverhead
+	return allocated(uint32(headerBytes)+uint32(e.keyLen)+e.bodyLen) + allocated(uint32(e.keyLen)) + otterOverhead
+}
+
+func (c *Cache) evicted(e *Entry, budget int64) {
+	c.evictions.Add(1)
+	if e.Kind != Absent && c.evictedInRound.Add(int64(e.weight())) > budget/roundsPerTurnover {
+		c.evictedInRound.Store(0)
+		c.round.Add(1)
+	}
 }
 
 // maintain does the background work, until Close.
 func (c *Cache) maintain() {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
-	for evictions := uint64(0); ; {
+	for {
 		select {
 		case <-c.stop:
 			return
 		case <-c.wanted:
 			c.sweep()
 		case <-tick.C:
-			total := c.evictions.Load()
-			c.evicting.Store(total != evictions)
-			evictions = total
 			c.hot.age()
 		}
 	}

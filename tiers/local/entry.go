@@ -93,6 +93,8 @@ type Entry struct {
 	// further thought. It is 0 once the copy is removed or doubted.
 	quickUntil atomicTime
 	Facts
+	// told is the last round in which otter was told of a hit, times hitsPerRound, plus the hits told in it.
+	told    atomic.Uint32
 	bodyLen uint32
 	keyLen  uint16
 	doubted bool // changes may have been missed

@@ -5,20 +5,22 @@ import (
 	"unsafe"
 )
 
-// Hits from the front table bypass otter, so a sample is passed on to keep its
-// eviction informed: a large one while it is evicting, a small one otherwise.
+// Hits from the front table bypass otter, whose eviction must still learn of them.
+// It matters most for keys that are seldom read, so otter is told of each entry's
+// first few hits in each round. Rounds pass only as the cache evicts. So a hot
+// key's entry is hardly ever written to, and a cache with room pays nothing.
 const (
-	informWhileEvicting = 1<<1 - 1
-	informOtherwise     = 1<<8 - 1
+	hitsPerRound      = 2
+	roundsPerTurnover = 2
 )
 
-// Reader serves one client's hits. It belongs to one goroutine, and writes to nothing shared.
+// Reader serves one client's hits. It belongs to one goroutine.
 type Reader struct {
 	cache *Cache
 
 	// The state of the cache as of Begin.
 	now, oldestFresh, ruledUntil Time
-	informMask, hotMask          uint32
+	toldEnough, hotMask          uint32
 
 	random  uint64
 	touched byte
@@ -33,10 +35,7 @@ func (r *Reader) Begin() {
 	c := r.cache
 	r.now, r.ruledUntil = Now(), c.ruledUntil.load()
 	r.oldestFresh = max(c.oldestFresh(r.now), r.ruledUntil)
-	r.informMask, r.hotMask = informOtherwise, c.hot.mask.Load()
-	if c.evicting.Load() {
-		r.informMask = informWhileEvicting
-	}
+	r.toldEnough, r.hotMask = (c.round.Load()+1)*hitsPerRound, c.hot.mask.Load()
 }
 
 // Now is the time of Begin.
@@ -69,15 +68,18 @@ func (r *Reader) Prefetch(hashes []uint64) {
 func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
 	first, second := r.cache.slots(hash)
 	if e = first.Load(); e == nil || !e.is(db, name) {
-		if e = second.Load(); e == nil || !e.is(db, name) {
-			if e = r.fromOtter(db, name, hash); e == nil {
-				return nil, false
-			}
+		if e = second.Load(); e != nil && !e.is(db, name) {
+			e = nil
+		}
+	}
+	if e == nil || e.told.Load() < r.toldEnough {
+		if e = r.fromOtter(db, name, hash, e); e == nil {
+			return nil, false
 		}
 	}
 	r.random = r.random*6364136223846793005 + 1442695040888963407
-	if draw := uint32(r.random >> 32); draw&r.informMask&r.hotMask == 0 {
-		r.sample(e, draw)
+	if uint32(r.random>>32)&r.hotMask == 0 {
+		r.cache.hot.count(e.Key(), r.hotMask)
 	}
 	if r.now >= e.quickUntil.load() {
 		return nil, false
@@ -94,7 +96,8 @@ func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
 	return nil, false
 }
 
-func (r *Reader) fromOtter(db int, name []byte, hash uint64) *Entry {
+// fromOtter looks a key up as a use of it. linked is its entry in the front table, if it has one.
+func (r *Reader) fromOtter(db int, name []byte, hash uint64, linked *Entry) *Entry {
 	if len(name) > r.cache.largest {
 		return nil
 	}
@@ -108,21 +111,11 @@ func (r *Reader) fromOtter(db int, name []byte, hash uint64) *Entry {
 			return nil
 		}
 	}
-	r.cache.link(e, hash)
+	e.told.Store(min(max(e.told.Load(), r.toldEnough-hitsPerRound)+1, r.toldEnough))
+	if e != linked {
+		r.cache.link(e, hash)
+	}
 	return e
-}
-
-func (r *Reader) sample(e *Entry, draw uint32) {
-	if draw&r.informMask == 0 {
-		if e.Kind == Absent {
-			r.cache.absent.GetIfPresent(e.Key())
-		} else {
-			r.cache.values.GetIfPresent(e.Key())
-		}
-	}
-	if draw&r.hotMask == 0 {
-		r.cache.hot.count(e.Key(), r.hotMask)
-	}
 }
 
 // Missed counts a read that found no copy towards the hot keys.

@@ -24,7 +24,7 @@ func (in *inbound) room() []byte {
 	size := cap(in.buf)
 	switch need := in.scanned + in.scanner.Need() + least; {
 	case need > 2*size: // one large value, whose size is known
-		size = need
+		size = need + need/64
 	case need > size || len(pending)+least > size:
 		size *= 2
 	case len(in.buf) == size && size < 64<<10: // the last read filled it

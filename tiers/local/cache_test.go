@@ -1,0 +1,345 @@
+package local
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+
+	"tiercache/conf"
+)
+
+// fixture is a cache with one link that is up.
+type fixture struct {
+	*Cache
+	source *Source
+	reader Reader
+}
+
+func newFixture(t testing.TB, memory conf.Bytes) *fixture {
+	c := New(conf.L1{Memory: memory, MaxAge: time.Hour, StaleIfError: 5 * time.Minute})
+	t.Cleanup(c.Close)
+	f := &fixture{Cache: c, source: c.NewSource(), reader: c.NewReader()}
+	f.source.Connected(Now())
+	f.source.Up(Never)
+	return f
+}
+
+func (f *fixture) put(name string, body []byte, change ...func(*Facts)) {
+	facts := Facts{Born: Now(), Expires: Never, Source: f.source.ID(), Kind: String}
+	for _, apply := range change {
+		apply(&facts)
+	}
+	f.Put(KeyOf(0, name), body, facts, Never)
+}
+
+func absent(f *Facts)      { f.Kind = Absent }
+func ofLoader(f *Facts)    { f.Loader = 1 }
+func unconfirmed(f *Facts) { f.Unconfirmed = true }
+
+func livesFor(ttl time.Duration) func(*Facts) {
+	return func(f *Facts) { f.Expires = f.Born.Add(ttl) }
+}
+
+func (f *fixture) hit(name []byte) (*Entry, bool) {
+	return f.reader.Hit(0, name, f.reader.Hash(0, name))
+}
+
+// expect checks how the hit path serves each key: "fresh", "stale" or "not at once".
+func (f *fixture) expect(t *testing.T, want string, names ...string) {
+	t.Helper()
+	f.reader.Begin()
+	for _, name := range names {
+		got := "not at once"
+		if e, fresh := f.hit([]byte(name)); fresh {
+			got = "fresh"
+		} else if e != nil {
+			got = "stale"
+		}
+		if got != want {
+			t.Errorf("%s is served %s, want %s", name, got, want)
+		}
+	}
+}
+
+// withClock runs a test in which time passes only by sleeping.
+func withClock(t *testing.T, test func(*testing.T, *fixture)) {
+	defer func(real time.Time) { start = real }(start)
+	synctest.Test(t, func(t *testing.T) {
+		start = time.Now().Add(-24 * time.Hour)
+		test(t, newFixture(t, 1<<20))
+	})
+}
+
+var value = []byte("$1\r\nv\r\n")
+
+func TestACopyIsFreshOnlyWhileEverythingVouchesForIt(t *testing.T) {
+	withClock(t, func(t *testing.T, f *fixture) {
+		f.source.Up(Now().Add(time.Second))
+		f.put("k", value)
+		f.put("short", value, livesFor(time.Minute))
+		f.put("loaded", value, ofLoader, unconfirmed)
+		f.expect(t, "fresh", "k", "short")
+		f.expect(t, "not at once", "loaded", "other")
+		if e, _ := f.reader.Hit(1, []byte("k"), f.reader.Hash(0, []byte("k"))); e != nil {
+			t.Error("database 1 was served the key of database 0")
+		}
+
+		time.Sleep(time.Second)
+		f.expect(t, "not at once", "k", "short") // the heartbeat ran out
+		f.source.Up(Never)
+		f.expect(t, "fresh", "k", "short")
+		time.Sleep(time.Minute)
+		f.expect(t, "not at once", "short")
+		time.Sleep(time.Hour)
+		f.expect(t, "not at once", "k") // max_age
+	})
+}
+
+func TestCopiesOutliveTheirLinkAsStaleOnes(t *testing.T) {
+	withClock(t, func(t *testing.T, f *fixture) {
+		f.put("k", value)
+		f.put("short", value, livesFor(time.Minute))
+		f.put("none", nil, absent)
+		f.put("row", value, ofLoader, livesFor(time.Hour))
+		time.Sleep(time.Second)
+		f.source.Down(Now())
+		f.expect(t, "stale", "k", "short", "row")
+		f.expect(t, "not at once", "none")
+
+		time.Sleep(4 * time.Minute)
+		f.expect(t, "not at once", "short")
+		f.source.Connected(Now())
+		f.source.Up(Never)
+		f.expect(t, "not at once", "k", "none", "row")
+
+		// A second outage does not renew a copy that the second link never confirmed.
+		f.source.Down(Now())
+		k := f.Peek(KeyOf(0, "k"))
+		if !f.Outlives(k, Now()) || f.Outlives(k, Now().Add(time.Minute)) {
+			t.Error("stale_if_error does not count from the loss of the link that confirmed the copy")
+		}
+	})
+}
+
+func TestOnlyTheFirstPushAfterALoaderKeysExpiryLeavesItsCopy(t *testing.T) {
+	withClock(t, func(t *testing.T, f *fixture) {
+		f.put("early", value, ofLoader, livesFor(time.Hour))
+		f.put("expired", value, ofLoader, livesFor(time.Second))
+		f.put("plain", value, livesFor(time.Second))
+		time.Sleep(time.Second)
+		for name, survives := range map[string]int{"early": 0, "expired": 1, "plain": 0} {
+			for pushes := 1; pushes <= 2; pushes++ {
+				f.Changed(KeyOf(0, name))
+				if left := f.Peek(KeyOf(0, name)) != nil; left != (pushes <= survives) {
+					t.Errorf("%s after %d pushes: left is %v", name, pushes, left)
+				}
+			}
+		}
+	})
+}
+
+func TestOutdateHoldsBeforeAndAfterItsSweep(t *testing.T) {
+	withClock(t, func(t *testing.T, f *fixture) {
+		f.put("row", value, ofLoader)
+		f.put("norow", nil, ofLoader, absent)
+		f.put("plain", value)
+		f.expect(t, "fresh", "row", "norow", "plain")
+		f.Outdate(func(e *Entry) bool { return e.Loader == 1 }, true)
+		for range 2 {
+			f.expect(t, "not at once", "row", "norow")
+			if row := f.Peek(KeyOf(0, "row")); row == nil || !row.Doubted() || f.Fresh(row, Now()) {
+				t.Errorf("the value was not left as a fallback only: %+v", row)
+			}
+			if f.Peek(KeyOf(0, "norow")) != nil {
+				t.Error("the absent row is still remembered")
+			}
+			synctest.Wait()
+		}
+		f.expect(t, "fresh", "plain")
+	})
+}
+
+func TestNoReaderSeesAValueAfterItsReplacement(t *testing.T) {
+	f := newFixture(t, 64<<10) // so small that slots are shared and entries are evicted
+	const keys = 300
+	var (
+		versions [keys]atomic.Int64
+		done     atomic.Bool
+		hits     atomic.Int64
+		readers  sync.WaitGroup
+	)
+	for seed := range 2 {
+		readers.Go(func() {
+			reader, random := f.NewReader(), rand.New(rand.NewPCG(uint64(seed), 0))
+			for !done.Load() {
+				i := random.IntN(keys)
+				name, least := fmt.Append(nil, i), versions[i].Load()
+				reader.Begin()
+				if e, _ := reader.Hit(0, name, reader.Hash(0, name)); e != nil {
+					hits.Add(1)
+					if want := fmt.Appendf(nil, "%d:%09d", i, least); bytes.Compare(e.Body(), want) < 0 || len(e.Body()) != len(want) {
+						t.Errorf("read %s after %s was stored", e.Body(), want)
+						return
+					}
+				}
+			}
+		})
+	}
+	random := rand.New(rand.NewPCG(7, 0))
+	for version := int64(1); (version < 30_000 || hits.Load() < 10_000) && !t.Failed(); version++ {
+		i := random.IntN(keys)
+		if version%3 == 0 {
+			f.Remove(KeyOf(0, fmt.Sprint(i)))
+		} else {
+			f.put(fmt.Sprint(i), fmt.Appendf(nil, "%d:%09d", i, version))
+		}
+		versions[i].Store(version)
+	}
+	done.Store(true)
+	readers.Wait()
+}
+
+func liveHeap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestMemoryStaysWithinItsBudget(t *testing.T) {
+	const budget = 8 << 20
+	for _, size := range []int{16, 100, 1100, 4100, 70_000} {
+		before := liveHeap()
+		f, body := newFixture(t, budget), make([]byte, size)
+		empty := liveHeap() - before - int64(len(f.front))*8
+		f.reader.Begin()
+		for i := range 2 * budget / (size + 150) {
+			name := fmt.Sprintf("key:%012d", i)
+			f.put(name, body)
+			f.hit([]byte(name))
+			f.put(name, body)
+			f.put("no"+name, nil, absent)
+		}
+		f.values.CleanUp()
+		f.absent.CleanUp()
+		used := liveHeap() - before - empty
+		t.Logf("values of %d bytes: %d%% of the budget", size, 100*used/budget)
+		if used > budget || used < budget*3/4 {
+			t.Errorf("values of %d bytes take %d bytes of a budget of %d", size, used, budget)
+		}
+	}
+}
+
+func TestAbsentKeysEvictNoValue(t *testing.T) {
+	f := newFixture(t, 1<<20)
+	f.put("k", value)
+	for i := range 20_000 {
+		f.put(fmt.Sprint("none", i), nil, absent)
+	}
+	f.absent.CleanUp()
+	if f.Stats().Evictions == 0 {
+		t.Fatal("the flood did not fill its budget")
+	}
+	f.expect(t, "fresh", "k")
+}
+
+func TestHitRatioIsWithinAPointOfPlainOtters(t *testing.T) {
+	const requests = 400_000
+	f, body := newFixture(t, 1<<20), make([]byte, 100)
+	f.put("key:000000", body)
+	capacity := int(f.values.GetMaximum() / uint64(f.Peek(KeyOf(0, "key:000000")).weight()))
+	plain := otter.Must(&otter.Options[string, bool]{MaximumSize: capacity})
+	defer plain.StopAllGoroutines()
+
+	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, uint64(10*capacity))
+	var ours, otters float64
+	for i := range requests {
+		name := fmt.Sprintf("key:%06d", zipf.Uint64())
+		if i%16 == 0 { // both drain their buffers in step, however busy the machine is
+			f.values.CleanUp()
+			plain.CleanUp()
+			f.reader.Begin()
+		}
+		if e, _ := f.hit([]byte(name)); e != nil {
+			ours++
+		} else {
+			f.put(name, body)
+		}
+		if _, ok := plain.GetIfPresent(name); ok {
+			otters++
+		} else {
+			plain.Set(name, true)
+		}
+	}
+	ours, otters = 100*ours/requests, 100*otters/requests
+	t.Logf("hit ratio %.2f%%; plain otter's %.2f%%", ours, otters)
+	if ours < otters-1 {
+		t.Fail()
+	}
+}
+
+func TestHottestAndBiggest(t *testing.T) {
+	f := newFixture(t, 16<<20)
+	f.reader.Begin()
+	for i := range 5000 {
+		f.put(fmt.Sprint(i), make([]byte, i%1000+i/4999*1000))
+		f.hit([]byte(fmt.Sprint(i)))
+		if i%4 == 0 {
+			f.hit([]byte("0"))
+		}
+	}
+	if hot := f.Hottest(1); hot[0].Key.Name() != "0" {
+		t.Errorf("the hottest key is %+v", hot)
+	}
+	var sizes []int
+	for _, big := range f.Biggest(6) {
+		sizes = append(sizes, big.Bytes)
+	}
+	if !slices.Equal(sizes, []int{1999, 999, 999, 999, 999, 998}) {
+		t.Errorf("the biggest sizes are %v", sizes)
+	}
+}
+
+// Run with -cpu 1,2 to see hits scale, and with -mutexprofile to see that they wait for no lock.
+func BenchmarkHit(b *testing.B) {
+	const keys, batch = 100_000, 16
+	f, body := newFixture(b, 256<<20), make([]byte, 108)
+	for i := range keys {
+		f.put(fmt.Sprintf("key:%012d", i), body)
+	}
+	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, keys-1)
+	trace := make([][]byte, 1<<20)
+	for i := range trace {
+		trace[i] = fmt.Appendf(nil, "key:%012d", zipf.Uint64())
+	}
+	b.ReportAllocs()
+	b.ResetTimer()
+	b.RunParallel(func(pb *testing.PB) {
+		reader, at := f.NewReader(), rand.IntN(len(trace)/batch)*batch
+		var (
+			hashes [batch]uint64
+			out    []byte
+		)
+		for i := 0; pb.Next(); i = (i + 1) % batch {
+			if i == 0 {
+				at, out = (at+batch)%len(trace), out[:0]
+				for j := range hashes {
+					hashes[j] = reader.Hash(0, trace[at+j])
+				}
+				reader.Begin()
+				reader.Prefetch(hashes[:])
+			}
+			e, _ := reader.Hit(0, trace[at+i], hashes[i])
+			out = append(out, e.Body()...)
+		}
+	})
+}
