@@ -87,13 +87,12 @@ func (d drill) run(s *scope) error {
 			fmt.Printf("- One failure of %s: %v\n", st.name(), st.seen.firstFailure)
 		}
 	}
+	sayings := ours.sayings()
+	for _, said := range sayings[:min(3, len(sayings))] {
+		fmt.Printf("- The dashboard said, in %d of %d polls: %q\n", said.polls, len(ours.diagnoses), said.latest)
+	}
 	if ours.dashboardFailure != nil {
-		fmt.Println("- The dashboard did not answer:", ours.dashboardFailure)
-	} else {
-		sayings := ours.sayings()
-		for _, said := range sayings[:min(3, len(sayings))] {
-			fmt.Printf("- The dashboard said, in %d of %d polls: %q\n", said.polls, len(ours.diagnoses), said.latest)
-		}
+		ours.expect(false, "the dashboard answers throughout: %v", ours.dashboardFailure)
 	}
 	var err error
 	for _, v := range ours.verdicts {

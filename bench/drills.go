@@ -59,7 +59,7 @@ func hotKey(st *stage) {
 		"one query per refresh: %d in %s, where %d to %d refreshes fit, and at most %d at once", st.queries(), formatDuration(length), fewest, most, atOnce)
 	waits, slow := waited(), st.seen.percentile(99)
 	st.expect(waits == 0 && slow < queryTime/2,
-		"no reader waits for SQL after the first load: %d of %d clients' reads did, and p99 is %s beside a query of %v", waits, clients, formatDuration(slow), queryTime)
+		"no reader waits for SQL after the first load: %d reads by %d clients did, and p99 is %s beside a query of %v", waits, clients, formatDuration(slow), queryTime)
 	st.expectNoFailures()
 }
 

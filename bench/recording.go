@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"regexp"
 	"slices"
 	"sync"
@@ -88,7 +89,11 @@ func (st *stage) pollDashboard() {
 	if err == nil {
 		err = json.Unmarshal(body, &status)
 	}
-	st.diagnoses, st.dashboardFailure = append(st.diagnoses, status.Diagnosis), cmp.Or(st.dashboardFailure, err)
+	if status.Diagnosis == "" {
+		st.dashboardFailure = cmp.Or(err, errors.New("/api/status has no diagnosis"))
+		return
+	}
+	st.diagnoses = append(st.diagnoses, status.Diagnosis)
 }
 
 func (r *recording) mark(label string) { r.marks = append(r.marks, mark{time.Since(r.began), label}) }
