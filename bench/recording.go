@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -125,7 +125,7 @@ func (r *recording) most(from, to time.Duration, of func(reading) int) (highest 
 	return highest
 }
 
-// A saying is one of the dashboard's sentences, whatever the figures in it.
+// A saying is one of the dashboard's sentences, known by its first words since its figures change.
 type saying struct {
 	words, latest string
 	polls         int
@@ -134,7 +134,8 @@ type saying struct {
 // sayings lists the sentence seen most often first.
 func (r *recording) sayings() (all []saying) {
 	for _, said := range r.diagnoses {
-		words := figures.ReplaceAllString(said, "")
+		opening := strings.Fields(said)
+		words := strings.Join(opening[:min(3, len(opening))], " ")
 		i := slices.IndexFunc(all, func(s saying) bool { return s.words == words })
 		if i < 0 {
 			i, all = len(all), append(all, saying{words: words})
@@ -145,5 +146,3 @@ func (r *recording) sayings() (all []saying) {
 	slices.SortStableFunc(all, func(a, b saying) int { return b.polls - a.polls })
 	return all
 }
-
-var figures = regexp.MustCompile(`\d[\d,.]*`)
