@@ -1,0 +1,50 @@
+package bounds_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"tiercache/internal/testbed"
+)
+
+func TestSIGTERMFinishesRequestsInFlight(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	wire := testbed.StartProxy(t, redis.Addr)
+	node := testbed.StartNode(t, fmt.Sprintf("upstream: {url: redis://%s, timeout: 20s, dead_after: 30s}", wire.Addr))
+	node.WaitInfo("tiercache_upstream", "up")
+	redis.Do("SET", "greeting", "hello")
+	busy, idle, blocked := node.Dial(), node.Dial(), node.Dial()
+	idle.Do("INCRBY", "count", "0")
+	blocked.Send("BLPOP", "jobs", "0")
+	testbed.Eventually(t, "the client blocks", func() bool { return redis.InfoSection("clients")["blocked_clients"] == "1" })
+
+	const writes = 200 // more than a connection has in flight at once
+	replies := wire.HoldOn(testbed.ToClient, ":1\r\n")
+	busy.SendRaw(strings.Repeat("INCR count\r\n", writes) + "GET greeting\r\n")
+	replies.Wait()
+	node.Signal(syscall.SIGTERM)
+	for _, conn := range []*testbed.Conn{idle, blocked} {
+		if reply, err := conn.TryReceive(testbed.Patience); err == nil && !reply.IsError() || errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Fatalf("a client with nothing to finish got %q, %v", reply, err)
+		}
+	}
+	replies.Release()
+
+	for i := 1; i <= writes; i++ {
+		if reply := busy.Receive(); reply.String() != strconv.Itoa(i) {
+			t.Fatalf("INCR %d: %q", i, reply)
+		}
+	}
+	if reply := busy.Receive(); reply.String() != "hello" {
+		t.Errorf("GET: %q", reply)
+	}
+	if code := node.Wait(); code != 0 {
+		t.Errorf("exit code %d", code)
+	}
+}
