@@ -1,48 +1,21 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"database/sql"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 
-	_ "github.com/ncruces/go-sqlite3/driver" // the demo writes its own database
+	"github.com/redis/go-redis/v9"
 
 	"tiercache/conf"
+	"tiercache/internal/demo"
 	"tiercache/server"
 )
 
-const demoShop = `
-PRAGMA journal_mode = WAL;
-CREATE TABLE products (id INTEGER PRIMARY KEY, name TEXT NOT NULL, category INTEGER NOT NULL, price_cents INTEGER NOT NULL);
-CREATE INDEX products_by_category ON products (category, price_cents);
-WITH RECURSIVE ids(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids WHERE id < 10000)
-INSERT INTO products
-SELECT id,
-       json_extract('["Blue","Oak","Steel","Linen","Amber","Slate","Copper"]', '$[' || (id % 7) || ']') || ' ' ||
-       json_extract('["kettle","mug","lamp","stool","vase","clock","tray","bowl","shelf","rug"]', '$[' || (id % 10) || ']'),
-       id % 100 + 1, 199 + id * 37 % 90 * 100
-FROM ids;`
-
-const demoConfig = `
-admin: 127.0.0.1:9180
-databases:
-  shop:
-    url: sqlite:shop.db
-loaders:
-  product:
-    key: product:<id:int>
-    query: SELECT id, name, category, price_cents FROM products WHERE id = :id
-    ttl: 1m
-    bloom: {keys: SELECT id FROM products}
-  cheapest:
-    key: category:<id:int>:cheapest
-    query: SELECT id, name, price_cents FROM products WHERE category = :id ORDER BY price_cents, id LIMIT 3
-    format: rows
-    ttl: 1m
-`
+const demoAdmin = "127.0.0.1:9180"
 
 const demoWelcome = `
 A shop of 10,000 products is in %[3]s. Try:
@@ -54,33 +27,45 @@ A shop of 10,000 products is in %[3]s. Try:
   redis-cli -h %[1]s -p %[2]s TIERCACHE EXPLAIN product:1
   redis-cli -h %[1]s -p %[2]s INFO tiercache
 
+The dashboard is at http://%[4]s/
 `
 
-func demo(ctx context.Context, o options) error {
+func runDemo(ctx context.Context, o options) error {
 	dir, err := os.MkdirTemp("", "tiercache-demo-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	shop := filepath.Join(dir, "shop.db")
-	if err := createShop(ctx, shop); err != nil {
+	shop, err := demo.CreateShop(ctx, dir)
+	if err != nil {
 		return fmt.Errorf("creating the shop: %w", err)
 	}
-	load := func() (*conf.Config, error) {
-		return conf.Parse(filepath.Join(dir, "demo.yaml"), []byte(demoConfig), o.overrides)
+	if o.overrides.Admin == "" {
+		o.overrides.Admin = freeOrAny(demoAdmin)
 	}
-	return runNode(ctx, load, func(srv *server.Server) {
-		host, port, _ := net.SplitHostPort(srv.Addr().String())
-		fmt.Printf(demoWelcome, host, port, shop)
+	load := func() (*conf.Config, error) {
+		return conf.Parse(filepath.Join(dir, "demo"), []byte(demo.Config), o.overrides)
+	}
+	return runNode(ctx, load, func(cfg *conf.Config, listen, admin net.Addr) {
+		host, port, _ := net.SplitHostPort(listen.String())
+		fmt.Printf(demoWelcome, host, port, shop, admin)
+		if !o.traffic {
+			fmt.Print("Start the demo with --traffic to give it something to show.\n\n")
+			return
+		}
+		user, passwords := server.Credentials(cfg)
+		node := &redis.Options{Addr: listen.String(), Username: user, Password: string(cmp.Or(passwords...)), MaxRetries: -1}
+		demo.Traffic(ctx, node, func(scene string) { fmt.Println("Traffic:", scene) })
 	})
 }
 
-func createShop(ctx context.Context, path string) error {
-	db, err := sql.Open("sqlite3", path)
+// freeOrAny is addr, or any port on its host if something else has that one.
+func freeOrAny(addr string) string {
+	probe, err := net.Listen("tcp", addr)
 	if err != nil {
-		return err
+		host, _, _ := net.SplitHostPort(addr)
+		return net.JoinHostPort(host, "0")
 	}
-	defer db.Close()
-	_, err = db.ExecContext(ctx, demoShop)
-	return err
+	probe.Close()
+	return addr
 }

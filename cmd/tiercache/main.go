@@ -56,7 +56,7 @@ func run(ctx context.Context, args []string) error {
 	if len(args) == 0 {
 		return badUsage("a command is needed")
 	}
-	commands := map[string]func(context.Context, options) error{"serve": serve, "check": checkConfig, "demo": demo}
+	commands := map[string]func(context.Context, options) error{"serve": serve, "check": checkConfig, "demo": runDemo}
 	switch name := args[0]; {
 	case name == "version" || name == "--version":
 		fmt.Println("tiercache", buildVersion())

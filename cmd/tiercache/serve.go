@@ -3,9 +3,11 @@ package main
 import (
 	"context"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -22,11 +24,11 @@ func serve(ctx context.Context, o options) error {
 	return runNode(ctx, func() (*conf.Config, error) { return conf.Load(o.config, o.overrides) }, nil)
 }
 
-// runNode runs a node until ctx ends. load is called again on SIGHUP, and started, if given, once clients are served.
-func runNode(ctx context.Context, load func() (*conf.Config, error), started func(*server.Server)) error {
+// runNode runs a node until ctx ends. load is called again on SIGHUP. alongside,
+// if given, starts once clients are served, and must return when ctx ends.
+func runNode(ctx context.Context, load func() (*conf.Config, error), alongside func(cfg *conf.Config, listen, admin net.Addr)) error {
 	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-	defer signal.Stop(hangups)
+	signal.Notify(hangups, syscall.SIGHUP) // never undone, or one that came during shutdown would kill the node
 
 	cfg, err := load()
 	if err != nil {
@@ -53,16 +55,19 @@ func runNode(ctx context.Context, load func() (*conf.Config, error), started fun
 		return err
 	}
 	defer node.Close()
+	var webAddr net.Addr
 	if web != nil {
+		webAddr = web.Addr()
 		web.Started()
 		context.AfterFunc(ctx, web.Stopping)
 	}
 	go srv.Serve()
 	log.Info("serving", "listen", srv.Addr().String(), "version", buildVersion(), "loaders", len(cfg.Loaders))
-	if started != nil {
-		started(srv)
-	}
 
+	var running sync.WaitGroup
+	if alongside != nil {
+		running.Go(func() { alongside(cfg, srv.Addr(), webAddr) })
+	}
 	for {
 		select {
 		case <-hangups:
@@ -72,6 +77,7 @@ func runNode(ctx context.Context, load func() (*conf.Config, error), started fun
 			deadline, cancel := context.WithTimeout(context.Background(), shutdownDeadline)
 			srv.Shutdown(deadline)
 			cancel()
+			running.Wait()
 			return nil
 		}
 	}

@@ -51,6 +51,7 @@ func Listen(t *tiers.Tiers, clients *server.Server, version string, log *slog.Lo
 		Handler: s.routes(), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 	}
+	log.Info("admin port open", "admin", s.Addr().String())
 	s.running.Go(func() {
 		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			log.Error("the admin port has failed", "cause", err)
