@@ -77,7 +77,7 @@ type databaseStatus struct {
 	QPSLimit float64 `json:"qps_limit"`
 	Queued   int     `json:"queued"`
 	// Stream is nil for a database that is not watched.
-	Stream *streamStatus `json:"stream"`
+	Stream *streamStatus `json:"stream,omitzero"`
 }
 
 type databaseLoad struct {
