@@ -39,6 +39,8 @@ type Database struct {
 	stop context.CancelFunc
 	busy activity
 
+	monitored sync.Once
+
 	open        atomic.Bool // the breaker is not closed
 	unreachable atomic.Bool
 	lastCause   atomic.Pointer[string]
@@ -123,6 +125,24 @@ func (d *Database) probe() {
 				d.observe(err)
 			}
 			report(err)
+		}
+	}
+}
+
+// monitor tries the database at once, and then for as long as it cannot be
+// reached, so that logs and Stats say how it is while no client asks.
+func (d *Database) monitor() {
+	defer d.busy.done()
+	for first := true; ; first = false {
+		if first || d.unreachable.Load() && !d.open.Load() {
+			if err := d.ping(d.ctx); d.ctx.Err() == nil {
+				d.observe(err)
+			}
+		}
+		select {
+		case <-d.ctx.Done():
+			return
+		case <-time.After(breakerPause):
 		}
 	}
 }

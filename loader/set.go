@@ -97,6 +97,16 @@ func (s *Set) countLoaders(change int, other *Set) {
 	}
 }
 
+// Monitor has each database report, until it is closed, whether it can be reached. It does not block.
+func (s *Set) Monitor() {
+	for _, d := range s.databases {
+		d.monitored.Do(func() {
+			d.busy.add()
+			go d.monitor()
+		})
+	}
+}
+
 // CloseUnshared closes the databases that other, which may be nil, does not
 // use. It ends their scans and waits for their loads.
 func (s *Set) CloseUnshared(other *Set) {

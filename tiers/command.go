@@ -39,12 +39,16 @@ func (c *Command) classify() {
 	}
 }
 
-// sendBeside sends a call that belongs to the write, in order with it where that can be.
-func (c *Command) sendBeside(key local.Key, args ...string) {
-	via := c.Via
+// senderFor keeps a call about key in order with the command, where that can be.
+func (c *Command) senderFor(key local.Key) upstream.Sender {
 	if key.DB() != c.DB {
-		via = c.t.link(key)
+		return c.t.link(key)
 	}
+	return c.Via
+}
+
+// sendBeside sends a call that belongs to the write.
+func (c *Command) sendBeside(via upstream.Sender, args ...string) {
 	c.calls.Add(1)
 	via.Send(&upstream.Call{Wire: resp.AppendCommand(nil, args...), Count: 1, Receiver: upstream.ReceiverFunc(func(replies []resp.Value, err error) {
 		if err != nil || notTaken(replies[0]) {
@@ -54,32 +58,36 @@ func (c *Command) sendBeside(key local.Key, args ...string) {
 	})})
 }
 
+// deleteFences voids the loads under way. See TestFenceRefusesTheFillThatADeleteOvertook.
 func (c *Command) deleteFences() {
 	if !c.hasLoaderKeys {
 		return
 	}
-	fences := make(map[int][]string) // by database; a command's keys share a slot
+	del := []string{"DEL"}
 	for _, k := range c.keys {
-		if k.binding != nil {
-			fences[k.key.DB()] = append(fences[k.key.DB()], c.t.Redis.FenceOf(k.key.Name()))
+		if k.binding == nil {
+			continue
+		}
+		// While a slot moves, Redis Cluster puts off a DEL of several keys, and the command would overtake it.
+		if fence := c.t.Redis.FenceOf(k.key.Name()); k.key.DB() != c.DB || c.t.Redis.Clustered() {
+			c.sendBeside(c.senderFor(k.key), "DEL", fence)
+		} else {
+			del = append(del, fence)
 		}
 	}
-	for _, k := range c.keys {
-		if names := fences[k.key.DB()]; names != nil {
-			delete(fences, k.key.DB())
-			c.sendBeside(k.key, append([]string{"DEL"}, names...)...)
-		}
+	if len(del) > 1 {
+		c.sendBeside(c.Via, del...)
 	}
 }
 
 // limitTTLs gives the loader's TTL to each loader key that the command leaves without one.
-func (c *Command) limitTTLs() {
+func (c *Command) limitTTLs(via func(local.Key) upstream.Sender) {
 	if !c.hasLoaderKeys || c.Effect != Changes && c.Effect != Anything {
 		return
 	}
 	for _, key := range c.Writes {
 		if b := c.t.bindingOf(key); b != nil {
-			c.sendBeside(key, "PEXPIRE", key.Name(), strconv.FormatInt(LifeMillis(b.Loader), 10), "NX")
+			c.sendBeside(via(key), "PEXPIRE", key.Name(), strconv.FormatInt(LifeMillis(b.Loader), 10), "NX")
 		}
 	}
 }
@@ -185,6 +193,7 @@ func (c *Command) rememberDeletes() {
 }
 
 // dropElsewhere runs then once every other node has dropped the keys.
+// See TestWriteWaitsForEveryNodesDrop.
 func (c *Command) dropElsewhere(then func()) {
 	if c.Flush {
 		c.t.Peers.Broadcast(cluster.Tiers, []byte{noteFlush}, then)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
@@ -13,6 +14,8 @@ import (
 const (
 	maxDebts     = 100_000
 	repaidAtOnce = 1000
+	// refusedPause is the wait after a Redis that is up, such as a replica, has refused deletes.
+	refusedPause = 200 * time.Millisecond
 )
 
 // debts are the loader keys whose write Redis did not take. Every node keeps
@@ -21,6 +24,8 @@ const (
 //	writer: commits price 12, and sends DEL while Redis is down
 //	Redis:  restarts from a snapshot that holds price 10
 //	reader: finds 10 in Redis
+//
+// See TestDeleteInAnOutageOutlivesTheSnapshotAndItsNode.
 type debts struct {
 	count atomic.Int64
 
@@ -94,6 +99,7 @@ func (t *Tiers) repay() {
 			}
 		}
 		if !repaid {
+			pause(t.ctx, refusedPause)
 			return
 		}
 	}

@@ -117,7 +117,9 @@ func (s warmStore) Warm(l *loader.Loader, name string) error {
 	if b == nil {
 		return errLoaderDiffers
 	}
-	if result := s.t.askOwner(key, b, loadTerms{due: whenAbsent, background: true}); result.err != nil {
+	link := s.t.link(key)
+	terms := loadTerms{due: whenAbsent, background: true, forRedis: link != nil && link.Fillable()}
+	if result := s.t.askOwner(key, b, terms); result.err != nil {
 		return errors.New(resp.Value(result.err).String())
 	}
 	return nil

@@ -46,12 +46,12 @@ func (t *Tiers) noted(note []byte) {
 		if p, ok := decodePurge(note); ok {
 			t.beginPurge(p)
 		}
-	case noteDrop:
-		for d.more() {
-			if kind, key := byte(d.number()), d.key(); !d.bad {
-				t.dropped(key, kind)
-			}
+	case noteMaster:
+		if t.Redis != nil {
+			t.Redis.HearMaster(d.rest)
 		}
+	case noteDrop:
+		decodeDrops(d.rest, t.dropped)
 	}
 }
 
@@ -65,12 +65,18 @@ func (t *Tiers) dropped(key local.Key, kind byte) {
 }
 
 // handover tells a node that joins, or that lagged, what Redis is not yet to be trusted for.
-func (t *Tiers) handover() []byte {
+func (t *Tiers) handover() (notes []byte) {
+	if t.Redis == nil {
+		return nil
+	}
+	if news := t.Redis.MasterNews(); news != nil { // first, or the deletes could go to the old master
+		notes = appendText(notes, encodeMaster(news))
+	}
 	note := []byte{noteDrop}
 	for _, key := range t.debts.list() {
 		note = appendDrop(note, key, dropOwed)
 	}
-	notes := appendText(nil, note)
+	notes = appendText(notes, note)
 	for _, p := range t.purges.pending() {
 		notes = appendText(notes, encodePurge(p))
 	}
@@ -81,7 +87,11 @@ func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
 	for d := (decoder{rest: handover}); d.more(); {
 		t.noted(d.text())
 	}
-	if missedNotes { // no push stands in for the drops of these
-		t.outdate(everyKey, func(e *local.Entry) bool { return e.Kind == local.Absent || e.Unconfirmed }, false)
+	if !missedNotes {
+		return
 	}
+	// No push stands in for the drops of these. See TestMissedDropsLeaveNoOldAnswer.
+	t.outdate(everyKey, func(e *local.Entry) bool { return e.Kind == local.Absent || e.Unconfirmed }, false)
+	// Nor of a row that has expired from Redis, or whose link was down, though it may still be right.
+	t.outdate(everyKey, func(e *local.Entry) bool { return e.Loader != 0 && !t.L1.Unbroken(e) }, true)
 }

@@ -47,7 +47,11 @@ func (f *flight) trustsRedis() bool { return f.t.trusts(f.link, f.key, f.binding
 
 // trusts reports whether Redis is up, and holds nothing of a loader key that should have been deleted.
 func (t *Tiers) trusts(link *upstream.Link, key local.Key, b *binding) bool {
-	return link != nil && !link.Down() && (b == nil || !t.debts.has(key) && !t.purges.cover(key, b, false))
+	return link != nil && !link.Down() && !t.awaitsDelete(key, b)
+}
+
+func (t *Tiers) awaitsDelete(key local.Key, b *binding) bool {
+	return b != nil && (t.debts.has(key) || t.purges.cover(key, b, false))
 }
 
 func withinTTL(e *local.Entry, now local.Time) bool { return now < e.Expires && !e.Doubted() }
@@ -111,7 +115,7 @@ func (f *flight) joinOrStart(s *shard, r *Read) {
 	f.enlist(r)
 	s.Unlock()
 	switch {
-	case f.link == nil && !f.loads:
+	case !f.loads && (f.link == nil || f.t.awaitsDelete(f.key, f.binding)):
 		f.finish(Answer{Kind: local.Absent, Origin: FromAbsent}, nil)
 	case f.binding != nil && !f.trustsRedis():
 		f.fromRedis(nil)

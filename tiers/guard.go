@@ -25,6 +25,8 @@ type shard struct {
 //	reader: misses L1, and is sent "old" by Redis
 //	writer: puts "new" in Redis through another node, which has this one drop the key
 //	reader: puts "old" in L1, where it is served until the push arrives
+//
+// See TestReplyThatADropOvertookIsNotStored.
 type guard struct {
 	key      local.Key
 	shard    *shard
@@ -64,6 +66,7 @@ func (g *guard) release() {
 }
 
 // detach lets those who already wait have their result, which nobody else joins or stores.
+// See TestReadAfterADropJoinsNoOlderFlight and TestPausedLoadIsNeitherJoinedNorKept.
 func (s *shard) detach(key local.Key) {
 	if g := s.guards[key]; g != nil {
 		g.detached = true

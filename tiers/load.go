@@ -22,6 +22,8 @@ type loadTerms struct {
 	// due is the TTL at or below which a value that is still there gets reloaded.
 	due        time.Duration
 	background bool
+	// forRedis marks a load that is only wanted for its fill, which the asker could make.
+	forRedis bool
 }
 
 // loaded is the result of a load.
@@ -45,21 +47,28 @@ func (l *loaded) answer(b *binding) Answer {
 
 // load is an owner's load of a key: the cluster's lease on it. It is apart from
 // the key's flight, or two nodes that each took the other for the owner would wait for ever.
+// See TestNodesThatEachThinkTheOtherTheOwnerBothAnswer.
 type load struct {
 	terms  loadTerms
 	done   sync.WaitGroup
 	result *loaded
 }
 
+// owners is this node's view of who loads which key.
+type owners interface {
+	Owner(key string) (node string, self bool)
+	Ask(ctx context.Context, id cluster.ServiceID, key string, request []byte) ([]byte, error)
+}
+
 // askOwner has the key loaded once for the whole cluster.
 func (t *Tiers) askOwner(key local.Key, b *binding, terms loadTerms) *loaded {
-	if !t.inGroup {
+	if _, self := t.owners.Owner(string(key)); self {
 		return t.load(key, b, terms)
 	}
 	asked := local.Now()
 	ctx, cancel := context.WithTimeout(t.ctx, 2*t.longestLoad(b))
 	defer cancel()
-	reply, err := t.Peers.Ask(ctx, cluster.Tiers, string(key), encodeLoadRequest(key, b.Fingerprint, terms))
+	reply, err := t.owners.Ask(ctx, cluster.Tiers, string(key), encodeLoadRequest(key, b.Fingerprint, terms))
 	switch {
 	case errors.Is(err, cluster.ErrBusy):
 		return &loaded{err: overloaded(b, "the key's owner has too many loads under way")}
@@ -71,7 +80,7 @@ func (t *Tiers) askOwner(key local.Key, b *binding, terms loadTerms) *loaded {
 			return result
 		}
 	}
-	return t.load(key, b, terms) // this node is the owner, or the owner's loader differs
+	return t.load(key, b, terms) // the owner cannot be reached, or has declined
 }
 
 // longestLoad covers the queue, the query, and a wait for Redis on each side of them.
@@ -91,6 +100,10 @@ func (t *Tiers) serveLoad(_ context.Context, request []byte) ([]byte, error) {
 	b := t.bindingOf(key)
 	if b == nil || b.Fingerprint != fingerprint {
 		return nil, errLoaderDiffers
+	}
+	// Nodes find Redis back one by one, and a warm-up starts with the first.
+	if link := t.link(key); terms.forRedis && (link == nil || !link.Fillable()) {
+		return nil, errors.New("this node cannot fill Redis")
 	}
 	result := t.load(key, b, terms)
 	return encodeLoaded(result, time.Duration(b.loadTime.Load()), local.Now()), nil
@@ -135,6 +148,7 @@ func (t *Tiers) load(key local.Key, b *binding, terms loadTerms) *loaded {
 
 // ownCopy is what an earlier load by this node left. What another node gave us
 // is never handed on: it may predate a write whose drops the asker has had and we have not.
+// See TestOwnerNeverHandsOnAnotherNodesAnswer.
 func (t *Tiers) ownCopy(key local.Key, terms loadTerms) *loaded {
 	e, now := t.L1.Peek(key), local.Now()
 	if e == nil || !e.Own || !withinTTL(e, now) || e.Kind != local.Absent && e.Expires.Sub(now) <= terms.due {
@@ -199,6 +213,13 @@ func (t *Tiers) keepLoaded(key local.Key, b *binding, l *loaded, own bool) {
 	if l.expires <= local.Now() {
 		t.L1.Remove(key)
 		return
+	}
+	// A refresh that Redis would not take. The next read would fetch Redis's value
+	// again, find it due again, and so run one query after another until it expires.
+	if l.outcome == upstream.Unfenced {
+		if e := t.L1.Peek(key); e != nil && e.Kind != local.Absent && t.L1.Fresh(e, local.Now()) {
+			return
+		}
 	}
 	refreshAt := local.Never
 	if l.kind != local.Absent {

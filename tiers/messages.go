@@ -13,9 +13,10 @@ import (
 
 // The first byte of a note.
 const (
-	noteDrop  byte = 1 // then a kind and a key, repeated
-	noteFlush byte = 2
-	notePurge byte = 3
+	noteDrop   byte = 1 // then a kind and a key, repeated
+	noteFlush  byte = 2
+	notePurge  byte = 3
+	noteMaster byte = 4 // then which master Sentinel has chosen
 )
 
 const maxNote = 64 << 10
@@ -52,6 +53,15 @@ func appendDrop(note []byte, key local.Key, kind byte) []byte {
 	return appendText(append(note, kind), key)
 }
 
+func decodeDrops(drops []byte, each func(key local.Key, kind byte)) {
+	for d := (decoder{rest: drops}); d.more(); {
+		kind, key := d.take(1), d.key()
+		if !d.bad {
+			each(key, kind[0])
+		}
+	}
+}
+
 // decoder reads fields until one is malformed, and zeros from then on.
 type decoder struct {
 	rest []byte
@@ -76,6 +86,13 @@ func (d *decoder) number() uint64 {
 	return n
 }
 
+// upTo reads one of a few constants.
+func (d *decoder) upTo(most byte) byte {
+	n := d.number()
+	d.bad = d.bad || n > uint64(most)
+	return byte(n)
+}
+
 func (d *decoder) text() []byte { return d.take(d.number()) }
 func (d *decoder) more() bool   { return !d.bad && len(d.rest) > 0 }
 
@@ -91,13 +108,14 @@ func (d *decoder) key() local.Key {
 
 func encodeLoadRequest(key local.Key, fingerprint uint64, terms loadTerms) []byte {
 	b := binary.AppendUvarint(appendText(make([]byte, 0, len(key)+32), key), fingerprint)
-	return appendBool(binary.AppendUvarint(b, uint64(terms.due-whenAbsent)), terms.background)
+	b = binary.AppendUvarint(b, uint64(terms.due-whenAbsent))
+	return appendBool(appendBool(b, terms.background), terms.forRedis)
 }
 
 func decodeLoadRequest(request []byte) (key local.Key, fingerprint uint64, terms loadTerms, ok bool) {
 	d := decoder{rest: request}
 	key, fingerprint = d.key(), d.number()
-	terms = loadTerms{due: d.duration() + whenAbsent, background: d.number() == 1}
+	terms = loadTerms{due: d.duration() + whenAbsent, background: d.number() == 1, forRedis: d.number() == 1}
 	return key, fingerprint, terms, !d.bad
 }
 
@@ -110,13 +128,18 @@ func encodeLoaded(l *loaded, loadTime time.Duration, now local.Time) []byte {
 // decodeLoaded counts the TTL from when the owner was asked, which errs on the early side.
 func decodeLoaded(reply []byte, asked local.Time) (l *loaded, loadTime time.Duration, ok bool) {
 	d := decoder{rest: reply}
-	l = &loaded{err: d.text(), kind: local.Kind(d.number()), outcome: upstream.Outcome(d.number()), body: d.text(), born: asked}
+	l = &loaded{
+		err: d.text(), kind: local.Kind(d.upTo(byte(local.Large))), outcome: upstream.Outcome(d.upTo(byte(upstream.Refused))),
+		body: d.text(), born: asked,
+	}
 	l.expires, loadTime = asked.Add(d.duration()), d.duration()
 	if len(l.err) == 0 {
 		l.err = nil
 	}
-	return l, loadTime, !d.bad && l.kind <= local.Large && l.outcome <= upstream.Refused
+	return l, loadTime, !d.bad
 }
+
+func encodeMaster(news []byte) []byte { return append([]byte{noteMaster}, news...) }
 
 func encodePurge(p *purge) []byte {
 	return appendBool(appendText(appendText(appendText([]byte{notePurge}, p.id), p.loader), p.glob), p.keepStale)
@@ -127,4 +150,15 @@ func decodePurge(note []byte) (p *purge, ok bool) {
 	kind := d.number()
 	p = &purge{id: string(d.text()), loader: string(d.text()), glob: string(d.text()), keepStale: d.number() == 1}
 	return p, !d.bad && kind == uint64(notePurge)
+}
+
+func encodeScanRequest(p *purge, scope uint64) []byte {
+	return binary.AppendUvarint(appendText(nil, encodePurge(p)), scope)
+}
+
+func decodeScanRequest(request []byte) (p *purge, scope uint64, ok bool) {
+	d := decoder{rest: request}
+	p, ok = decodePurge(d.text())
+	scope = d.number()
+	return p, scope, ok && !d.bad
 }

@@ -19,6 +19,7 @@ const (
 	maxPurges       = 32  // pending at once; past it they become one purge of everything
 	rememberedScans = 256 // so that one scan serves every node that asks for it
 	purgeRetry      = 200 * time.Millisecond
+	lastPurgeRetry  = 5 * time.Second // while Redis is up and refuses, since each try scans it
 )
 
 // purge removes many loader keys from every tier. Each node drops its copies
@@ -30,8 +31,19 @@ type purge struct {
 	glob      string
 	keepStale bool // changes may only have been missed, so values stay as the fallback
 
-	scanned chan struct{}
+	tried   chan struct{} // closed once the first scan has ended
+	scanned bool          // that scan got through; set before tried is closed
 	cancel  context.CancelFunc
+}
+
+// stuck reports a purge whose first scan failed.
+func (p *purge) stuck() bool {
+	select {
+	case <-p.tried:
+		return !p.scanned
+	default:
+		return false
+	}
 }
 
 func newPurge(loader, glob string, keepStale bool) *purge {
@@ -44,6 +56,24 @@ func (p *purge) coversLoader(b *binding) bool {
 
 func (p *purge) covers(name string, b *binding) bool {
 	return p.coversLoader(b) && glob.Match(p.glob, name)
+}
+
+// loaders lists those that may have keys which p covers.
+func (p *purge) loaders(r *rules) (covered []*binding) {
+	for _, b := range r.bindings {
+		if p.coversLoader(b) && glob.MayShare(p.glob, b.Prefix()) {
+			covered = append(covered, b)
+		}
+	}
+	return covered
+}
+
+// scope is equal on two nodes whose scans for p would delete the same keys.
+func (p *purge) scope(r *rules) (scope uint64) {
+	for _, b := range p.loaders(r) {
+		scope += b.Fingerprint
+	}
+	return scope
 }
 
 type purges struct {
@@ -81,25 +111,28 @@ func (ps *purges) cover(key local.Key, b *binding, keepingStale bool) bool {
 // Purge removes the loader keys that match pattern from every tier of every
 // node, and the copies of the plain keys that do. It returns the client's reply.
 func (t *Tiers) Purge(pattern string) resp.Value {
-	scanned := t.announcePurge(newPurge("", pattern, false))
+	p := t.announcePurge(newPurge("", pattern, false))
 	for ticker := time.Tick(purgeRetry); ; {
 		select {
-		case <-scanned:
+		case <-p.tried:
+			if p.stuck() {
+				return errPurgePending
+			}
 			return resp.OK
-		case <-t.ctx.Done():
-			return errUncertain
 		case <-ticker:
-			if !t.RedisWritable() {
-				return resp.Error("UNAVAILABLE Redis takes no deletes now; the copies are gone, and Redis is not used for these keys until it has been purged too")
+			if !t.RedisUp() {
+				return errPurgePending
 			}
 		}
 	}
 }
 
+var errPurgePending = resp.Error("UNAVAILABLE Redis takes no deletes now; the copies are gone, and Redis is not used for these keys until it has been purged too")
+
 // announcePurge begins a purge on every node, in two rounds as a drop does.
-func (t *Tiers) announcePurge(p *purge) (scanned <-chan struct{}) {
+func (t *Tiers) announcePurge(p *purge) (pending *purge) {
 	for range 2 {
-		scanned = t.beginPurge(p)
+		pending = t.beginPurge(p)
 		if t.Peers.Alone() {
 			break
 		}
@@ -108,11 +141,11 @@ func (t *Tiers) announcePurge(p *purge) (scanned <-chan struct{}) {
 		t.Peers.Broadcast(cluster.Tiers, encodePurge(p), round.Done)
 		round.Wait()
 	}
-	return scanned
+	return pending
 }
 
-func (t *Tiers) beginPurge(p *purge) (scanned <-chan struct{}) {
-	scanned = t.distrustUntilScanned(p)
+func (t *Tiers) beginPurge(p *purge) (pending *purge) {
+	pending = t.distrustUntilScanned(p)
 	t.outdate(func(key local.Key) bool {
 		b := t.bindingOf(key)
 		if b == nil { // with no upstream, a plain key's copy is the key
@@ -120,33 +153,33 @@ func (t *Tiers) beginPurge(p *purge) (scanned <-chan struct{}) {
 		}
 		return p.covers(key.Name(), b)
 	}, nil, p.keepStale)
-	for _, b := range t.rules.Load().bindings {
-		if p.coversLoader(b) && glob.MayShare(p.glob, b.Prefix()) {
-			t.Filters.Rebuild(b.Loader)
-		}
+	for _, b := range p.loaders(t.rules.Load()) {
+		t.Filters.Rebuild(b.Loader)
 	}
-	return scanned
+	return pending
 }
 
-func (t *Tiers) distrustUntilScanned(like *purge) (scanned <-chan struct{}) {
+// distrustUntilScanned returns this node's pending purge, which may be wider than the one asked for.
+func (t *Tiers) distrustUntilScanned(like *purge) *purge {
 	ps := &t.purges
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	pending := ps.pending()
 	if i := slices.IndexFunc(pending, func(p *purge) bool { return p.id == like.id }); i >= 0 {
-		return pending[i].scanned
+		return pending[i]
 	}
 	p := &purge{id: like.id, loader: like.loader, glob: like.glob, keepStale: like.keepStale}
 	if len(pending) >= maxPurges {
 		p = newPurge("", "*", false)
 	}
-	if p.scanned = make(chan struct{}); t.Redis == nil || t.ctx.Err() != nil {
-		close(p.scanned)
-		return p.scanned
+	if p.tried = make(chan struct{}); t.Redis == nil || t.ctx.Err() != nil {
+		p.scanned = t.Redis == nil
+		close(p.tried)
+		return p
 	}
 	var active, replaced []*purge
 	for _, old := range pending {
-		if len(pending) >= maxPurges || old.loader == p.loader && old.glob == p.glob && !t.RedisWritable() {
+		if len(pending) >= maxPurges || old.loader == p.loader && old.glob == p.glob && old.stuck() {
 			replaced = append(replaced, old)
 		} else {
 			active = append(active, old)
@@ -161,27 +194,38 @@ func (t *Tiers) distrustUntilScanned(like *purge) (scanned <-chan struct{}) {
 	var ctx context.Context
 	ctx, p.cancel = context.WithCancel(t.ctx)
 	t.background.Go(func() { t.awaitScan(ctx, p) })
-	return p.scanned
+	return p
 }
 
-// awaitScan asks one node, the same for everyone, to scan Redis, until one has.
+// awaitScan has Redis scanned, however many tries that takes, unless another purge replaces p.
 func (t *Tiers) awaitScan(ctx context.Context, p *purge) {
 	defer p.cancel()
-	defer close(p.scanned) // if p was replaced, the purge that replaced it covers its keys
-	for request := encodePurge(p); ; {
-		_, err := t.Peers.Ask(ctx, cluster.Purge, p.id, request)
-		if _, refused := errors.AsType[cluster.RemoteError](err); refused || errors.Is(err, cluster.ErrSelf) {
-			_, err = t.servePurge(ctx, request)
-		}
-		if err == nil {
-			break
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(purgeRetry):
+	scanned := t.askForScan(ctx, p)
+	if scanned {
+		t.endPurge(p)
+	}
+	p.scanned = scanned
+	close(p.tried)
+	for wait := purgeRetry; !scanned && pause(ctx, wait); {
+		if scanned = t.askForScan(ctx, p); scanned {
+			t.endPurge(p)
+		} else if t.RedisUp() {
+			wait = min(2*wait, lastPurgeRetry)
 		}
 	}
+}
+
+// askForScan turns to one node, the same for everyone, and to this one if that will not do.
+func (t *Tiers) askForScan(ctx context.Context, p *purge) (scanned bool) {
+	request := encodeScanRequest(p, p.scope(t.rules.Load()))
+	_, err := t.Peers.Ask(ctx, cluster.Purge, p.id, request)
+	if _, refused := errors.AsType[cluster.RemoteError](err); refused || errors.Is(err, cluster.ErrSelf) {
+		_, err = t.servePurge(ctx, request)
+	}
+	return err == nil
+}
+
+func (t *Tiers) endPurge(p *purge) {
 	t.purges.mu.Lock()
 	defer t.purges.mu.Unlock()
 	active := slices.DeleteFunc(slices.Clone(t.purges.pending()), func(other *purge) bool { return other == p })
@@ -189,12 +233,12 @@ func (t *Tiers) awaitScan(ctx context.Context, p *purge) {
 }
 
 func (t *Tiers) servePurge(ctx context.Context, request []byte) ([]byte, error) {
-	p, ok := decodePurge(request)
+	p, scope, ok := decodeScanRequest(request)
 	rules := t.rules.Load()
 	if !ok || t.Redis == nil {
 		return nil, errors.New("malformed purge")
 	}
-	if p.loader != "" && rules.set.Named(p.loader) == nil && !slices.ContainsFunc(t.purges.pending(), func(mine *purge) bool { return mine.id == p.id }) {
+	if scope != p.scope(rules) { // this node would pass over keys that the asker means
 		return nil, errLoaderDiffers
 	}
 	s := t.purges.scanOf(p.id)
@@ -203,10 +247,7 @@ func (t *Tiers) servePurge(ctx context.Context, request []byte) ([]byte, error) 
 	if s.done {
 		return nil, nil
 	}
-	for _, b := range rules.bindings {
-		if !p.coversLoader(b) || !glob.MayShare(p.glob, b.Prefix()) {
-			continue
-		}
+	for _, b := range p.loaders(rules) {
 		covers := func(name string) bool { return rules.bindingOf(b.Conf.DB, name) == b && p.covers(name, b) }
 		if err := t.Redis.Purge(ctx, b.Conf.DB, b.Glob(), covers); err != nil {
 			return nil, err

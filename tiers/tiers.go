@@ -39,6 +39,7 @@ type Tiers struct {
 	noSource local.SourceID // the source of every copy when there is no upstream
 	rules    atomic.Pointer[rules]
 	observer Observer
+	owners   owners
 
 	seed   maphash.Seed
 	shards [shardCount]shard
@@ -89,12 +90,18 @@ func New(cfg *conf.Config, log *slog.Logger) (*Tiers, error) {
 	t.Filters = bloom.New(t.Peers, log)
 	t.Warmer = warm.New(t.Peers, warmStore{t}, log)
 	t.Watcher = watch.New(t.Peers, watchSink{t}, log)
-	t.Peers.Register(cluster.Tiers, cluster.Service{
-		OnNote: t.noted, OnRequest: t.serveLoad, Handover: t.handover, CatchUp: t.catchUp,
-		OnMembers: func() { t.Loaders().SetMembers(t.Peers.BudgetMembers()) },
-	})
+	t.owners = t.Peers
+	t.Peers.Register(cluster.Tiers, t.service())
 	t.Peers.Register(cluster.Purge, cluster.Service{OnRequest: t.servePurge})
 	return t, nil
+}
+
+// service is how this node answers the others.
+func (t *Tiers) service() cluster.Service {
+	return cluster.Service{
+		OnNote: t.noted, OnRequest: t.serveLoad, Handover: t.handover, CatchUp: t.catchUp,
+		OnMembers: func() { t.Loaders().SetMembers(t.Peers.BudgetMembers()) },
+	}
 }
 
 // Start reaches out to Redis and the other nodes. It succeeds while they are down.
@@ -102,13 +109,16 @@ func (t *Tiers) Start(observer Observer) error {
 	t.observer = observer
 	rules := t.rules.Load()
 	if t.Redis != nil {
+		t.Redis.ShareMaster(func(news []byte) { t.Peers.Broadcast(cluster.Tiers, encodeMaster(news), nil) })
 		t.Redis.Track(rules.trackedPrefixes())
 		t.Redis.Start()
 	}
 	if err := t.Peers.Start(); err != nil {
 		return err
 	}
-	t.background.Go(t.housekeep)
+	// Apart, since each may wait long for a master that the other does not need.
+	t.background.Go(func() { t.every(chorePause, t.repay) })
+	t.background.Go(func() { t.every(chorePause, func() { t.settle(local.Now()) }) })
 	t.follow(rules)
 	return nil
 }
@@ -116,23 +126,18 @@ func (t *Tiers) Start(observer Observer) error {
 // follow starts the background work that the loaders ask for.
 func (t *Tiers) follow(r *rules) {
 	r.set.SetMembers(t.Peers.BudgetMembers())
+	r.set.Monitor()
 	t.Watcher.SetLoaders(r.set)
 	t.Filters.SetLoaders(r.set)
 	t.Warmer.SetLoaders(r.set)
 }
 
-// housekeep does what has had to wait: for Redis to return, or for a delay to pass.
-func (t *Tiers) housekeep() {
-	ticker := time.NewTicker(20 * time.Millisecond)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-t.ctx.Done():
-			return
-		case <-ticker.C:
-			t.repay()
-			t.settle(local.Now())
-		}
+// chorePause is the time between two looks at what waits for Redis to return, or for a delay to pass.
+const chorePause = 20 * time.Millisecond
+
+func (t *Tiers) every(interval time.Duration, chore func()) {
+	for pause(t.ctx, interval) {
+		chore()
 	}
 }
 
@@ -151,6 +156,9 @@ func (t *Tiers) Close() {
 	t.Warmer.Close()
 	t.Filters.Close()
 	t.finishSettling()
+	if owed, purges := t.debts.count.Load(), len(t.purges.pending()); (owed > 0 || purges > 0) && t.Peers.Alone() {
+		t.log.Warn("stopping with deletes that Redis has not taken; if it kept its data, run TIERCACHE PURGE once it is back", "keys", owed, "purges", purges)
+	}
 	t.Peers.Close()
 	t.purges.mu.Lock() // no purge starts a goroutine after this
 	t.cancel()
@@ -180,11 +188,22 @@ func (t *Tiers) sourceOf(link *upstream.Link) local.SourceID {
 
 // awaitStep holds a read back while a peer has yet to take this node on, since
 // that peer does not wait for our acknowledgements, and may know of deletes that we do not.
+// See TestJoiningNodeWaitsToBeTakenOn.
 func (t *Tiers) awaitStep() {
 	if !t.inGroup || t.Peers.InStep() {
 		return
 	}
 	for deadline := time.Now().Add(2 * t.timeout); !t.Peers.InStep() && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
+	}
+}
+
+// pause reports false if ctx ends first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
 	}
 }

@@ -18,13 +18,16 @@ func (t *Tiers) Forward(c *Command, done Notifier) {
 	c.classify()
 	c.deleteFences()
 	c.Via.Send(&c.Call)
-	c.limitTTLs()
+	c.limitTTLs(c.senderFor)
 	c.callEnded()
 }
 
 // Received drops the keys on this node, whatever the outcome.
 func (c *Command) Received(replies []resp.Value, err error) {
 	c.takeReply(replies, err)
+	if c.Call.Detoured { // it may have run after the TTLs were given
+		c.limitTTLs(func(key local.Key) upstream.Sender { return c.t.link(key) })
+	}
 	switch {
 	case c.changedNothing():
 		c.keys, c.Flush = nil, false
@@ -53,6 +56,7 @@ func (c *Command) callEnded() {
 		// Why loader keys are dropped twice:
 		//	B:     drops the key in the first round, and at once asks its owner again
 		//	owner: has not had its drop yet, and hands B the old answer
+		// See TestSecondRoundTakesBackTheOwnersOldAnswer.
 		c.dropElsewhere(func() {
 			if c.Flush {
 				c.t.outdate(everyKey, nil, false)

@@ -16,6 +16,8 @@ import (
 //	writer: commits price 12; deletes the fence, then the key
 //	loader: finds its token gone, and stores nothing
 //
+// See TestFenceRefusesTheFillThatADeleteOvertook.
+//
 // It is the lease of Nishtala et al., "Scaling Memcache at Facebook" (NSDI 2013),
 // kept beside the key. Two loaders share a token, so neither starves the other.
 

@@ -1,0 +1,66 @@
+package tiers
+
+import (
+	"reflect"
+	"testing"
+	"time"
+
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+)
+
+// FuzzMessages gives the same bytes to every decoder. What one accepts must be
+// safe to use, and must survive being encoded again with a newer version's field after it.
+func FuzzMessages(f *testing.F) {
+	key, p := local.KeyOf(1, "product:7"), &purge{id: "id", loader: "product", glob: "*", keepStale: true}
+	f.Add(encodeLoadRequest(key, 1<<63, loadTerms{due: whenAbsent}))
+	f.Add(encodeLoadRequest(key, 7, loadTerms{due: time.Second, background: true, forRedis: true}))
+	f.Add(encodeLoaded(&loaded{kind: local.String, body: []byte("$1\r\nx\r\n"), expires: local.Never, outcome: upstream.Stored}, time.Second, 0))
+	f.Add(encodeLoaded(&loaded{err: errNoCopy}, 0, 0))
+	f.Add(encodePurge(p))
+	f.Add(encodeScanRequest(p, 42))
+	f.Add(appendDrop(appendDrop([]byte{noteDrop}, key, dropOwed), local.KeyOf(0, ""), dropPlain))
+	f.Add([]byte{noteDrop, dropFenced, 1, 'k'})
+	f.Add([]byte("\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"))
+
+	f.Fuzz(func(t *testing.T, message []byte) {
+		newer := func(b []byte) []byte { return append(b, "a later field"...) }
+		same := func(ok bool, got, want []any) {
+			t.Helper()
+			if !ok || !reflect.DeepEqual(got, want) {
+				t.Fatalf("%+v came back as %+v (accepted: %v)", want, got, ok)
+			}
+		}
+		if key, fingerprint, terms, ok := decodeLoadRequest(message); ok {
+			if key != local.KeyOf(key.DB(), key.Name()) || terms.due < whenAbsent {
+				t.Fatalf("accepted %q, %+v", key, terms)
+			}
+			key2, fingerprint2, terms2, ok := decodeLoadRequest(newer(encodeLoadRequest(key, fingerprint, terms)))
+			same(ok, []any{key2, fingerprint2, terms2}, []any{key, fingerprint, terms})
+		}
+		const asked = local.Time(time.Hour)
+		if l, took, ok := decodeLoaded(message, asked); ok {
+			if l.expires < asked || l.expires > local.Never || took < 0 || l.kind > local.Large || l.outcome > upstream.Refused {
+				t.Fatalf("accepted %+v, %v", l, took)
+			}
+			l2, took2, ok := decodeLoaded(newer(encodeLoaded(l, took, asked)), asked)
+			same(ok, []any{l2, took2}, []any{l, took})
+		}
+		if p, ok := decodePurge(message); ok {
+			p2, ok := decodePurge(newer(encodePurge(p)))
+			same(ok, []any{p2}, []any{p})
+		}
+		if p, scope, ok := decodeScanRequest(message); ok {
+			p2, scope2, ok := decodeScanRequest(newer(encodeScanRequest(p, scope)))
+			same(ok, []any{p2, scope2}, []any{p, scope})
+		}
+
+		var drops, drops2 []any
+		var note []byte
+		decodeDrops(message[min(len(message), 1):], func(key local.Key, kind byte) {
+			drops, note = append(drops, key, kind), appendDrop(note, local.KeyOf(key.DB(), key.Name()), kind)
+		})
+		decodeDrops(note, func(key local.Key, kind byte) { drops2 = append(drops2, key, kind) })
+		same(true, drops2, drops)
+	})
+}

@@ -1,0 +1,241 @@
+package tiers
+
+import (
+	"testing"
+	"time"
+
+	"tiercache/internal/testbed"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+)
+
+// Each test forces the one order of events that a rule exists for.
+
+func TestReplyThatADropOvertookIsNotStored(t *testing.T) {
+	for name, c := range map[string]struct {
+		start func(*node) request
+		reply string
+	}{
+		"GET": {func(n *node) request { return n.get("banner") }, "old"},
+		"SET": {func(n *node) request { return n.set("banner", "old") }, "OK"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 2)
+			writer, slow := r.nodes[0], r.nodes[1]
+			slow.set("banner", "old").is("OK")
+			slow.drop(local.KeyOf(0, "banner"), nil)
+
+			reply := slow.proxy.HoldOn(testbed.ToClient, c.reply)
+			first := c.start(slow)
+			reply.Wait()
+			push := slow.proxy.HoldOn(testbed.ToClient, "invalidate")
+			writer.set("banner", "new").is("OK")
+			reply.Release()
+			first.is(c.reply)
+
+			second := slow.get("banner")
+			push.Release()
+			second.is("new")
+		})
+	}
+}
+
+func TestReadAfterADropJoinsNoOlderFlight(t *testing.T) {
+	r := newRig(t, 2)
+	writer, reader := r.nodes[0], r.nodes[1]
+	writer.set("banner", "old").is("OK")
+	reply := reader.proxy.HoldOn(testbed.ToClient, "old")
+	first := reader.get("banner")
+	reply.Wait()
+	writer.set("banner", "new").is("OK")
+	second := reader.get("banner")
+	reply.Release()
+	first.is("old")
+	second.is("new")
+}
+
+// With Redis down there is no fence, so detaching is all that protects the owner and the asker.
+func TestPausedLoadIsNeitherJoinedNorKept(t *testing.T) {
+	r := newRig(t, 3)
+	owner, asker, writer := r.nodes[0], r.nodes[1], r.nodes[2]
+	asker.owner.Store(owner)
+	writer.owner.Store(owner)
+	for _, n := range r.nodes {
+		n.loseRedis()
+	}
+	pause := r.db.Pause(1, 10)
+	first := asker.get(product)
+	pause.Wait(1)
+	r.db.Exec("UPDATE products SET price = 12")
+	writer.del(product).is("UNAVAILABLE")
+
+	writer.get(product).is("12")
+	pause.Resume()
+	first.is("10")
+	r.everyNodeReads(product, "12")
+}
+
+func TestFenceRefusesTheFillThatADeleteOvertook(t *testing.T) {
+	r := newRig(t, 2)
+	owner, writer := r.nodes[0], r.nodes[1]
+	pause := r.db.Pause(1, 10)
+	first := owner.get(product)
+	pause.Wait(1)
+	r.db.Exec("UPDATE products SET price = 12")
+	writer.del(product).is("0")
+	pause.Resume()
+	first.is("10")
+	if held := r.redis.Do("GET", product); !held.IsNull() {
+		t.Fatalf("Redis holds %q", held)
+	}
+	r.everyNodeReads(product, "12")
+}
+
+func TestFillLeavesAValueWrittenStraightToRedis(t *testing.T) {
+	r := newRig(t, 1)
+	pause := r.db.Pause(1, 10)
+	first := r.nodes[0].get(product)
+	pause.Wait(1)
+	r.redis.Do("SET", product, "direct", "EX", "3600")
+	pause.Resume()
+	first.is("10")
+	r.everyNodeReads(product, "direct")
+}
+
+// The DEL of an absent key pushes nothing, so only the drop can tell the reader.
+func TestWriteWaitsForEveryNodesDrop(t *testing.T) {
+	r := newRig(t, 2)
+	writer, reader := r.nodes[0], r.nodes[1]
+	reader.get("product:2").is(none)
+	r.db.Exec("INSERT INTO products VALUES (2, 20)")
+	reader.notes.shut()
+	del := writer.del("product:2")
+	r.await("the drop reaches the gate", reader.notes.reached.Load)
+	// The link's reader sent the drop, so it is past that once it has a later reply.
+	if _, err := upstream.Do(writer.link(local.KeyOf(0, "product:2")), "PING"); err != nil {
+		t.Fatal(err)
+	}
+	if del.done() {
+		t.Fatalf("the write was acknowledged while a node still answered %q", reader.get("product:2").wait())
+	}
+	reader.notes.open()
+	del.is("0")
+	r.everyNodeReads("product:2", "20")
+}
+
+func TestSecondRoundTakesBackTheOwnersOldAnswer(t *testing.T) {
+	r := newRig(t, 3)
+	owner, reader, writer := r.nodes[0], r.nodes[1], r.nodes[2]
+	reader.owner.Store(owner)
+	writer.owner.Store(owner)
+	owner.get("product:2").is(none)
+	r.db.Exec("INSERT INTO products VALUES (2, 20)")
+
+	owner.notes.shut()
+	del := writer.del("product:2")
+	r.await("the reader has its first drop", func() bool { return reader.applied.Load() > 0 })
+	reader.get("product:2").is(none)
+	writer.get("product:2").is(none)
+	owner.notes.open()
+	del.is("0")
+
+	// Before anyone else loads the row, whose push would hide an old answer.
+	for _, n := range []*node{reader, writer} {
+		n.loseRedis()
+	}
+	reader.get("product:2").is("20")
+	writer.get("product:2").is("20")
+}
+
+func TestOwnerNeverHandsOnAnotherNodesAnswer(t *testing.T) {
+	r := newRig(t, 3)
+	owner, middle, writer := r.nodes[0], r.nodes[1], r.nodes[2]
+	middle.owner.Store(owner)
+	writer.owner.Store(middle)
+	for _, n := range r.nodes {
+		n.loseRedis()
+	}
+	owner.get(product).is("10")
+	r.db.Exec("UPDATE products SET price = 12")
+
+	owner.notes.shut()
+	del := writer.del(product)
+	r.await("the middle node has its first drop", func() bool { return middle.applied.Load() > 0 })
+	middle.get(product).is("10")
+	middle.notes.shut()
+	owner.notes.open()
+	r.await("the second round is under way", middle.notes.reached.Load)
+	writer.get(product).wait() // the writer has had its last drop, and keeps what it is given
+	middle.notes.open()
+	del.is("UNAVAILABLE")
+	writer.get(product).is("12")
+}
+
+func TestNodesThatEachThinkTheOtherTheOwnerBothAnswer(t *testing.T) {
+	r := newRig(t, 2)
+	a, b := r.nodes[0], r.nodes[1]
+	a.owner.Store(b)
+	b.owner.Store(a)
+	pause := r.db.Pause(1, 10)
+	onA, onB := a.get(product), b.get(product)
+	pause.Wait(2)
+	pause.Resume()
+	onA.is("10")
+	onB.is("10")
+	r.everyNodeReads(product, "10")
+	if queries := r.db.Executions("FROM products WHERE"); queries != 2 {
+		t.Errorf("%d queries, want one for each view", queries)
+	}
+}
+
+func TestJoiningNodeWaitsToBeTakenOn(t *testing.T) {
+	r := newRig(t, 1)
+	member := r.nodes[0]
+	member.get(product).is("10")
+	member.loseRedis()
+	r.db.Exec("UPDATE products SET price = 12")
+	member.del(product).is("UNAVAILABLE")
+
+	member.handover.shut()
+	joiner := r.join() // it reaches Redis, which still holds 10
+	started := make(chan request, 1)
+	go func() { started <- joiner.get(product) }()
+	select {
+	case read := <-started:
+		t.Fatalf("the node answered %q before it was taken on", read.wait())
+	case <-time.After(200 * time.Millisecond): // a node that does not wait needs far less
+	}
+	member.handover.open()
+	(<-started).is("12")
+}
+
+func TestMissedDropsLeaveNoOldAnswer(t *testing.T) {
+	r := newRig(t, 1)
+	n := r.nodes[0]
+	n.get("product:2").is(none)
+	r.redis.Do("SET", product, "10", "PX", "500")
+	n.get(product).is("10")
+	r.await("the key expires", func() bool {
+		e := n.L1.Peek(local.KeyOf(0, product))
+		return e == nil || e.Expires < local.Now()
+	})
+	r.db.Exec("UPDATE products SET price = 12; INSERT INTO products VALUES (2, 20)")
+	r.redis.Do("DEL", product)
+
+	n.catchUp(nil, true)
+	n.get("product:2").is("20")
+	n.get(product).is("12")
+}
+
+func TestWarmUpFillsRedisThoughTheOwnerHasYetToFindIt(t *testing.T) {
+	r := newRig(t, 2)
+	runner, owner := r.nodes[0], r.nodes[1]
+	runner.owner.Store(owner)
+	owner.loseRedis()
+	if err := (warmStore{runner.Tiers}).Warm(runner.Loaders().Named("product"), product); err != nil {
+		t.Fatal(err)
+	}
+	if held, queries := r.redis.Do("GET", product), r.db.Executions("FROM products WHERE"); held.String() != "10" || queries != 1 {
+		t.Errorf("Redis holds %q after %d queries", held, queries)
+	}
+}
