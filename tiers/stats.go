@@ -173,8 +173,3 @@ func (t *Tiers) Stats() Stats {
 func (t *Tiers) RedisUp() bool {
 	return t.Redis != nil && !slices.ContainsFunc(t.Redis.Links(), func(l upstream.LinkState) bool { return !l.Up })
 }
-
-// RedisWritable reports whether every master answers, and is not known to refuse writes.
-func (t *Tiers) RedisWritable() bool {
-	return t.Redis != nil && !slices.ContainsFunc(t.Redis.Links(), func(l upstream.LinkState) bool { return !l.Fillable })
-}
