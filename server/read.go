@@ -23,7 +23,7 @@ type missPolicy uint8
 
 const (
 	fetch          missPolicy = iota // the key is read, and answers the command
-	forwardOnly                      // the command is cheaper than the key
+	forwardOnly                      // the command is cheaper than the key; forwardAndFill if a stale copy could stand in
 	forwardAndFill                   // the command goes to Redis, beside a read that keeps a copy if the key is small
 )
 
@@ -40,7 +40,7 @@ func (c *conn) readCached(r *request) {
 	switch answer := &c.scratch[0]; {
 	case !c.quick(answer, r.args[r.keys[0]], r.read.want):
 		c.readMissed(r)
-	case r.read.accepts(answer):
+	case r.read.accepts(answer) || c.tiers.Redis == nil:
 		c.answer(r.read, c.scratch, r.afterKeys())
 	default: // all that is known is that only Redis can answer
 		c.forward(r)
@@ -71,7 +71,8 @@ func (c *conn) readMissed(r *request) {
 	switch {
 	case isLoaderKey && behind:
 		c.later()
-	case plain && (behind || r.read.onMiss == forwardOnly || !c.tiers.Caches(view(name))):
+	case plain && (behind || !c.tiers.Caches(view(name))),
+		plain && r.read.onMiss == forwardOnly && c.tiers.L1.Peek(local.KeyOf(c.db, name)) == nil:
 		c.forward(r)
 	case plain && !c.enter(trackedLane):
 	default:
@@ -83,7 +84,7 @@ func (c *conn) readMissed(r *request) {
 			c.loaderReads++
 		}
 		key := local.KeyOf(c.db, name)
-		if plain && r.read.onMiss == forwardAndFill {
+		if plain && r.read.onMiss != fetch {
 			p.forwarded = c.prepare(r, r.args)
 			p.forwarded.Via = c.tiers.Redis.Link(key)
 			c.enqueue(p, 2)

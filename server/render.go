@@ -17,8 +17,8 @@ var (
 	readGet      = &cachedRead{want: upstream.WantString, render: renderGet}
 	readMGet     = &cachedRead{want: upstream.WantString, render: renderMGet}
 	readExists   = &cachedRead{want: upstream.WantTTL, render: renderExists}
-	readTTL      = &cachedRead{want: upstream.WantTTL, noLoad: true, render: renderTTL(time.Second)}
-	readPTTL     = &cachedRead{want: upstream.WantTTL, noLoad: true, render: renderTTL(time.Millisecond)}
+	readTTL      = ttlRead(time.Second)
+	readPTTL     = ttlRead(time.Millisecond)
 	readStrlen   = &cachedRead{want: upstream.WantString, onMiss: forwardOnly, render: renderStrlen}
 	readHGet     = hashRead(renderHGet)
 	readHMGet    = hashRead(renderHMGet)
@@ -107,6 +107,14 @@ func renderExists(c *conn, answers []tiers.Answer, _ [][]byte) {
 		}
 	}
 	c.sendInt(count)
+}
+
+func ttlRead(unit time.Duration) *cachedRead {
+	return &cachedRead{
+		want: upstream.WantTTL, noLoad: true, onMiss: forwardOnly, render: renderTTL(unit),
+		// The clock does not reach a TTL of many decades.
+		usable: func(a *tiers.Answer) bool { return a.Expires == local.Never || a.Expires < local.Never/4 },
+	}
 }
 
 func renderTTL(unit time.Duration) func(*conn, []tiers.Answer, [][]byte) {

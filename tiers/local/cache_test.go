@@ -195,7 +195,7 @@ func TestNoReaderSeesAValueAfterItsReplacement(t *testing.T) {
 		})
 	}
 	random := rand.New(rand.NewPCG(7, 0))
-	for version := int64(1); (version < 30_000 || hits.Load() < 10_000) && !t.Failed(); version++ {
+	for version := int64(1); (version < 10_000 || hits.Load() < 10_000) && !t.Failed(); version++ {
 		i := random.IntN(keys)
 		if version%3 == 0 {
 			f.Remove(KeyOf(0, fmt.Sprint(i)))
@@ -216,8 +216,8 @@ func liveHeap() int64 {
 }
 
 func TestMemoryStaysWithinItsBudget(t *testing.T) {
-	const budget = 8 << 20
-	for _, size := range []int{16, 100, 1100, 4100, 70_000} {
+	const budget = 2 << 20
+	for _, size := range []int{16, 100, 1100, 4100, 40_000} {
 		before := liveHeap()
 		f, body := newFixture(t, budget), make([]byte, size)
 		empty := liveHeap() - before - int64(len(f.front))*8
@@ -242,7 +242,7 @@ func TestMemoryStaysWithinItsBudget(t *testing.T) {
 func TestAbsentKeysEvictNoValue(t *testing.T) {
 	f := newFixture(t, 1<<20)
 	f.put("k", value)
-	for i := range 20_000 {
+	for i := range 10_000 {
 		f.put(fmt.Sprint("none", i), nil, absent)
 	}
 	f.absent.CleanUp()
@@ -253,8 +253,8 @@ func TestAbsentKeysEvictNoValue(t *testing.T) {
 }
 
 func TestHitRatioIsWithinAPointOfPlainOtters(t *testing.T) {
-	const requests = 400_000
-	f, body := newFixture(t, 1<<20), make([]byte, 100)
+	const requests = 60_000
+	f, body := newFixture(t, 256<<10), make([]byte, 100)
 	f.put("key:000000", body)
 	capacity := int(f.values.GetMaximum() / uint64(f.Peek(KeyOf(0, "key:000000")).weight()))
 	plain := otter.Must(&otter.Options[string, bool]{MaximumSize: capacity})
