@@ -154,6 +154,9 @@ func (c *checker) needs(loaders []*conf.Loader) []need {
 		{"lists its commands", "", [][]string{{"COMMAND"}}},
 		{"allows the reads that make copies", ourPrefix + "*", reads(ourPrefix + "check")},
 	}
+	if c.redis.Clustered() {
+		needs = append(needs, need{"lets a moving slot be followed", "", [][]string{{"ASKING"}}})
+	}
 	if len(loaders) == 0 {
 		return needs
 	}

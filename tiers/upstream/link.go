@@ -175,7 +175,8 @@ func (l *Link) heartbeat(p *pipe) {
 	}
 	l.pinging = true
 	call := &Call{Wire: ping, Count: 1, Stay: true}
-	if l.Down() && l.master.redis.Clustered() {
+	keyed := l.Down() && l.master.redis.Clustered()
+	if keyed {
 		call.Wire = keyedPing
 	}
 	call.Receiver = ReceiverFunc(func(replies []resp.Value, err error) {
@@ -183,13 +184,18 @@ func (l *Link) heartbeat(p *pipe) {
 		if err != nil {
 			return
 		}
-		if err := orReplyError(replies, nil); err != nil && !IsRedirection(replies[0]) {
+		if err := orReplyError(replies, nil); err != nil && (!keyed || refusesEveryKey(replies[0])) {
 			l.setDown(err)
 		} else {
 			l.setUp(call.Sent)
 		}
 	})
 	p.Send(call)
+}
+
+// refusesEveryKey tells an outage from a refusal of keyedPing's own key.
+func refusesEveryKey(reply resp.Value) bool {
+	return NotServing(reply) && !strings.Contains(reply.String(), "slot not served")
 }
 
 func (l *Link) setUp(pinged local.Time) {

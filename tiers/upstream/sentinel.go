@@ -28,7 +28,9 @@ type sentinels struct {
 	mu      sync.Mutex
 	current claim
 	latest  map[string]claim // by Sentinel
-	tell    func(news []byte)
+	// lastUp is when current was last seen to be up.
+	lastUp time.Time
+	tell   func(news []byte)
 }
 
 // followSentinels asks each by itself, so that one that hangs delays no other. It
@@ -100,8 +102,11 @@ func (r *Redis) sentinelSaid(sentinel string, said claim) {
 			best = c
 		}
 	}
+	if !r.Masters()[0].down() {
+		s.lastUp = time.Now()
+	}
 	// An epoch falls when Sentinels are set up afresh, which must not be mistaken for one that is behind.
-	if best.addr != "" && (best.epoch >= s.current.epoch || changedItsMind || r.Masters()[0].down()) {
+	if best.addr != "" && (best.epoch >= s.current.epoch || changedItsMind || time.Since(s.lastUp) > r.cfg.DeadAfter) {
 		r.adopt(best)
 	}
 }
@@ -118,6 +123,7 @@ func (r *Redis) adopt(c claim) {
 	if s.current = c; c.addr == old.addr {
 		return
 	}
+	s.lastUp = time.Now()
 	if s.tell != nil {
 		s.tell(r.encodeClaim(c))
 	}

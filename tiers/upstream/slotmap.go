@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"tiercache/internal/resp"
 )
 
 const (
@@ -64,8 +66,25 @@ func (m *slotMapper) update() {
 		return
 	}
 	if addr := r.redirectedTo.Load(); addr == nil || *addr == m.known[0] {
-		r.setRoutes(learned)
+		for _, spare := range r.setRoutes(learned).spares {
+			spare.noticeImports()
+		}
 	}
+}
+
+var clusterNodes = resp.AppendCommand(nil, "CLUSTER", "NODES")
+
+// noticeImports makes a spare that is being given a slot a master like any other,
+// so that flushes, scans and purges reach its keys. Only it knows of that.
+func (m *Master) noticeImports() {
+	if m.down() {
+		return
+	}
+	m.Link(0).Send(&Call{Wire: clusterNodes, Count: 1, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {
+		if err == nil && !m.retired() && strings.Contains(replies[0].String(), "-<-") {
+			m.redis.setRoutes(layout{importing: m.addr})
+		}
+	})})
 }
 
 func (m *slotMapper) lookup(ctx context.Context) (layout, error) {
