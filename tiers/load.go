@@ -183,7 +183,7 @@ func (t *Tiers) runLoad(key local.Key, b *binding, terms loadTerms, own *loaded)
 		return &loaded{err: loadError(b, err)}
 	}
 	now := local.Now()
-	b.loadTime.Store((3*b.loadTime.Load() + int64(now.Sub(began))) / 4)
+	b.loadTook(now.Sub(began))
 	result, content := encodeRow(row, b.Conf.Format)
 	ttl := b.Conf.NegativeTTL
 	if result.kind != local.Absent {

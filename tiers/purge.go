@@ -168,8 +168,8 @@ func (t *Tiers) distrustUntilScanned(like *purge) *purge {
 	if i := slices.IndexFunc(pending, func(p *purge) bool { return p.id == like.id }); i >= 0 {
 		return pending[i]
 	}
-	p := &purge{id: like.id, loader: like.loader, glob: like.glob, keepStale: like.keepStale}
-	if len(pending) >= maxPurges {
+	p, full := &purge{id: like.id, loader: like.loader, glob: like.glob, keepStale: like.keepStale}, len(pending) >= maxPurges
+	if full {
 		p = newPurge("", "*", false)
 	}
 	if p.tried = make(chan struct{}); t.Redis == nil || t.ctx.Err() != nil {
@@ -179,8 +179,9 @@ func (t *Tiers) distrustUntilScanned(like *purge) *purge {
 	}
 	var active, replaced []*purge
 	for _, old := range pending {
-		if len(pending) >= maxPurges || old.loader == p.loader && old.glob == p.glob && old.stuck() {
-			replaced = append(replaced, old)
+		if full || old.loader == p.loader && old.glob == p.glob && old.stuck() {
+			// A scan under the id that it came with may have run before the old purge began.
+			replaced, p.id = append(replaced, old), rand.Text()
 		} else {
 			active = append(active, old)
 		}

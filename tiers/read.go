@@ -31,7 +31,7 @@ func (f *flight) fromRedis(found *upstream.Found) {
 		f.finishFailed(errNoCopy)
 	case f.finishFromCopy(found != nil): // a remembered absent row, or Redis cannot be filled
 	case f.askFilter() == bloom.No:
-		f.finish(Answer{Kind: local.Absent, Body: f.binding.missing, Origin: FromBloom}, nil)
+		f.finish(Answer{Kind: local.Absent, Body: f.binding.missing, Origin: FromBloom}, f.remove)
 	case !f.admitted():
 		f.finishFailed(overloaded(f.binding, "this client has started too many loads (limits.client_load_rate)"))
 	default:

@@ -1,6 +1,7 @@
 package tiers
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -69,6 +70,11 @@ func newBinding(l *loader.Loader, number uint16) *binding {
 		b.fallback = resp.AppendBulk(nil, *l.Conf.Fallback)
 	}
 	return b
+}
+
+// loadTook keeps a moving average, which starts at the first load's time.
+func (b *binding) loadTook(d time.Duration) {
+	b.loadTime.Store((3*cmp.Or(b.loadTime.Load(), int64(d)) + int64(d)) / 4)
 }
 
 // refreshWindow is the end of a key's life in which a read has it reloaded.

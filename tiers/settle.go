@@ -24,9 +24,16 @@ type settles struct {
 }
 
 type settling struct {
-	keys    []local.Key
-	due     []local.Time // in order, as the delay is the same for all
-	purgeAt local.Time   // 0 for never
+	keys []local.Key
+	due  []local.Time // in order, as the delay is the same for all
+	// purgeAt is when the next purge and the last are due. A later one must not
+	// put off the next, or a steady flood of deletes would never be repeated.
+	purgeAt []local.Time
+}
+
+// tradeForPurge lets one purge stand for the keys.
+func (s *settling) tradeForPurge(due local.Time) {
+	s.keys, s.due, s.purgeAt = nil, nil, append(s.purgeAt[:min(len(s.purgeAt), 1)], due)
 }
 
 func (s *settles) of(l *loader.Loader) (queue *settling, due local.Time) {
@@ -46,7 +53,7 @@ func (s *settles) add(key local.Key, b *binding) {
 	defer s.mu.Unlock()
 	queue, due := s.of(b.Loader)
 	if len(queue.keys) == maxSettling {
-		*queue = settling{purgeAt: due}
+		queue.tradeForPurge(due)
 		return
 	}
 	queue.keys, queue.due = append(queue.keys, key), append(queue.due, due)
@@ -56,7 +63,7 @@ func (s *settles) addPurge(l *loader.Loader) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	queue, due := s.of(l)
-	*queue = settling{purgeAt: due}
+	queue.tradeForPurge(due)
 }
 
 // settle repeats what is due.
@@ -70,8 +77,8 @@ func (t *Tiers) settle(now local.Time) {
 		n, _ := slices.BinarySearch(queue.due, now)
 		batches = slices.AppendSeq(batches, slices.Chunk(queue.keys[:n], repaidAtOnce))
 		queue.keys, queue.due = queue.keys[n:], queue.due[n:]
-		if queue.purgeAt != 0 && queue.purgeAt <= now {
-			queue.purgeAt, purges = 0, append(purges, newPurge(name, "*", true))
+		if n, _ := slices.BinarySearch(queue.purgeAt, now); n > 0 {
+			queue.purgeAt, purges = queue.purgeAt[n:], append(purges, newPurge(name, "*", true))
 		}
 	}
 	t.settles.mu.Unlock()

@@ -1,8 +1,6 @@
 package tiers
 
 import (
-	"sync/atomic"
-
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
@@ -65,53 +63,4 @@ func (c *Command) callEnded() {
 			c.dropElsewhere(c.finish)
 		})
 	}
-}
-
-// Effect is what a write does to its keys, as far as that matters here.
-type Effect uint8
-
-// The effects.
-const (
-	Changes  Effect = iota // may leave a value with no TTL
-	Expiring               // leaves a value with a TTL
-	Deletes
-	SetsTTL
-	Anything // a script or a transaction, which may change or delete
-)
-
-// Command is a request on its way to Redis.
-type Command struct {
-	// Call holds the request. Of several replies, the last is the client's.
-	Call upstream.Call
-	Via  upstream.Sender
-	DB   int
-
-	// ReadOnly says that it does not matter whether a lost command was run.
-	ReadOnly bool
-	Writes   []local.Key
-	Effect   Effect
-	// Flush says that any key may change.
-	Flush bool
-	// Value, if set, is what a plain SET on the tracked link stores, encoded. It lives for TTLMillis, unless that is 0.
-	Value     []byte
-	TTLMillis int64
-
-	// Reply is Redis's, or an error reply of our own. It is set once Done reports true.
-	Reply resp.Value
-	// Failed says that Redis gave no reply.
-	Failed bool
-	// Redirected says that Redis Cluster ran none of it, since its slot has moved.
-	Redirected bool
-
-	t             *Tiers
-	done          Notifier
-	keys          []writtenKey
-	firstKey      [1]writtenKey
-	hasLoaderKeys bool
-	guard         *guard
-	mayHaveRun    bool
-	repeated      bool        // it is the second delete that settle asks for
-	refused       atomic.Bool // Redis did not take all of the write
-	calls         atomic.Int32
-	finished      atomic.Bool
 }

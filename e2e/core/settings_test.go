@@ -32,7 +32,7 @@ func TestLoaderSettings(t *testing.T) {
 		Loader("fields", "format: hash", "query: SELECT id, price, NULL AS note FROM fields WHERE id = :id").
 		Loader("listed", "format: rows", "query: SELECT id FROM listed WHERE id <= :id ORDER BY id DESC").
 		Loader("second", "db: 1")
-	s.Start(3)
+	s.Timeout(2 * time.Second).Start(3)
 	for name, test := range map[string]func(*testing.T, *shop.Shop){
 		"absent rows and params": absentRows, "missing": missing, "negative_ttl": negativeTTL,
 		"bloom": bloom, "refresh_ahead": refreshAhead, "stale_while_revalidate": staleWhileRevalidate,

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"tiercache/internal/resp"
 	"tiercache/internal/testbed"
@@ -37,7 +38,12 @@ type Shop struct {
 func New(t *testing.T, db *testbed.Database) *Shop {
 	t.Helper()
 	s := &Shop{t: t, DB: db, Redis: testbed.StartRedis(t), Database: fmt.Sprintf("url: %q, timeout: 30s", db.URL)}
-	s.Upstream = fmt.Sprintf("url: %q, timeout: 5s, dead_after: 30s", s.Redis.URL())
+	return s.Timeout(5 * time.Second)
+}
+
+// Timeout sets upstream.timeout. A cluster waits twice that before it builds a Bloom filter.
+func (s *Shop) Timeout(timeout time.Duration) *Shop {
+	s.Upstream = fmt.Sprintf("url: %q, timeout: %v, dead_after: 1m", s.Redis.URL(), timeout)
 	return s
 }
 
