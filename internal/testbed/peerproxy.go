@@ -54,6 +54,13 @@ func (p *PeerProxy) Hold() (heal func()) {
 	return p.silence(func(stream *Proxy) func() { return stream.Hold(Both).Release })
 }
 
+// Reset is [Proxy.Reset].
+func (p *PeerProxy) Reset() {
+	for _, stream := range p.streams {
+		stream.Reset()
+	}
+}
+
 // Delay is [Proxy.Delay] for the connections. Datagrams are not delayed.
 func (p *PeerProxy) Delay(dir Direction, latency time.Duration) {
 	for _, stream := range p.streams {

@@ -63,6 +63,16 @@ func (p *Proxy) Cut() {
 	p.wg.Wait()
 }
 
+// Reset closes every connection, and goes on accepting new ones.
+func (p *Proxy) Reset() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.listener != nil {
+		p.hangUp()
+		p.session, p.hangUp = context.WithCancel(context.Background())
+	}
+}
+
 // Heal accepts connections again. Delays and holds stay as they are.
 func (p *Proxy) Heal() {
 	p.t.Helper()
@@ -78,13 +88,16 @@ func (p *Proxy) Heal() {
 		return err == nil
 	})
 	p.session, p.hangUp = context.WithCancel(context.Background())
-	listener, session := p.listener, p.session
+	listener := p.listener
 	p.wg.Go(func() {
 		for {
 			client, err := listener.Accept()
 			if err != nil {
 				return
 			}
+			p.mu.Lock()
+			session := p.session
+			p.mu.Unlock()
 			p.wg.Go(func() { p.relay(session, client) })
 		}
 	})
