@@ -35,8 +35,7 @@ func (s *Server) serveStatus(w http.ResponseWriter, r *http.Request) {
 	st.Listen, st.UptimeSeconds = s.clients.Addr().String(), time.Since(s.began).Seconds()
 	if reads > 0 {
 		for _, hot := range s.tiers.L1.Hottest(keysShown) {
-			share := min(1, hot.Rate/reads)
-			st.Hottest = append(st.Hottest, hotKey{s.show(hot.Key), share, share * st.Answers.total()})
+			st.Hottest = append(st.Hottest, hotKey{s.show(hot.Key), hot.Rate, min(1, hot.Rate/reads)})
 		}
 	}
 	if r.URL.Query().Has("biggest") {

@@ -167,7 +167,7 @@ func redisRefusing(st *status) string {
 // traffic names a pattern of reads that would hurt the database, even while the node absorbs it.
 func traffic(st *status) string {
 	var hot *hotKey
-	if len(st.Hottest) > 0 && st.Hottest[0].Share >= hotShare && st.Hottest[0].Rate >= hotReads {
+	if len(st.Hottest) > 0 && st.Hottest[0].Share >= hotShare && st.Hottest[0].Share*st.Answers.total() >= hotReads {
 		hot = &st.Hottest[0]
 	}
 	if hot == nil || hot.Share < soleShare {
@@ -179,7 +179,7 @@ func traffic(st *status) string {
 	if hot.Loader != "" {
 		owner = "of loader " + hot.Loader
 	}
-	return fmt.Sprintf("one hot key, %s (%s), takes %s of the reads: %s a second", hot.Key, owner, percent(hot.Share, 1), figure(hot.Rate))
+	return fmt.Sprintf("one hot key, %s (%s), took %s of the last ten seconds' reads", hot.Key, owner, percent(hot.Share, 1))
 }
 
 func absentFlood(st *status, hot *hotKey) string {

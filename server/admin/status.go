@@ -140,8 +140,9 @@ type shownKey struct {
 
 type hotKey struct {
 	shownKey
-	Share float64 `json:"share"` // of the node's recent reads
+	// Rate, and its Share of the node's reads, are over about ten seconds.
 	Rate  float64 `json:"rate"`
+	Share float64 `json:"share"`
 }
 
 type bigKey struct {

@@ -1,0 +1,98 @@
+package admin
+
+import (
+	"strings"
+	"testing"
+
+	"tiercache/bloom"
+	"tiercache/warm"
+)
+
+// calmStatus is a healthy node with the loaders product and user.
+func calmStatus() *status {
+	return &status{
+		Redis:     []linkStatus{{Addr: "r1:6379", Up: true, Writable: true}, {Addr: "r1:6379", DB: 1, Up: true, Writable: true}},
+		Databases: []databaseStatus{{Name: "shop", Reachable: true, Breaker: "closed", Stream: &streamStatus{Up: true}}},
+		Loaders: []loaderStatus{
+			{Name: "product", Database: "shop", Answers: answerRates{"l1": 9000, "redis": 900, "sql": 100}, Found: 100, UsualFound: 90},
+			{Name: "user", Database: "shop", Watched: true, Answers: answerRates{"l1": 1800, "absent": 200}, Found: 5, Absent: 2, UsualFound: 5},
+		},
+		Members: []memberStatus{{Addr: "n1:7946", Self: true}, {Addr: "n2:7946"}},
+		Hottest: []hotKey{{shownKey{Key: "product:1", Loader: "product"}, 1200, 0.1}},
+	}
+}
+
+func TestDiagnosis(t *testing.T) {
+	type edit = func(st *status, product, user *loaderStatus)
+	redisDies := func(st *status) { st.Redis[0].Up, st.Redis[1].Up = false, false }
+	shopDies := func(st *status) {
+		st.Databases[0].Breaker, st.Databases[0].LastCause = "open", "the query timed out"
+	}
+	for _, c := range []struct {
+		name  string
+		edit  edit
+		level level
+		want  string
+	}{
+		{"calm", func(*status, *loaderStatus, *loaderStatus) {}, well, "All is well: 12,000 reads a second, 92% of them from memory."},
+		{"idle", func(st *status, _, _ *loaderStatus) { *st = status{} }, well, "All is well, and no keys are being read."},
+		{"one key, read seldom", func(st *status, p, u *loaderStatus) {
+			p.Answers, u.Answers, p.Found, st.Hottest[0].Share = answerRates{"l1": 20}, nil, 0, 1
+		}, well, "All is well: 20 reads"},
+
+		{"a flood that the filter absorbs", func(_ *status, _, u *loaderStatus) {
+			u.Answers["bloom"], u.Absent, u.Filter.State = 4000, 33, bloom.Active
+		}, notice, "A flood of absent keys is hitting loader user: 4,233 a second, of which 33 reach the database."},
+		{"a small flood with no filter", func(_ *status, p, _ *loaderStatus) { p.Absent = 400 }, notice,
+			"loader product: 400 a second, of which 400 reach the database for want of a Bloom filter."},
+		{"a flood of remembered keys", func(_ *status, _, u *loaderStatus) { u.Answers["absent"] = 5000 }, notice, "absent keys is hitting loader user"},
+		{"one absent key is no flood", func(st *status, _, u *loaderStatus) {
+			u.Answers["absent"], st.Hottest[0] = 12000, hotKey{shownKey{Key: "user:0", Loader: "user"}, 12000, 0.5}
+		}, notice, "One hot key, user:0 (of loader user), took 50%"},
+		{"a hot plain key", func(st *status, _, _ *loaderStatus) { st.Hottest[0] = hotKey{shownKey{Key: "flags"}, 6000, 0.5} }, notice, "flags (a plain key)"},
+		{"a hot key that is deleted often", func(st *status, p, _ *loaderStatus) { st.Hottest[0].Share, p.Found = 0.95, 900 }, notice, "One hot key, product:1"},
+		{"a hot key does not hide an expiry", func(st *status, _, u *loaderStatus) { st.Hottest[0].Share, u.Found = 0.4, 900 }, notice, "Mass expiry"},
+		{"an expiry that refreshes absorb", func(_ *status, _, u *loaderStatus) { u.Found = 60 }, notice,
+			"Mass expiry or a cold cache has loader user loading 60 rows a second, where 5 is usual."},
+		{"a cache that stays cold", func(_ *status, p, _ *loaderStatus) { p.Answers["sql"], p.Found, p.UsualFound = 5000, 5000, 4000 }, notice, "cold cache has loader product"},
+		{"a warm-up", func(_ *status, p, _ *loaderStatus) { p.WarmUp.State, p.Found = warm.Running, 9000 }, notice, "loader product is warming up at 9,000 rows"},
+		{"a warm-up that has just ended", func(_ *status, p, _ *loaderStatus) { p.justWarmed, p.Found = true, 9000 }, well, "All is well"},
+
+		{"Redis, before what it causes", func(st *status, p, _ *loaderStatus) {
+			redisDies(st)
+			p.Found, p.Refused, p.Answers["error"] = 500, 20, 20
+		}, fault, "Redis is down: reads fall back on memory and on SQL, where loader product loads 500 keys a second, and 0.2% of reads fail."},
+		{"Redis, with no loaders", func(st *status, _, _ *loaderStatus) { redisDies(st); st.Loaders = nil }, fault, "Redis is down: writes fail"},
+		{"one master of two", func(st *status, _, _ *loaderStatus) { st.Redis[1] = linkStatus{Addr: "r2:6379"} }, fault, "Redis is down at r2:6379:"},
+		{"Redis and the database", func(st *status, _, _ *loaderStatus) { redisDies(st); shopDies(st) }, fault, "Redis is down, and so is database shop"},
+		{"a full Redis", func(st *status, _, _ *loaderStatus) { st.Redis[0].Writable = false }, fault, "Redis at r1:6379 takes no writes"},
+		{"no tracking", func(st *status, _, _ *loaderStatus) { st.Redis[0].Untracked = true }, fault, "refuses CLIENT TRACKING"},
+		{"the database, before its refusals", func(st *status, p, _ *loaderStatus) { shopDies(st); p.Refused = 100 }, fault,
+			"Database shop is down (the query timed out), so loaders product and user can answer only from the cache."},
+		{"one loader spends another's budget", func(st *status, p, u *loaderStatus) { u.Absent, p.Refused, st.Databases[0].Refusals = 3000, 40, 40 }, fault,
+			"Database shop is over its budget because of a flood of absent keys on loader user: 40 loads a second are refused."},
+		{"an expiry spends it", func(_ *status, p, _ *loaderStatus) { p.Found, p.Refused = 3000, 40 }, fault, "because of mass expiry, a cold cache or a slow query on loader product"},
+		{"a broken query", func(_ *status, _, u *loaderStatus) { u.Failed = 7 }, fault, "Loader user is failing: 50% of its loads"},
+		{"a rare failure", func(_ *status, p, _ *loaderStatus) { p.Failed = 0.3 }, well, "All is well"},
+		{"the stream", func(st *status, _, _ *loaderStatus) { st.Databases[0].Stream = &streamStatus{Cause: "no slot is free"} }, fault,
+			"The change stream of database shop is down (no slot is free), so loader user may serve old rows"},
+		{"a slow stream", func(st *status, _, _ *loaderStatus) { st.Databases[0].Stream.LagSeconds = 12 }, fault, "is 12 seconds behind"},
+		{"a lagging node", func(st *status, _, _ *loaderStatus) { st.Members[1].Lagging = true }, fault, "Node n2:7946 is lagging"},
+		{"this node lags", func(st *status, _, _ *loaderStatus) { st.OutOfStep = true }, fault, "This node is lagging"},
+		{"a lost node", func(st *status, _, _ *loaderStatus) { st.MissingMembers = 1 }, notice, "lost 1 of its 3 nodes"},
+		{"no filter", func(_ *status, _, u *loaderStatus) { u.Filter.State = bloom.Failed }, notice, "The Bloom filter of loader user could not be built"},
+		{"no warm-up", func(_ *status, _, u *loaderStatus) { u.WarmUp.State = warm.Failed }, notice, "The warm-up of loader user failed"},
+	} {
+		st := calmStatus()
+		c.edit(st, &st.Loaders[0], &st.Loaders[1])
+		st.Answers = answerRates{}
+		for _, l := range st.Loaders {
+			for source, rate := range l.Answers {
+				st.Answers[source] += rate
+			}
+		}
+		if got, level := diagnose(st); !strings.Contains(got, c.want) || level != c.level {
+			t.Errorf("%s: got %s %q, want %s %q", c.name, level, got, c.level, c.want)
+		}
+	}
+}
