@@ -69,7 +69,7 @@ func (c *conn) readMissed(r *request) {
 	behind := c.behindOwnWrite(c.cache.Hash(c.db, name))
 	plain := !isLoaderKey && c.tiers.Redis != nil
 	switch {
-	case isLoaderKey && behind:
+	case isLoaderKey && (behind || r.read.noLoad && c.loaderReads > 0): // a TTL would overtake the load
 		c.later()
 	case plain && (behind || !c.tiers.Caches(view(name))),
 		plain && r.read.onMiss == forwardOnly && c.tiers.L1.Peek(local.KeyOf(c.db, name)) == nil:

@@ -140,6 +140,10 @@ func (c *conn) typeOf(r *request) {
 		c.forward(r)
 		return
 	}
+	if !hit && len(c.pending) > 0 {
+		c.later()
+		return
+	}
 	if !hit {
 		answer = c.readAndWait(r, r.keys, readTTL)[0]
 	}
