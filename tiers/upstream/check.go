@@ -146,7 +146,7 @@ func (c *checker) needs(loaders []*conf.Loader) []need {
 	reads := func(key string) [][]string {
 		return [][]string{
 			{"GET", key}, {"PTTL", key}, {"EVAL_RO", "return", "1", key}, {"TYPE", key},
-			{"HLEN", key}, {"MEMORY", "USAGE", key}, {"HGETALL", key},
+			{"HLEN", key}, {"MEMORY", "USAGE", key}, {"HGETALL", key}, {"HPTTL", key, "FIELDS", "1", "field"},
 		}
 	}
 	// Which plain keys clients use is unknown, so one of ours stands for them.
@@ -190,6 +190,7 @@ func (c *checker) try(n need) {
 		reply, err := c.do(command...)
 		switch code := reply.Code(); {
 		case err == nil || IsRedirection(reply): // permissions are judged first
+		case code == "ERR" && command[0] == "HPTTL": // its hashes have no fields that expire
 		case code == "READONLY":
 			note = " (but it is a read-only replica, so loaded rows stay in memory)"
 		case code == "NOPERM":

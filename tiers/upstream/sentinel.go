@@ -27,7 +27,8 @@ type claim struct {
 type sentinels struct {
 	mu      sync.Mutex
 	current claim
-	latest  map[string]claim // by Sentinel
+	latest  map[string]claim  // by Sentinel
+	named   map[string]string // by Sentinel, the last address that it gave
 	// lastUp is when current was last seen to be up.
 	lastUp time.Time
 	tell   func(news []byte)
@@ -36,7 +37,7 @@ type sentinels struct {
 // followSentinels asks each by itself, so that one that hangs delays no other. It
 // returns when all have had their chance to answer.
 func (r *Redis) followSentinels() {
-	r.sentinels.latest = make(map[string]claim)
+	r.sentinels.latest, r.sentinels.named = make(map[string]claim), make(map[string]string)
 	var asked sync.WaitGroup
 	for _, addr := range r.cfg.Sentinel.Addrs {
 		asked.Add(1)
@@ -94,8 +95,10 @@ func (r *Redis) sentinelSaid(sentinel string, said claim) {
 	s := &r.sentinels
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	changedItsMind := s.latest[sentinel].addr == s.current.addr && said.addr != ""
-	s.latest[sentinel] = said
+	changedItsMind := false
+	if s.latest[sentinel] = said; said.addr != "" {
+		changedItsMind, s.named[sentinel] = s.named[sentinel] == s.current.addr, said.addr
+	}
 	var best claim
 	for _, c := range s.latest {
 		if c.addr != "" && (best.addr == "" || c.epoch > best.epoch || c.epoch == best.epoch && c.addr == s.current.addr) {
