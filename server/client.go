@@ -23,7 +23,7 @@ type identity struct {
 	name, library, libVersion string
 	db                        int
 	proto                     resp.Protocol
-	subscriber                bool
+	subscriber, gone          bool
 }
 
 type sharedIdentity struct {
@@ -102,51 +102,78 @@ func (c *conn) describe() string {
 
 func (c *conn) clientInfo(*request) { c.out = c.proto.AppendText(c.out, c.describe()) }
 
-// matching returns the clients that fit every filter of CLIENT KILL or CLIENT LIST.
-func (c *conn) matching(filters [][]byte, skipMe bool) ([]*conn, bool) {
-	clients := c.srv.clients()
-	keep := func(fits func(*conn) bool) {
+// clientFilter is one condition of CLIENT KILL or CLIENT LIST, or why it is none.
+func (c *conn) clientFilter(filter []byte, value string) (fits func(*conn) bool, refusal []byte) {
+	switch {
+	case isWord(filter, "ID"):
+		id, ok := integer([]byte(value))
+		if !ok || id < 1 {
+			return nil, resp.Error("ERR client-id should be greater than 0")
+		}
+		return func(other *conn) bool { return other.id == id }, nil
+	case isWord(filter, "ADDR"):
+		return func(other *conn) bool { return other.sock.RemoteAddr().String() == value }, nil
+	case isWord(filter, "LADDR"):
+		return func(other *conn) bool { return other.sock.LocalAddr().String() == value }, nil
+	case isWord(filter, "USER"):
+		user, _ := Credentials(c.tiers.Config())
+		return func(*conn) bool { return user == value }, nil
+	case !isWord(filter, "TYPE"):
+		return nil, errSyntax
+	}
+	kind := strings.ToLower(value)
+	if !slices.Contains([]string{"normal", "pubsub", "master", "replica", "slave"}, kind) {
+		return nil, resp.Error(fmt.Sprintf("ERR Unknown client type '%s'", clip([]byte(value), 128)))
+	}
+	return func(other *conn) bool {
+		subscriber := other.identity.snapshot().subscriber
+		return kind == "pubsub" && subscriber || kind == "normal" && !subscriber
+	}, nil
+}
+
+// matching returns the clients that fit every filter.
+func (c *conn) matching(filters [][]byte, skipMe bool) (clients []*conn, refusal []byte) {
+	if len(filters)%2 == 1 {
+		return nil, errSyntax
+	}
+	clients = c.srv.clients()
+	for pair := range slices.Chunk(filters, 2) {
+		if isWord(pair[0], "SKIPME") && (isWord(pair[1], "YES") || isWord(pair[1], "NO")) {
+			skipMe = isWord(pair[1], "YES")
+			continue
+		}
+		fits, refusal := c.clientFilter(pair[0], string(pair[1]))
+		if refusal != nil {
+			return nil, refusal
+		}
 		clients = slices.DeleteFunc(clients, func(other *conn) bool { return !fits(other) })
 	}
-	for len(filters) > 0 {
-		if len(filters) < 2 {
-			return nil, false
+	return slices.DeleteFunc(clients, func(other *conn) bool { return skipMe && other == c }), nil
+}
+
+func (c *conn) withIDs(ids [][]byte) (clients []*conn, refusal []byte) {
+	for _, arg := range ids {
+		id, ok := integer(arg)
+		if !ok {
+			return nil, resp.Error("ERR Invalid client ID")
 		}
-		filter, value := filters[0], string(filters[1])
-		filters = filters[2:]
-		switch {
-		case isWord(filter, "ID"):
-			ids := []string{value}
-			for ; len(filters) > 0 && len(filters[0]) > 0 && filters[0][0]-'0' <= 9; filters = filters[1:] {
-				ids = append(ids, string(filters[0]))
-			}
-			keep(func(other *conn) bool { return slices.Contains(ids, strconv.FormatInt(other.id, 10)) })
-		case isWord(filter, "ADDR"):
-			keep(func(other *conn) bool { return other.sock.RemoteAddr().String() == value })
-		case isWord(filter, "LADDR"):
-			keep(func(other *conn) bool { return other.sock.LocalAddr().String() == value })
-		case isWord(filter, "USER"):
-			user, _ := Credentials(c.tiers.Config())
-			keep(func(*conn) bool { return user == value })
-		case isWord(filter, "TYPE"):
-			keep(func(other *conn) bool {
-				subscriber := other.identity.snapshot().subscriber
-				return strings.EqualFold(value, "pubsub") && subscriber || strings.EqualFold(value, "normal") && !subscriber
-			})
-		case isWord(filter, "SKIPME"):
-			skipMe = strings.EqualFold(value, "yes")
-		default:
-			return nil, false
+		if other := c.srv.client(id); other != nil {
+			clients = append(clients, other)
 		}
 	}
-	keep(func(other *conn) bool { return !skipMe || other != c })
-	return clients, true
+	return clients, nil
 }
 
 func (c *conn) clientList(r *request) {
-	clients, ok := c.matching(r.args[2:], false)
-	if !ok {
-		c.send(errSyntax)
+	var clients []*conn
+	var refusal []byte
+	if len(r.args) > 3 && isWord(r.args[2], "ID") {
+		clients, refusal = c.withIDs(r.args[3:])
+	} else {
+		clients, refusal = c.matching(r.args[2:], false)
+	}
+	if refusal != nil {
+		c.send(refusal)
 		return
 	}
 	var list strings.Builder
@@ -161,7 +188,7 @@ func (c *conn) clientKill(r *request) {
 	if oldForm {
 		filters = [][]byte{[]byte("ADDR"), r.args[2]}
 	}
-	clients, ok := c.matching(filters, !oldForm)
+	clients, refusal := c.matching(filters, !oldForm)
 	for _, client := range clients {
 		if client == c {
 			c.quit = true
@@ -170,8 +197,8 @@ func (c *conn) clientKill(r *request) {
 		}
 	}
 	switch {
-	case !ok:
-		c.send(errSyntax)
+	case refusal != nil:
+		c.send(refusal)
 	case !oldForm:
 		c.sendInt(int64(len(clients)))
 	case len(clients) == 0:
@@ -184,21 +211,30 @@ func (c *conn) clientKill(r *request) {
 // clientUnblock has Redis unblock the connection that the client's command waits on, so that no job is lost.
 func (c *conn) clientUnblock(r *request) {
 	id, ok := integer(r.args[2])
-	if !ok {
-		c.send(errNotInteger)
-		return
-	}
 	var blocked *upstream.Private
 	if other := c.srv.client(id); other != nil {
 		blocked = other.blockedOn.Load()
 	}
-	if blocked == nil {
+	switch {
+	case len(r.args) == 4 && !isWord(r.args[3], "TIMEOUT") && !isWord(r.args[3], "ERROR"):
+		c.fail("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")
+	case !ok:
+		c.send(errNotInteger)
+	case blocked == nil:
 		c.sendInt(0)
-		return
+	default:
+		args := slices.Clone(r.args)
+		args[2] = strconv.AppendInt(nil, blocked.ID(), 10)
+		c.startPrivate(c.prepare(r, args), blocked.Master(), false)
 	}
-	args := slices.Clone(r.args)
-	args[2] = strconv.AppendInt(nil, blocked.ID(), 10)
-	c.startPrivate(c.prepare(r, args), blocked.Master(), false)
+}
+
+func (c *conn) clientNoEvict(r *request) {
+	if isWord(r.args[2], "ON") || isWord(r.args[2], "OFF") {
+		c.send(resp.OK)
+	} else {
+		c.send(errSyntax)
+	}
 }
 
 func (c *conn) clientHelp(*request) {

@@ -34,6 +34,11 @@ type command struct {
 	// alsoWrites names a key that it writes in another database.
 	alsoWrites func(args [][]byte) (db int64, name []byte, ok bool)
 
+	// amend changes Redis's reply.
+	amend func(c *conn, reply resp.Value) resp.Value
+	// script gives the command that stands in for it on a Redis that lacks it.
+	script func(r *request) [][]byte
+
 	// differs says, for the docs, how it differs from Redis's.
 	differs string
 
@@ -48,12 +53,13 @@ const (
 	whileSubscribed        // a RESP2 subscriber may send it
 	runsInMulti            // it is not queued
 	redisRunsInMulti       // the node answers it, except in a transaction
+	nodeRunsInMulti        // the node answers it there too
 	waits                  // it runs only once the client's earlier commands are answered
 	flat                   // its RESP3 reply is its RESP2 one but for nulls and a map, so it may use the tracked link
 	shared                 // it has no keys, yet may use a shared link
 	unshared               // it has keys, yet may not
 	blocksIfAsked          // it blocks only with BLOCK
-	rescues                // it is sent even while Redis is down, which it may cure
+	failsFast              // clients send it as they connect, so it does not wait for a Redis that is down
 	flushes                // it may change any key
 	replaces               // it gives its keys whole new values, so they may be loader keys
 	givesTTL               // spread_ttl applies

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"tiercache/internal/resp"
 	"tiercache/tiers"
 )
 
@@ -71,14 +70,22 @@ func rows() []command {
 		{name: "eval evalsha fcall eval_ro evalsha_ro fcall_ro", effect: tiers.Anything, differs: "A script loads nothing. A change to a key that it does not declare is seen when its invalidation arrives. It shares a connection, so while it runs too long other clients wait or get `UNAVAILABLE`, not `BUSY`."},
 		{name: "script|load script|flush function|load function|delete function|flush function|restore", flags: flat | shared, merge: mergeSame},
 		{name: "script|exists", flags: flat | shared, merge: mergeEvery},
-		{name: "script|kill function|kill function|stats", flags: rescues},
-		{name: "config|get", run: forwardAmended(hidePassword), flags: redisRunsInMulti, differs: "It hides the password that the node uses."},
-		{name: "module|load module|loadex module|unload", run: forwardAmended(relearn)},
+		{name: "config|get", amend: hidePassword, flags: failsFast, differs: "It shows the settings of Redis, but for the password that the node uses. It fails at once while Redis is down."},
+		{name: "command module|list acl|whoami", flags: failsFast, differs: "It describes Redis and the node's user there, and fails at once while Redis is down."},
+		{name: "module|load module|loadex module|unload", amend: relearn},
 		{name: "wait waitaof", run: (*conn).waitForReplicas, flags: redisRunsInMulti, differs: "It waits for every write that Redis has taken so far. It is refused on Redis Cluster."},
 
+		// Bloom filters, on a Redis that has none of its own.
+		{name: "bf.reserve", arity: -4, keys: oneKey, script: reserveFilter},
+		{name: "bf.add", arity: 3, keys: oneKey, script: onItems("add", "one")},
+		{name: "bf.madd", arity: -3, keys: oneKey, script: onItems("add", "many")},
+		{name: "bf.exists", arity: 3, keys: oneKey, flags: readOnly, script: onItems("test", "one")},
+		{name: "bf.mexists", arity: -3, keys: oneKey, flags: readOnly, script: onItems("test", "many")},
+		{name: "bf.info", arity: -2, keys: oneKey, flags: readOnly, script: describeFilter, amend: shapeFilterInfo},
+
 		// Transactions and pub/sub.
-		{name: "multi", arity: 1, run: (*conn).multi, flags: control, differs: "The node queues the commands, so an error that Redis would give while queueing (`OOM`, `NOPERM`) shows as `EXECABORT`. `CLIENT`, `HELLO`, `AUTH`, `TIERCACHE` and the subscribe commands cannot be queued."},
-		{name: "exec", arity: 1, run: (*conn).exec, flags: control, differs: "A transaction of cached reads is answered from copies if all its keys are loader keys, or Redis is down. On Redis Cluster the keys of any other must share a slot."},
+		{name: "multi", arity: 1, run: (*conn).multi, flags: control, differs: "The node queues the commands, and Redis first sees them at `EXEC`. So an error that Redis would give while queueing (`OOM`, `NOPERM`, `BUSY`) shows only then, as `EXECABORT`. `HELLO`, `AUTH`, the subscribe commands, `CLIENT KILL`, `UNBLOCK`, `TRACKING` and `CACHING`, and `TIERCACHE EXPLAIN` and `PURGE` cannot be queued."},
+		{name: "exec", arity: 1, run: (*conn).exec, flags: control, differs: "A transaction of nothing but the reads that copies answer is answered from copies if it names one key, or only loader keys, or if Redis is down. On Redis Cluster the keys of any other must share a slot."},
 		{name: "discard", arity: 1, run: (*conn).discard, flags: control},
 		{name: "watch", arity: -2, keys: allKeys, run: (*conn).watchKeys, flags: control | readOnly, differs: "It loads its loader keys first."},
 		{name: "unwatch", arity: 1, run: (*conn).unwatch, flags: redisRunsInMulti | shared},
@@ -87,37 +94,37 @@ func rows() []command {
 
 		// The connection, answered by the node.
 		{name: "hello", arity: -1, run: (*conn).hello, flags: handshake, differs: "It lists no modules, and cannot change the protocol during `WATCH` or a subscription."},
-		{name: "auth", arity: -2, run: (*conn).auth, flags: handshake, differs: "It takes the node's password. Every client has the node's rights in Redis."},
+		{name: "auth", arity: -2, run: (*conn).auth, flags: handshake, differs: "It takes the node's passwords, or else the upstream's user and password; never another of Redis's ACL users. Every client has the node's rights in Redis."},
 		{name: "select", arity: 2, run: (*conn).selectDB, flags: waits | redisRunsInMulti},
-		{name: "ping", arity: -1, run: (*conn).ping, flags: whileSubscribed | redisRunsInMulti | shared | readOnly, differs: "It is answered while Redis is down or busy."},
+		{name: "ping", arity: -1, run: (*conn).ping, flags: whileSubscribed | redisRunsInMulti | shared | readOnly, differs: "It answers `PONG` while Redis is down or busy with a script."},
 		{name: "echo", arity: 2, run: (*conn).echo, flags: redisRunsInMulti | shared | readOnly},
 		{name: "quit", arity: -1, run: (*conn).quitNow, flags: beforeAuth | whileSubscribed | control},
 		{name: "reset", arity: 1, run: (*conn).resetCommand, flags: handshake | whileSubscribed | control},
 		{name: "post host:", arity: -1, run: (*conn).hangUp, flags: beforeAuth | whileSubscribed | control},
-		{name: "info", arity: -1, run: (*conn).info, flags: waits | redisRunsInMulti, differs: "It is Redis's, with the node's own clients, commands, uptime and role, and the section `tiercache`. While Redis is down, only those."},
-		{name: "role", arity: 1, run: (*conn).role, differs: "Always a master with no replicas."},
-		{name: "cluster", arity: -2, run: always(errClusterAbsent)},
-		{name: "readonly readwrite asking", arity: 1, run: always(errClusterAbsent)},
+		{name: "info", arity: -1, run: (*conn).info, flags: waits | nodeRunsInMulti, differs: "It is Redis's, with the node's own clients, commands, uptime and role, and the section `tiercache`. While Redis is down, only those."},
+		{name: "role", arity: 1, flags: nodeRunsInMulti, run: (*conn).role, differs: "Always a master with no replicas."},
+		{name: "cluster", arity: -2, flags: nodeRunsInMulti, run: always(errClusterAbsent), differs: "It answers as a standalone Redis does, also before Redis Cluster."},
+		{name: "readonly readwrite asking", arity: 1, flags: nodeRunsInMulti, run: always(errClusterAbsent)},
 		{name: "client", arity: -2},
-		{name: "client|id", arity: 2, run: func(c *conn, _ *request) { c.sendInt(c.id) }},
-		{name: "client|setname", arity: 3, run: (*conn).clientSetName},
-		{name: "client|getname", arity: 2, run: (*conn).clientGetName},
-		{name: "client|setinfo", arity: 4, run: (*conn).clientSetInfo},
-		{name: "client|info", arity: 2, run: (*conn).clientInfo, differs: "It has fewer fields."},
-		{name: "client|list", arity: -2, run: (*conn).clientList, differs: "It lists this node's clients, with fewer fields."},
+		{name: "client|id", arity: 2, flags: nodeRunsInMulti, run: func(c *conn, _ *request) { c.sendInt(c.id) }},
+		{name: "client|setname", arity: 3, flags: nodeRunsInMulti, run: (*conn).clientSetName},
+		{name: "client|getname", arity: 2, flags: nodeRunsInMulti, run: (*conn).clientGetName},
+		{name: "client|setinfo", arity: 4, flags: nodeRunsInMulti, run: (*conn).clientSetInfo},
+		{name: "client|info", arity: 2, flags: nodeRunsInMulti, run: (*conn).clientInfo, differs: "It has fewer fields."},
+		{name: "client|list", arity: -2, flags: nodeRunsInMulti, run: (*conn).clientList, differs: "It lists this node's clients, with fewer fields."},
 		{name: "client|kill", arity: -3, run: (*conn).clientKill, flags: waits, differs: "It closes this node's clients. It has no `MAXAGE`."},
-		{name: "client|unblock", arity: -3, run: (*conn).clientUnblock},
-		{name: "client|tracking", arity: -3, run: (*conn).clientTracking, flags: waits, differs: "A key may be invalidated when it has not changed, also with `NOLOOP`. Everything is invalidated when Redis is lost or returns."},
+		{name: "client|unblock", arity: -3, run: (*conn).clientUnblock, differs: "It takes the ids of this node's clients."},
+		{name: "client|tracking", arity: -3, run: (*conn).clientTracking, flags: waits, differs: "A key may be invalidated when it has not changed, and `NOLOOP` has no effect. Each message names one key, also with `BCAST`. Of a script's keys, the declared ones are tracked. Everything is invalidated when Redis is lost or returns. A key that `l1.prefixes` or `upstream.tracking` keeps the node from hearing of is invalidated as soon as it is read, and such a `PREFIX` is refused."},
 		{name: "client|caching", arity: 3, run: (*conn).clientCaching},
-		{name: "client|getredir", arity: 2, run: func(c *conn, _ *request) { c.sendInt(c.redirection()) }},
-		{name: "client|trackinginfo", arity: 2, run: (*conn).clientTrackingInfo},
-		{name: "client|no-evict", arity: 3, run: always(resp.OK), differs: "It has no effect, since a node closes only clients that do not read."},
-		{name: "client|help", arity: 2, run: (*conn).clientHelp},
+		{name: "client|getredir", arity: 2, flags: nodeRunsInMulti, run: func(c *conn, _ *request) { c.sendInt(c.redirection()) }},
+		{name: "client|trackinginfo", arity: 2, flags: nodeRunsInMulti, run: (*conn).clientTrackingInfo},
+		{name: "client|no-evict", arity: 3, flags: nodeRunsInMulti, run: (*conn).clientNoEvict, differs: "It has no effect, since a node closes only clients that do not read."},
+		{name: "client|help", arity: 2, flags: nodeRunsInMulti, run: (*conn).clientHelp},
 		{name: "tiercache", arity: -2},
 		{name: "tiercache|explain", arity: 3, run: (*conn).explain, flags: waits},
-		{name: "tiercache|hotkeys", arity: 2, run: (*conn).hotKeys},
+		{name: "tiercache|hotkeys", arity: 2, flags: nodeRunsInMulti, run: (*conn).hotKeys},
 		{name: "tiercache|purge", arity: 3, run: (*conn).purge, flags: waits},
-		{name: "tiercache|help", arity: 2, run: (*conn).tiercacheHelp},
+		{name: "tiercache|help", arity: 2, flags: nodeRunsInMulti, run: (*conn).tiercacheHelp},
 
 		// Commands that would harm the node's other clients.
 		{name: "shutdown", arity: -1, refusal: "it would stop Redis for every client; send it to Redis itself, or SIGTERM to the node"},

@@ -33,10 +33,7 @@ var (
 func (c *conn) dispatch(args [][]byte) {
 	r := &c.request
 	if refusal := c.resolve(r, args); refusal != nil {
-		if c.transaction != nil {
-			c.transaction.aborted = true
-		}
-		c.send(refusal)
+		c.refuse(r, refusal)
 		return
 	}
 	switch {
@@ -63,6 +60,18 @@ func (c *conn) dispatch(args [][]byte) {
 	}
 }
 
+// refuse answers a command that cannot even be queued.
+func (c *conn) refuse(r *request, refusal resp.Value) {
+	switch {
+	case r.command == commands["exec"] && c.authed:
+		c.endTransaction(resp.Error("EXECABORT Transaction discarded because of: " + strings.TrimPrefix(refusal.String(), "ERR ")))
+		return
+	case c.transaction != nil:
+		c.transaction.aborted = true
+	}
+	c.send(refusal)
+}
+
 // resolve fills in r, or returns the error reply.
 func (c *conn) resolve(r *request, args [][]byte) []byte {
 	var space [32]byte
@@ -71,7 +80,7 @@ func (c *conn) resolve(r *request, args [][]byte) []byte {
 	if !c.authed && (r.command == nil || !r.is(beforeAuth)) {
 		return errNoAuth
 	}
-	if r.command == nil {
+	if r.command == nil || r.script != nil && !c.redisLacks(name) {
 		r.command = &ordinary
 	}
 	if r.spec = r.own; r.spec == nil {
@@ -101,6 +110,15 @@ func (c *conn) resolve(r *request, args [][]byte) []byte {
 		r.keys = r.spec.AppendKeys(r.keys, args)
 	}
 	return nil
+}
+
+// redisLacks reports a command that Redis is known not to have.
+func (c *conn) redisLacks(name []byte) bool {
+	if c.tiers.Redis == nil {
+		return false
+	}
+	catalog := c.tiers.Redis.Catalog()
+	return catalog != nil && !catalog.Empty() && catalog.Lookup(name) == nil
 }
 
 // lookUp finds a command in Redis's own list.

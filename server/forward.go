@@ -77,14 +77,22 @@ func (c *conn) forward(r *request) {
 
 // prepare encodes a command, and notes what it writes.
 func (c *conn) prepare(r *request, args [][]byte) *forwarded {
-	f := &forwarded{writesAny: r.is(flushes) || r.effect == tiers.Anything && !r.spec.ReadOnly, inRESP3: true}
-	f.Call = upstream.Call{Wire: encode(nil, args), Count: 1}
+	f := &forwarded{writesAny: r.is(flushes) || r.effect == tiers.Anything && !r.spec.ReadOnly, inRESP3: true, amend: r.amend}
+	f.Call = upstream.Call{Wire: r.encode(nil, args), Count: 1}
 	f.DB, f.Effect, f.Flush, f.ReadOnly = c.db, r.effect, r.is(flushes), r.spec.ReadOnly
 	f.Writes = r.appendWrites(f.firstWrite[:0], c.db)
 	if r.stores != nil {
 		r.stores(f, args)
 	}
 	return f
+}
+
+// encode appends what Redis is sent for the command, given its arguments as adjusted.
+func (r *request) encode(wire []byte, args [][]byte) []byte {
+	if r.script != nil {
+		args = r.script(r)
+	}
+	return encode(wire, args)
 }
 
 func encode(wire []byte, args [][]byte) []byte {
@@ -123,19 +131,20 @@ func (r *request) sharesLink() bool { return len(r.spec.Keys) > 0 && !r.is(unsha
 
 func (c *conn) masterOf(r *request) *upstream.Master {
 	if len(r.keys) == 0 {
-		return c.tiers.Redis.Masters()[0]
+		return c.tiers.Redis.AnyMaster()
 	}
 	return c.tiers.Redis.Master(view(r.args[r.keys[0]]))
 }
 
 // route chooses the command's connection, and sends it.
 func (c *conn) route(r *request, f *forwarded) {
+	defer c.keepOrder(c.tiers.Redis.Generation(), len(r.keys) > 1)
 	master := c.masterOf(r)
 	switch {
 	case r.blocks():
 		c.startPrivate(f, master, true)
-	case !r.sharesLink() && !r.is(rescues) && master.Link(c.db).Down():
-		c.send(errNeverReached) // clients send such commands as they connect, and must not hang
+	case r.is(failsFast) && master.Link(c.db).Down():
+		c.send(errNeverReached)
 	case !r.sharesLink() || len(f.Call.Wire) >= maxShared && c.watch == nil:
 		c.startPrivate(f, master, false)
 	default:
@@ -190,19 +199,6 @@ func (c *conn) sendOne(f *forwarded) {
 func (c *conn) launch(f *forwarded) {
 	c.countWrites(f.Writes, f.writesAny, 1)
 	c.tiers.Forward(&f.Command, c)
-}
-
-// forwardAmended forwards a command whose reply needs a change.
-func forwardAmended(amend func(c *conn, reply resp.Value) resp.Value) func(*conn, *request) {
-	return func(c *conn, r *request) {
-		if c.tiers.Redis == nil {
-			c.runAlone(r)
-			return
-		}
-		f := c.prepare(r, r.args)
-		f.amend = amend
-		c.route(r, f)
-	}
 }
 
 // hidePassword keeps the node's own credentials out of CONFIG GET.

@@ -187,6 +187,9 @@ func (c *conn) ownInfo(alone bool) []section {
 	return sections
 }
 
+// withinField removes what clients split an INFO line at.
+var withinField = strings.NewReplacer("\r", " ", "\n", " ", ",", ";", "=", " ")
+
 func (c *conn) tiercacheInfo() section {
 	c.cache.End()
 	t := c.tiers
@@ -196,8 +199,15 @@ func (c *conn) tiercacheInfo() section {
 	} else if t.RedisUp() {
 		redis = "up"
 	}
+	members, lagging := t.Peers.Members(), 0
+	for _, member := range members {
+		if member.Lagging {
+			lagging++
+		}
+	}
 	fields := []field{
-		text("version", c.srv.version), bit("ready", t.Ready()), text("members", len(t.Peers.Members())), text("upstream", redis),
+		text("version", c.srv.version), bit("ready", t.Ready()), text("members", len(members)),
+		text("lagging_members", lagging), bit("in_step", t.Peers.InStep()), text("upstream", redis),
 		text("l1_keys", l1.Values), text("l1_absent_keys", l1.Absent), text("l1_bytes", l1.ValueBytes+l1.AbsentBytes),
 		text("l1_limit", int64(t.Config().L1.Memory)), text("l1_evictions", l1.Evictions),
 	}
@@ -229,8 +239,12 @@ func (c *conn) tiercacheInfo() section {
 			bit("", s.Reachable).value, s.Breaker, s.Slots, s.SlotsInUse, s.Queued, s.Statements)})
 	}
 	for _, s := range t.Watcher.Stats() {
-		fields = append(fields, field{"watch_" + s.Database, fmt.Sprintf("up=%s,follower=%s,lag_ms=%d,changes=%d,purges=%d",
-			bit("", s.Up).value, bit("", s.Self).value, s.Lag.Milliseconds(), s.Changes, s.Purges)})
+		line := fmt.Sprintf("up=%s,follower=%s,lag_ms=%d,changes=%d,keys=%d,purges=%d",
+			bit("", s.Up).value, bit("", s.Self).value, s.Lag.Milliseconds(), s.Changes, s.Keys, s.Purges)
+		if !s.Up && s.Cause != "" {
+			line += ",cause=" + withinField.Replace(s.Cause)
+		}
+		fields = append(fields, field{"watch_" + s.Database, line})
 	}
 	for i := range fields {
 		fields[i].name = "tiercache_" + fields[i].name

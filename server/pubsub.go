@@ -42,7 +42,7 @@ func (c *conn) subscribe(r *request) {
 		return
 	}
 	if c.subscriber == nil {
-		c.subscriber = &subscriber{marker: rand.Text(), streams: make(map[*upstream.Master]*stream), main: c.tiers.Redis.Masters()[0]}
+		c.subscriber = &subscriber{marker: rand.Text(), streams: make(map[*upstream.Master]*stream), main: c.tiers.Redis.AnyMaster()}
 		c.identity.update(func(i *identity) { i.subscriber = true })
 		c.updateMode()
 	}
@@ -86,7 +86,7 @@ func (c *conn) openStream(s *subscriber, master *upstream.Master) *stream {
 			st.established, st.subscribed = true, v.Kind() == '*'
 			s.mu.Unlock()
 			c.streamAnswered(s, st)
-		case upstream.NotServing(v): // the marker will not come
+		case upstream.NotServing(v) || upstream.IsRedirection(v) || s.lostShard(st, v):
 			st.Close()
 		default:
 			c.push(v)
@@ -101,6 +101,17 @@ func (c *conn) openStream(s *subscriber, master *upstream.Master) *stream {
 		}
 	})
 	return st
+}
+
+// lostShard reports the SUNSUBSCRIBE that Redis Cluster sends unasked when a channel's
+// slot moves. A client of a standalone Redis would not know to subscribe again.
+func (s *subscriber) lostShard(st *stream, v resp.Value) bool {
+	if !strings.HasPrefix(view(v[1:]), "3\r\n$12\r\nsunsubscribe\r\n") {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !st.awaited
 }
 
 func (c *conn) streamAnswered(s *subscriber, st *stream) {

@@ -130,6 +130,7 @@ func (s *Server) admit(nc *net.TCPConn) {
 }
 
 func (s *Server) forget(c *conn) {
+	c.identity.update(func(i *identity) { i.gone = true })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.conns, c.id)

@@ -64,10 +64,15 @@ func deadline(unit string, arg []byte, command string, mustBePositive bool) (loc
 	if unit[0] == 'e' {
 		scale = time.Second
 	}
+	// Redis keeps instants as milliseconds in 64 bits.
+	latest, perUnit := int64(math.MaxInt64), scale.Milliseconds()
+	if !strings.HasSuffix(unit, "at") {
+		latest -= time.Now().UnixMilli()
+	}
 	switch {
 	case !ok:
 		return 0, errNotInteger
-	case n <= 0 && mustBePositive || scale == time.Second && (n > math.MaxInt64/1000 || n < math.MinInt64/1000):
+	case n <= 0 && mustBePositive || n > latest/perUnit || n < math.MinInt64/perUnit:
 		return 0, resp.Error(fmt.Sprintf("ERR invalid expire time in '%s' command", command))
 	}
 	limit := int64(local.Never) / 10 * 9 / int64(scale)
@@ -80,29 +85,38 @@ func deadline(unit string, arg []byte, command string, mustBePositive bool) (loc
 
 type setOptions struct {
 	nx, xx, get, keepTTL, persist bool
+	unit                          string // of ttl; empty if none is given
+	ttl                           []byte
 	expires                       local.Time // 0 if none is given
 }
 
-func parseSetOptions(args [][]byte, command string) (o setOptions, refusal resp.Value) {
+func parseSetOptions(args [][]byte, command string) (o setOptions, ok bool) {
 	for i := 0; i < len(args); i++ {
-		hasTTL := o.expires != 0 || o.keepTTL || o.persist
 		switch word := strings.ToLower(string(args[i])); {
 		case command == "set" && (word == "nx" && !o.xx || word == "xx" && !o.nx):
 			o.nx, o.xx = word == "nx", word == "xx"
 		case command == "set" && word == "get":
 			o.get = true
-		case !hasTTL && (command == "set" && word == "keepttl" || command == "getex" && word == "persist"):
+		case o.unit == "" && (command == "set" && word == "keepttl" || command == "getex" && word == "persist"):
 			o.keepTTL, o.persist = word == "keepttl", word == "persist"
-		case !hasTTL && i+1 < len(args) && slices.Contains([]string{"ex", "px", "exat", "pxat"}, word):
+		case !o.keepTTL && !o.persist && (o.unit == "" || o.unit == word) && i+1 < len(args) && slices.Contains([]string{"ex", "px", "exat", "pxat"}, word):
 			i++
-			if o.expires, refusal = deadline(word, args[i], command, true); refusal != nil {
-				return o, refusal
-			}
+			o.unit, o.ttl = word, args[i]
 		default:
-			return o, errSyntax
+			return o, false
 		}
 	}
-	return o, nil
+	return o, true
+}
+
+// readTTL sets expires.
+func (o *setOptions) readTTL(command string) (refusal resp.Value) {
+	if o.unit != "" {
+		o.expires, refusal = deadline(o.unit, o.ttl, command, true)
+	} else if o.persist {
+		o.expires = local.Never
+	}
+	return refusal
 }
 
 func (c *conn) set(name, value []byte, o setOptions) resp.Value {
@@ -126,8 +140,11 @@ func (c *conn) set(name, value []byte, o setOptions) resp.Value {
 }
 
 func aloneSet(c *conn, r *request) resp.Value {
-	o, refusal := parseSetOptions(r.args[3:], "set")
-	if refusal != nil {
+	o, ok := parseSetOptions(r.args[3:], "set")
+	if !ok {
+		return errSyntax
+	}
+	if refusal := o.readTTL("set"); refusal != nil {
 		return refusal
 	}
 	return c.set(r.args[1], r.args[2], o)
@@ -189,14 +206,14 @@ func aloneGetDel(c *conn, r *request) resp.Value {
 }
 
 func aloneGetEx(c *conn, r *request) resp.Value {
-	o, refusal := parseSetOptions(r.args[2:], "getex")
-	if refusal != nil {
-		return refusal
-	}
-	if o.persist {
-		o.expires = local.Never
+	o, ok := parseSetOptions(r.args[2:], "getex")
+	if !ok {
+		return errSyntax
 	}
 	answers := c.readAndWait(r, r.keys, readGet)
+	if refusal := o.readTTL("getex"); refusal != nil && answers[0].Kind == local.String {
+		return refusal
+	}
 	if o.expires != 0 {
 		c.update(r.args[1], func(old tiers.Stored) (resp.Value, *tiers.Stored) {
 			if old.Value.Kind() != '$' {
@@ -242,7 +259,10 @@ func aloneIncr(c *conn, r *request) resp.Value {
 		by, ok = integer(r.args[2])
 	}
 	if strings.HasPrefix(r.spec.Name, "decr") {
-		by, ok = -by, ok && by != math.MinInt64
+		if ok && by == math.MinInt64 {
+			return resp.Error("ERR decrement would overflow")
+		}
+		by = -by
 	}
 	return c.edit(r.args[1], func(old []byte) (resp.Value, []byte) {
 		n, isNumber := integer(old)
@@ -274,25 +294,25 @@ func (c *conn) retime(name []byte, expires local.Time, allowed func(old local.Ti
 
 func aloneExpire(c *conn, r *request) resp.Value {
 	expires, refusal := deadline(unitOf(r), r.args[2], r.spec.Name, false)
-	conditions := map[string]func(old local.Time) bool{
-		"nx": func(old local.Time) bool { return old == local.Never },
-		"xx": func(old local.Time) bool { return old != local.Never },
-		"gt": func(old local.Time) bool { return expires > old },
-		"lt": func(old local.Time) bool { return expires < old },
-	}
-	var asked []func(local.Time) bool
-	for _, option := range r.args[3:] {
-		condition := conditions[strings.ToLower(string(option))]
-		if condition == nil {
-			return resp.Error(fmt.Sprintf("ERR Unsupported option %s", clip(option, 128)))
+	var nx, xx, gt, lt bool
+	options := map[string]*bool{"nx": &nx, "xx": &xx, "gt": &gt, "lt": &lt}
+	for _, arg := range r.args[3:] {
+		option := options[strings.ToLower(string(arg))]
+		if option == nil {
+			return resp.Error(fmt.Sprintf("ERR Unsupported option %s", clip(arg, 128)))
 		}
-		asked = append(asked, condition)
+		*option = true
 	}
-	if refusal != nil {
+	switch {
+	case nx && (xx || gt || lt):
+		return resp.Error("ERR NX and XX, GT or LT options at the same time are not compatible")
+	case gt && lt:
+		return resp.Error("ERR GT and LT options at the same time are not compatible")
+	case refusal != nil:
 		return refusal
 	}
 	return c.retime(r.args[1], expires, func(old local.Time) bool {
-		return !slices.ContainsFunc(asked, func(holds func(local.Time) bool) bool { return !holds(old) })
+		return (!nx || old == local.Never) && (!xx || old != local.Never) && (!gt || expires > old) && (!lt || expires < old)
 	})
 }
 
@@ -301,6 +321,9 @@ func alonePersist(c *conn, r *request) resp.Value {
 }
 
 func aloneFlush(c *conn, r *request) resp.Value {
+	if len(r.args) > 2 || len(r.args) == 2 && !isWord(r.args[1], "SYNC") && !isWord(r.args[1], "ASYNC") {
+		return errSyntax
+	}
 	db := c.db
 	if r.spec.Name == "flushall" {
 		db = -1

@@ -1,8 +1,8 @@
 package server
 
 import (
+	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/redcon"
 
 	"tiercache/internal/resp"
+	"tiercache/tiers"
 )
 
 // Past either bound, keys are invalidated to make room, as Redis does.
@@ -17,6 +18,9 @@ const (
 	maxTrackedReads = 250_000
 	maxTrackedBytes = 16 << 20
 )
+
+// maxPrefixes bounds what one broadcasting client adds to the cost of every change.
+const maxPrefixes = 1024
 
 // tracking is one client's CLIENT TRACKING.
 type tracking struct {
@@ -26,8 +30,8 @@ type tracking struct {
 	redirect              int64
 	caching               bool // CLIENT CACHING came just before
 
-	// to is nil once tracking is off, so that the table pins no connection.
-	to atomic.Pointer[conn]
+	// These are nil once tracking is off, so that the table pins no connection.
+	owner, to atomic.Pointer[conn]
 }
 
 // tracker tells clients that keep their own cache when it is out of date.
@@ -80,11 +84,17 @@ func (t *tracker) Flushed() {
 
 // tell sends the invalidation of a key, or of all keys.
 func (t *tracking) tell(name *string) {
-	to := t.to.Load()
-	if to == nil {
+	owner, to := t.owner.Load(), t.to.Load()
+	if owner == nil || to == nil {
 		return
 	}
 	state := to.identity.snapshot()
+	if state.gone {
+		if owner.identity.snapshot().proto == resp.RESP3 {
+			owner.push(redcon.AppendInt([]byte(">2\r\n$21\r\ntracking-redir-broken\r\n"), to.id))
+		}
+		return
+	}
 	message := []byte(">2\r\n$10\r\ninvalidate\r\n")
 	if state.proto != resp.RESP3 {
 		if !state.subscriber || t.redirect == 0 {
@@ -128,7 +138,8 @@ func (t *tracker) remember(name string, client *tracking) {
 // track comes before the read, so that no change can fall between the two.
 func (c *conn) track(r *request) {
 	t := c.tracking
-	if t.broadcast || !r.spec.ReadOnly || r.is(namesChannels) || t.optIn && !t.caching || t.optOut && t.caching {
+	mayRead := r.spec.ReadOnly || r.effect == tiers.Anything
+	if t.broadcast || !mayRead || r.is(namesChannels) || t.optIn && !t.caching || t.optOut && t.caching {
 		return
 	}
 	for _, at := range r.keys {
@@ -145,6 +156,7 @@ func (c *conn) stopTracking() {
 	if client == nil {
 		return
 	}
+	client.owner.Store(nil)
 	client.to.Store(nil)
 	t.mu.Lock()
 	delete(t.all, client)
@@ -178,6 +190,7 @@ func (c *conn) clientTracking(r *request) {
 
 func (c *conn) parseTracking(options [][]byte) (t *tracking, refusal string) {
 	t = &tracking{}
+	t.owner.Store(c)
 	t.to.Store(c)
 	for i := 0; i < len(options); i++ {
 		switch option, hasValue := options[i], i+1 < len(options); {
@@ -194,7 +207,10 @@ func (c *conn) parseTracking(options [][]byte) (t *tracking, refusal string) {
 			t.prefixes = append(t.prefixes, string(options[i]))
 		case isWord(option, "REDIRECT") && hasValue:
 			i++
-			t.redirect, _ = strconv.ParseInt(view(options[i]), 10, 64)
+			var ok bool
+			if t.redirect, ok = integer(options[i]); !ok {
+				return nil, "ERR value is not an integer or out of range"
+			}
 			if t.to.Store(c.srv.client(t.redirect)); t.to.Load() == nil {
 				return nil, "ERR The client ID you want redirect to does not exist"
 			}
@@ -215,10 +231,14 @@ func (c *conn) startTracking(next *tracking) (refusal string) {
 	case next.broadcast && (next.optIn || next.optOut):
 		return "ERR OPTIN and OPTOUT are not compatible with BCAST"
 	case next.optIn && next.optOut:
-		return "ERR You can't use both OPTIN and OPTOUT"
+		return "ERR You can't specify both OPTIN mode and OPTOUT mode"
 	case old != nil && (old.optIn && next.optOut || old.optOut && next.optIn):
 		return "ERR You can't switch OPTIN/OPTOUT mode before disabling tracking for this client, and then re-enabling it with a different mode."
-	case next.broadcast && len(next.prefixes) == 0:
+	}
+	if refusal = next.overlap(old); refusal != "" {
+		return refusal
+	}
+	if next.broadcast && len(next.prefixes) == 0 {
 		next.prefixes = []string{""}
 	}
 	if slices.ContainsFunc(next.prefixes, func(prefix string) bool { return !c.tiers.Hears(c.db, prefix) }) {
@@ -242,6 +262,28 @@ func (c *conn) startTracking(next *tracking) (refusal string) {
 	t.clients.Add(1)
 	c.tracking = next
 	c.updateMode()
+	return ""
+}
+
+// overlap refuses prefixes of which one begins another.
+func (t *tracking) overlap(old *tracking) (refusal string) {
+	const text = "ERR Prefix '%s' overlaps with %s prefix '%s'. Prefixes for a single client must not overlap."
+	var existing []string
+	if old != nil {
+		existing = old.prefixes
+	}
+	if len(existing)+len(t.prefixes) > maxPrefixes {
+		return fmt.Sprintf("ERR a client may track at most %d prefixes", maxPrefixes)
+	}
+	for i, prefix := range t.prefixes {
+		overlaps := func(other string) bool { return strings.HasPrefix(prefix, other) || strings.HasPrefix(other, prefix) }
+		if at := slices.IndexFunc(existing, overlaps); at >= 0 {
+			return fmt.Sprintf(text, prefix, "an existing", existing[at])
+		}
+		if at := slices.IndexFunc(t.prefixes[i+1:], overlaps); at >= 0 {
+			return fmt.Sprintf(text, prefix, "another provided", t.prefixes[i+1+at])
+		}
+	}
 	return ""
 }
 
@@ -279,6 +321,7 @@ func (c *conn) clientTrackingInfo(*request) {
 		}{
 			{t.broadcast, "bcast"}, {t.optIn, "optin"}, {t.optIn && t.caching, "caching-yes"},
 			{t.optOut, "optout"}, {t.optOut && t.caching, "caching-no"}, {t.noLoop, "noloop"},
+			{t.to.Load().identity.snapshot().gone, "broken_redirect"},
 		} {
 			if flag.on {
 				flags = append(flags, flag.name)

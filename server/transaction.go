@@ -17,6 +17,8 @@ type transaction struct {
 	size    int
 	db      int // after the queued SELECTs
 	aborted bool
+	// needsNode says that the node gives or changes some of the replies.
+	needsNode bool
 }
 
 type queuedCommand struct {
@@ -53,13 +55,18 @@ func (c *conn) discard(*request) {
 		c.fail("ERR DISCARD without MULTI")
 		return
 	}
+	c.endTransaction(resp.OK)
+}
+
+// endTransaction forgets the queued commands and the watched keys.
+func (c *conn) endTransaction(reply []byte) {
 	if c.watch != nil && len(c.pending) > 0 {
 		c.later()
 		return
 	}
 	c.transaction = nil
 	c.dropWatch()
-	c.send(resp.OK)
+	c.send(reply)
 }
 
 func (c *conn) queueInTransaction(r *request) {
@@ -69,7 +76,7 @@ func (c *conn) queueInTransaction(r *request) {
 		t.size += len(arg) + 64
 	}
 	switch {
-	case r.spec.NoMulti || r.run != nil && !r.is(redisRunsInMulti):
+	case r.spec.NoMulti || r.run != nil && !r.is(redisRunsInMulti|nodeRunsInMulti):
 		refusal = errNotInMulti
 	case r.read == nil && c.tiers.Redis == nil:
 		refusal = needsUpstream(r.args[0])
@@ -84,6 +91,7 @@ func (c *conn) queueInTransaction(r *request) {
 	if !t.aborted {
 		t.queued = append(t.queued, queuedCommand{request{r.command, r.spec, cloneArgs(r.args), slices.Clone(r.keys)}, t.db, loaderKeys})
 	}
+	t.needsNode = t.needsNode || r.is(nodeRunsInMulti) || r.amend != nil
 	if r.spec.Name == "select" {
 		if db, refusal := c.databaseNamed(r.args[1]); refusal == nil {
 			t.db = db
@@ -98,23 +106,23 @@ func (c *conn) exec(*request) {
 		c.fail("ERR EXEC without MULTI")
 		return
 	}
-	needsQuiet := c.watch != nil || c.loaderReads > 0 || t.onlyCachedReads() ||
-		slices.ContainsFunc(t.queued, func(q queuedCommand) bool { return len(q.loaderKeys) > 0 && q.loads() })
-	if needsQuiet && len(c.pending) > 0 {
-		c.later()
-		return
-	}
 	if c.tracking != nil {
 		for i := range t.queued {
 			c.track(&t.queued[i].request)
 		}
 	}
+	fromCopies := c.copiesCanAnswer(t)
+	needsQuiet := c.watch != nil || c.loaderReads > 0 || fromCopies ||
+		slices.ContainsFunc(t.queued, func(q queuedCommand) bool { return len(q.loaderKeys) > 0 && q.loads() })
 	switch {
+	case !t.aborted && c.execFromOneCopy(t):
+	case needsQuiet && len(c.pending) > 0:
+		c.later()
 	case t.aborted:
 		c.send(errExecAbort)
 	case c.watch != nil && c.watch.broken:
 		c.send(c.nullArray())
-	case c.copiesCanAnswer(t):
+	case fromCopies:
 		c.execFromCopies(t)
 	default:
 		c.execInRedis(t)
@@ -130,45 +138,6 @@ func (c *conn) nullArray() []byte {
 		return c.proto.Null()
 	}
 	return []byte("*-1\r\n")
-}
-
-func (t *transaction) onlyCachedReads() bool {
-	return !slices.ContainsFunc(t.queued, func(q queuedCommand) bool { return q.read == nil })
-}
-
-// copiesCanAnswer reports a transaction of reads that loses nothing by not running
-// in Redis: its keys are all loader keys, which SQL gives no common snapshot
-// anyway, or Redis is down or could not run it. This is how rueidis reads.
-func (c *conn) copiesCanAnswer(t *transaction) bool {
-	if c.watch != nil || !t.onlyCachedReads() {
-		return false
-	}
-	if c.tiers.Redis == nil || !slices.ContainsFunc(t.queued, func(q queuedCommand) bool { return len(q.loaderKeys) < len(q.keys) }) {
-		return true
-	}
-	master, oneSlot := c.masterOfAll(t)
-	hashes := slices.ContainsFunc(t.queued, func(q queuedCommand) bool { return q.read.onMiss == forwardAndFill })
-	return master.Link(c.db).Down() || !oneSlot && !hashes
-}
-
-func (c *conn) execFromCopies(t *transaction) {
-	// The commands that load go first, so that a PTTL before its GET tells the truth.
-	answers := make([][]tiers.Answer, len(t.queued))
-	for _, loads := range []bool{true, false} {
-		for i := range t.queued {
-			if q := &t.queued[i]; q.read.noLoad != loads {
-				answers[i] = c.readAndWait(&q.request, q.keys, q.read)
-			}
-		}
-	}
-	c.out = redcon.AppendArray(c.out, len(t.queued))
-	for i, q := range t.queued {
-		if a := &answers[i][0]; a.Err == nil && len(q.loaderKeys) == 0 && !q.read.accepts(a) {
-			c.send(errNeverReached)
-		} else {
-			c.answer(q.read, answers[i], q.afterKeys())
-		}
-	}
 }
 
 func (c *conn) masterOfAll(t *transaction) (master *upstream.Master, oneSlot bool) {
@@ -190,10 +159,11 @@ func (c *conn) masterOfAll(t *transaction) (master *upstream.Master, oneSlot boo
 	case c.watch != nil:
 		return c.watch.conn.Master(), true
 	}
-	return c.tiers.Redis.Masters()[0], true
+	return c.tiers.Redis.AnyMaster(), true
 }
 
 func (c *conn) execInRedis(t *transaction) {
+	defer c.keepOrder(c.tiers.Redis.Generation(), true)
 	master, oneSlot := c.masterOfAll(t)
 	if !oneSlot || c.watch != nil && c.tiers.Redis.Clustered() && c.watch.conn.Master() != master {
 		c.send(errCrossSlot)
@@ -213,7 +183,11 @@ func (c *conn) execInRedis(t *transaction) {
 	case !shares || len(f.Call.Wire) >= maxShared:
 		c.startPrivate(f, master, false)
 	case c.chooseLink(f, master, false):
+		if c.writes+c.writesAny == 0 {
+			c.keepCopy(t)
+		}
 		c.sendOne(f)
+		c.stalled = c.stalled || t.needsNode
 	}
 }
 
@@ -237,7 +211,11 @@ func (c *conn) prepareTransaction(t *transaction) (f *forwarded, shares bool) {
 	wire := append(make([]byte, 0, t.size+32), upstream.Multi...)
 	for i := range t.queued {
 		q := &t.queued[i]
-		wire = encode(wire, c.adjustTTL(q.db, &q.request))
+		if q.is(nodeRunsInMulti) {
+			wire = resp.AppendCommand(wire, "PING") // keeps its place in the reply
+			continue
+		}
+		wire = q.encode(wire, c.adjustTTL(q.db, &q.request))
 		f.Writes = q.appendWrites(f.Writes, q.db)
 		f.Flush, f.ReadOnly = f.Flush || q.is(flushes), f.ReadOnly && q.spec.ReadOnly
 		f.writesAny = f.writesAny || q.is(flushes) || q.effect == tiers.Anything
@@ -253,12 +231,33 @@ func (c *conn) prepareTransaction(t *transaction) (f *forwarded, shares bool) {
 		switch {
 		case watched && (f.Redirected || upstream.IsRedirection(reply)):
 			return c.nullArray() // the slot has moved away from the WATCH
-		case reply.Kind() == '*' && !reply.IsNull() && f.spoils:
+		case reply.Kind() != '*' || reply.IsNull():
+			return reply
+		case f.spoils:
 			c.setDB(t.db)
 		}
-		return reply
+		if !t.needsNode {
+			return reply
+		}
+		c.sendResults(t, reply.Elements())
+		return nil
 	}
 	return f, shares
+}
+
+// sendResults sends EXEC's reply with the node's part in it.
+func (c *conn) sendResults(t *transaction, results []resp.Value) {
+	c.out = redcon.AppendArray(c.out, len(results))
+	for i, result := range results {
+		switch q := &t.queued[i]; {
+		case q.is(nodeRunsInMulti):
+			q.run(c, &q.request)
+		case q.amend != nil:
+			c.send(q.amend(c, result))
+		default:
+			c.send(result)
+		}
+	}
 }
 
 func (c *conn) watchKeys(r *request) {
@@ -303,14 +302,7 @@ func (c *conn) watchKeys(r *request) {
 	}
 }
 
-func (c *conn) unwatch(*request) {
-	if c.watch != nil && len(c.pending) > 0 {
-		c.later()
-		return
-	}
-	c.dropWatch()
-	c.send(resp.OK)
-}
+func (c *conn) unwatch(*request) { c.endTransaction(resp.OK) }
 
 func (c *conn) dropWatch() {
 	if w := c.watch; w != nil {
