@@ -54,8 +54,8 @@ var badClients = []struct {
 	{"sends an endless pipeline", stage.endlessPipeline},
 	{"declares an argument that never comes", stage.declaresHugeArgument},
 	{"declares too much", stage.declaresTooMuch},
-	{"reads a reply larger than L1", stage.readsHugeReply},
 	{"subscribes and never reads", stage.deafSubscriber},
+	{"reads a reply larger than L1", stage.readsHugeReply},
 }
 
 // flood sends command again and again until the node stops taking it, which must be well before most bytes.

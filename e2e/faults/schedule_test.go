@@ -1,0 +1,244 @@
+package faults_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"tiercache/internal/testbed"
+)
+
+// aftermath is how long a window stays open after the nodes report that they have recovered.
+const aftermath = timeout / 2
+
+// fault is one way to break the world. It suspends the promises only through its conditions.
+type fault struct {
+	name string
+	// everywhere says that the conditions hold for all nodes, and not only for the one that was drawn.
+	everywhere bool
+	conditions []condition
+	// inject breaks the world at node n; delay is for the faults that need one.
+	inject func(w *world, n *member, delay time.Duration) (heal func())
+}
+
+var (
+	nodeLost    = []condition{dead, cold, viewsDiffer, streamBehind}
+	partitioned = []condition{apart, viewsDiffer, streamBehind}
+	redisLost   = []condition{redisAway, redisChanges}
+	sqlLost     = []condition{sqlAway, streamBehind}
+)
+
+// A round takes at most one fault from each group.
+var nodeFaults = []fault{
+	{"kill node", false, nodeLost, func(_ *world, n *member, _ time.Duration) func() { n.Kill(); return n.Restart }},
+	{"stop node", false, nodeLost, func(w *world, n *member, _ time.Duration) func() {
+		n.Signal(syscall.SIGTERM)
+		return func() {
+			if code := n.Wait(); code != 0 {
+				w.t.Errorf("after SIGTERM, %s exited with %d", n.Addr, code)
+			}
+			n.Restart()
+		}
+	}},
+	{freezeNode, false, []condition{viewsDiffer, streamBehind}, func(_ *world, n *member, _ time.Duration) func() {
+		n.frozen.Store(true)
+		n.Freeze()
+		return func() { n.Thaw(); n.frozen.Store(false) }
+	}},
+	{"cut peers off from node", false, partitioned, func(_ *world, n *member, _ time.Duration) func() { return n.fromPeers.Cut() }},
+	{"silence peers to node", false, partitioned, func(_ *world, n *member, _ time.Duration) func() { return n.fromPeers.Hold() }},
+	{"part all nodes", true, partitioned, func(w *world, _ *member, _ time.Duration) func() {
+		return w.atEach(func(n *member) func() { return n.fromPeers.Hold() })
+	}},
+	{"kill each node in turn", true, nodeLost, func(w *world, _ *member, _ time.Duration) func() {
+		return func() {
+			for _, n := range w.nodes {
+				n.Restart()
+				w.await(peersWell)
+			}
+		}
+	}},
+	{"reset peers to node", false, []condition{viewsDiffer, streamBehind}, func(_ *world, n *member, d time.Duration) func() { return flap(n.fromPeers.Reset, 8*d) }},
+	{"delay peers to node", false, nil, func(_ *world, n *member, d time.Duration) func() { return slow(n.fromPeers, d) }},
+}
+
+var redisFaults = []fault{
+	{killRedis, true, []condition{redisAway}, func(w *world, _ *member, _ time.Duration) func() { w.redis.Kill(); return w.redis.Restart }},
+	{"freeze Redis", true, redisLost, func(w *world, _ *member, _ time.Duration) func() { w.redis.Freeze(); return w.redis.Thaw }},
+	{"cut Redis off from node", false, redisLost, func(_ *world, n *member, _ time.Duration) func() { n.toRedis.Cut(); return n.toRedis.Heal }},
+	{"silence Redis to node", false, redisLost, func(_ *world, n *member, _ time.Duration) func() { return n.toRedis.Hold(testbed.Both).Release }},
+	{"lose Redis's replies to node", false, redisLost, func(_ *world, n *member, _ time.Duration) func() {
+		hold := n.toRedis.Hold(testbed.ToClient)
+		return func() { n.toRedis.Cut(); hold.Release(); n.toRedis.Heal() }
+	}},
+	{"reset Redis to node", false, redisLost, func(_ *world, n *member, d time.Duration) func() { return flap(n.toRedis.Reset, 8*d) }},
+	{"delay Redis to node", false, nil, func(_ *world, n *member, d time.Duration) func() { return slow(n.toRedis, d) }},
+	{"fill Redis", true, []condition{redisChanges}, func(w *world, _ *member, _ time.Duration) func() {
+		w.tellRedis("CONFIG", "SET", "maxmemory", "1")
+		return func() { w.tellRedis("CONFIG", "SET", "maxmemory", "0") }
+	}},
+	{"make Redis read-only", true, redisLost, func(w *world, _ *member, _ time.Duration) func() {
+		host, port := w.refusingAddr()
+		w.tellRedis("REPLICAOF", host, port)
+		return func() { w.tellRedis("REPLICAOF", "NO", "ONE") }
+	}},
+}
+
+// Every node asks every other for loads, so one node's loss of Postgres can fail any read.
+var sqlFaults = []fault{
+	{"kill Postgres", true, sqlLost, func(w *world, _ *member, _ time.Duration) func() { w.db.Kill(); return w.db.Restart }},
+	{"freeze Postgres", true, sqlLost, func(w *world, _ *member, _ time.Duration) func() { w.db.Freeze(); return w.db.Thaw }},
+	{"cut Postgres off from node", true, sqlLost, func(_ *world, n *member, _ time.Duration) func() { n.toSQL.Cut(); return n.toSQL.Heal }},
+	{"silence Postgres to node", true, sqlLost, func(_ *world, n *member, _ time.Duration) func() { return n.toSQL.Hold(testbed.Both).Release }},
+	{"delay Postgres to node", false, nil, func(_ *world, n *member, d time.Duration) func() { return slow(n.toSQL, d) }},
+}
+
+// The faults that a round treats specially.
+const (
+	freezeNode = "freeze node"
+	killRedis  = "kill Redis"
+)
+
+func slow(wire interface {
+	Delay(testbed.Direction, time.Duration)
+}, latency time.Duration) (heal func()) {
+	wire.Delay(testbed.Both, latency)
+	return func() { wire.Delay(testbed.Both, 0) }
+}
+
+func flap(reset func(), every time.Duration) (heal func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	var flapping sync.WaitGroup
+	flapping.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(every) {
+			reset()
+		}
+	})
+	return func() { stop(); flapping.Wait() }
+}
+
+func (w *world) atEach(inject func(*member) func()) (heal func()) {
+	var heals []func()
+	for _, n := range w.nodes {
+		heals = append(heals, inject(n))
+	}
+	return func() {
+		for _, heal := range heals {
+			heal()
+		}
+	}
+}
+
+func (w *world) tellRedis(args ...string) {
+	if reply := w.redis.Do(args...); reply.IsError() {
+		w.t.Fatalf("%v: %s", args, reply)
+	}
+}
+
+// schedule draws the faults. The same seed gives the same faults in the same order.
+type schedule struct {
+	*world
+	random   *rand.Rand
+	injected map[string]int
+}
+
+type drawnFault struct {
+	fault
+	node int
+	heal func()
+}
+
+// round injects up to three overlapping faults, heals them, and waits for the nodes to recover.
+func (s *schedule) round() {
+	var drawn []*drawnFault
+	groups := [][]fault{nodeFaults, redisFaults, sqlFaults}
+	victim := s.random.IntN(nodeCount)
+	for _, i := range s.random.Perm(len(groups))[:[]int{1, 1, 2, 2, 3}[s.random.IntN(5)]] {
+		drawn = append(drawn, &drawnFault{fault: groups[i][s.random.IntN(len(groups[i]))], node: victim})
+		if s.random.IntN(2) == 0 {
+			victim = s.random.IntN(nodeCount)
+		}
+	}
+	var closers [conditions][]func(moment)
+	open := func(c condition, node int) { closers[c] = append(closers[c], s.check.open(c, node, now())) }
+	closeAfter := func(signs []sign, ended ...condition) {
+		s.await(signs)
+		for _, c := range ended {
+			for _, closeAt := range closers[c] {
+				closeAt(now() + aftermath)
+			}
+			closers[c] = nil
+		}
+	}
+
+	redisTaken := func(node int) bool {
+		return slices.ContainsFunc(drawn, func(f *drawnFault) bool {
+			return slices.Contains(f.conditions, redisAway) && (f.everywhere || node == anyNode || node == f.node)
+		})
+	}
+
+	open(faulty, anyNode)
+	for _, f := range drawn {
+		node := f.node
+		if f.everywhere {
+			node = anyNode
+		}
+		for _, c := range f.conditions {
+			open(c, node)
+		}
+		// Alone, a frozen node has no excuse: Redis's pushes wait for it. They do not outlive its link.
+		if f.name == freezeNode && redisTaken(node) {
+			open(apart, node)
+		}
+		s.logf("%s (%d)", f.name, f.node)
+		s.injected[f.name]++
+		began := now()
+		if f.name == killRedis {
+			s.check.open(redisChanges, anyNode, began)(began + aftermath)
+		}
+		f.heal = f.inject(s.world, s.nodes[f.node], s.between(2*time.Millisecond, timeout/12))
+		time.Sleep(s.between(0, timeout))
+	}
+	time.Sleep(s.length())
+	s.random.Shuffle(len(drawn), func(i, j int) { drawn[i], drawn[j] = drawn[j], drawn[i] })
+	for i, f := range drawn {
+		if i > 0 {
+			time.Sleep(s.between(0, timeout))
+		}
+		if f.name == killRedis {
+			open(redisChanges, anyNode)
+		}
+		s.logf("  heal: %s", f.name)
+		f.heal()
+	}
+	closeAfter(peersWell, dead, viewsDiffer)
+	if !redisTaken(anyNode) { // otherwise a copy that missed its push may be the fallback for a failed load
+		closeAfter(peersWell, apart)
+	}
+	closeAfter(redisWell, redisAway, redisChanges)
+	closeAfter(allWell, faulty, cold, apart, sqlAway, streamBehind)
+	s.logf("  recovered")
+	time.Sleep(aftermath + s.between(timeout/2, 2*streamLag))
+}
+
+// length is mostly around the timeouts, and now and then long enough for gossip to give up on a member.
+func (s *schedule) length() time.Duration {
+	if s.random.IntN(16) == 0 {
+		return s.between(6*time.Second, 9*time.Second)
+	}
+	return s.between(0, 4*timeout)
+}
+
+func (s *schedule) between(least, most time.Duration) time.Duration {
+	return least + time.Duration(s.random.Int64N(int64(most-least)))
+}
+
+// logf gives both clocks: the checker's, and that of the nodes' logs.
+func (s *schedule) logf(format string, args ...any) {
+	s.t.Helper()
+	s.t.Logf("%9.3fs %s %s", now().Seconds(), time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,146 @@
+// Package faults_test runs three real nodes on real Redis and Postgres under
+// random faults, and holds what their clients see against the promises in
+// docs/guarantees.md.
+//
+// soak_test.go is the run, schedule_test.go the faults, workload_test.go the
+// load, and checker_test.go the judge.
+package faults_test
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"tiercache/internal/testbed"
+)
+
+const (
+	nodeCount = 3
+	timeout   = 500 * time.Millisecond
+	budget    = 6
+)
+
+// The sleeps keep a load running after its snapshot, where a write can overtake it.
+const config = `
+upstream: {url: "redis://%s", timeout: %v, dead_after: 1500ms}
+l1: {memory: 16MB}
+cluster: {listen: %s, advertise: %s, join: [%s], secret: %s}
+databases:
+  shop: {url: %q, timeout: 2s, max_concurrency: %d}
+loaders:
+  product:
+    key: product:<id:int>
+    query: SELECT version AS loaded FROM product, pg_sleep(0.003) WHERE id = :id
+    format: value
+    ttl: 8s
+    bloom: {keys: SELECT id FROM product, rebuild: 5s}
+  watched:
+    key: watched:<id:int>
+    query: SELECT version AS loaded FROM watched WHERE id = :id
+    format: value
+    ttl: 1h
+    negative_ttl: 1h
+    watch: [{table: watched, params: {id: id}}]
+  fixed:
+    key: fixed:<id:int>
+    query: SELECT version AS loaded FROM fixed WHERE id = :id
+    format: value
+    ttl: 1h
+  crowd:
+    key: crowd:<id:int>
+    query: SELECT clock_timestamp()::text AS loaded FROM pg_sleep(0.01) WHERE :id > 0
+    format: value
+    ttl: 20s
+`
+
+// member is a node and the wires that lead from it to its servers, and to it from its peers.
+type member struct {
+	*testbed.Node
+	toRedis, toSQL *testbed.Proxy
+	fromPeers      *testbed.PeerProxy
+	// frozen keeps writers away, or all of them would soon be waiting for this node.
+	frozen atomic.Bool
+}
+
+type world struct {
+	t     *testing.T
+	redis *testbed.Redis
+	db    *testbed.Database
+	nodes [nodeCount]*member
+	check *checker
+}
+
+func newWorld(t *testing.T) *world {
+	// With its log, Redis keeps every write through kill -9, so that no lost write needs excusing.
+	w := &world{t: t, check: newChecker(), db: testbed.StartPostgres(t), redis: testbed.StartRedis(t,
+		testbed.Args("--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-min-size", "4mb"))}
+	for _, table := range []family{product, watched, fixed} {
+		w.db.Exec(fmt.Sprintf("CREATE TABLE %s (id int PRIMARY KEY, version bigint NOT NULL)", table))
+	}
+	w.db.Exec("CREATE PUBLICATION tiercache FOR TABLE watched")
+	return w
+}
+
+func (w *world) startNodes() {
+	var listen, advertise [nodeCount]string
+	for i := range w.nodes {
+		listen[i] = testbed.FreeClusterAddr(w.t)
+		w.nodes[i] = &member{
+			toRedis: testbed.StartProxy(w.t, w.redis.Addr), toSQL: testbed.StartProxy(w.t, w.db.Addr),
+			fromPeers: testbed.StartPeerProxy(w.t, listen[i]),
+		}
+		advertise[i] = w.nodes[i].fromPeers.Addr
+	}
+	for i, n := range w.nodes {
+		n.Node = testbed.StartNode(w.t, fmt.Sprintf(config, n.toRedis.Addr, timeout,
+			listen[i], advertise[i], strings.Join(advertise[:], ", "), testbed.ClusterSecret, w.db.URLAt(n.toSQL.Addr), budget))
+		w.t.Logf("node %d is %s, and %s to its peers", i, n.Addr, advertise[i])
+	}
+	w.await(allWell)
+}
+
+// sign is what a field of INFO tiercache contains when one part of a node is well.
+type sign struct{ field, want string }
+
+var (
+	peersWell = []sign{{"members", "3"}, {"lagging_members", "0"}, {"in_step", "1"}}
+	redisWell = []sign{{"upstream", "up"}, {"owed_deletes", "0"}}
+	allWell   = slices.Concat(peersWell, redisWell,
+		[]sign{{"ready", "1"}, {"database_shop", "breaker=closed"}, {"watch_shop", "up=1"}, {"pending_purges", "0"}})
+)
+
+// await waits until every node shows every sign.
+func (w *world) await(signs []sign) {
+	w.t.Helper()
+	for deadline := now() + testbed.Patience; ; time.Sleep(20 * time.Millisecond) {
+		missing := w.missing(signs)
+		if missing == "" {
+			return
+		}
+		if now() > deadline {
+			w.t.Fatalf("no recovery after %v: %s", testbed.Patience, missing)
+		}
+	}
+}
+
+func (w *world) missing(signs []sign) string {
+	for i, n := range w.nodes {
+		info := n.Info()
+		for _, s := range signs {
+			if got := info["tiercache_"+s.field]; !strings.Contains(got, s.want) {
+				return fmt.Sprintf("on node %d, %s is %q, want %q", i, s.field, got, s.want)
+			}
+		}
+	}
+	return ""
+}
+
+// refusingAddr is a loopback address of the test's own on which nothing listens.
+func (w *world) refusingAddr() (host, port string) {
+	host, port, _ = net.SplitHostPort(testbed.FreeAddr(w.t))
+	return host, port
+}
