@@ -213,11 +213,13 @@ func TestMissedDropsLeaveNoOldAnswer(t *testing.T) {
 	r := newRig(t, 1)
 	n := r.nodes[0]
 	n.get("product:2").is(none)
-	r.redis.Do("SET", product, "10", "PX", "500")
-	n.get(product).is("10")
-	r.await("the key expires", func() bool {
+	r.await("the node holds an expired copy", func() bool {
 		e := n.L1.Peek(local.KeyOf(0, product))
-		return e == nil || e.Expires < local.Now()
+		if e == nil || e.Expires > local.Now().Add(time.Minute) { // or it came too late, and loaded the row
+			r.redis.Do("SET", product, "10", "PX", "300")
+			n.get(product).is("10")
+		}
+		return e != nil && e.Expires < local.Now()
 	})
 	r.db.Exec("UPDATE products SET price = 12; INSERT INTO products VALUES (2, 20)")
 	r.redis.Do("DEL", product)

@@ -125,7 +125,8 @@ func bloom(t *testing.T, s *shop.Shop) {
 			return shop.Sum("bloom_verified", n) == before
 		})
 	})
-	s.DB.Exec("INSERT INTO verified VALUES (500, 20)") // and no DEL
+	s.DB.Exec("INSERT INTO verified VALUES (500, 20)")     // and no DEL
+	shop.Await(t, s.Nodes[0], "20", "GET", "verified:500") // the wait above may have used up the rate
 	s.Everywhere(t, "20", "GET", "verified:500")
 	if found := shop.Sum("bloom_found_by_verify", s.Nodes...); found != 1 {
 		t.Errorf("%d rows counted as found by verify_rate, want 1", found)

@@ -21,7 +21,10 @@ func (d *Database) Pause(id, price int) *Pause {
 	d.t.Helper()
 	conn, err := d.DB.Conn(context.Background())
 	check(d.t, err)
-	d.t.Cleanup(func() { conn.Close() })
+	d.t.Cleanup(func() {
+		_, _ = conn.ExecContext(context.Background(), "SELECT pg_advisory_unlock_all()") // the server may be gone
+		conn.Close()
+	})
 	p := &Pause{d, conn, id, price}
 	p.call("pg_advisory_lock")
 	return p
