@@ -71,9 +71,10 @@ const (
 func (c *command) is(f flags) bool { return c.flags&f != 0 }
 
 var (
-	oneKey   = []upstream.KeySpec{{Index: 1, Step: 1}}
-	allKeys  = []upstream.KeySpec{{Index: 1, Last: -1, Step: 1}}
-	keyPairs = []upstream.KeySpec{{Index: 1, Last: -1, Step: 2}}
+	oneKey     = []upstream.KeySpec{{Index: 1, Step: 1}}
+	allKeys    = []upstream.KeySpec{{Index: 1, Last: -1, Step: 1}}
+	scriptKeys = []upstream.KeySpec{{Index: 2, Counted: true, First: 1, Step: 1}}
+	keyPairs   = []upstream.KeySpec{{Index: 1, Last: -1, Step: 2}}
 
 	// ordinary is the row of every command that has none.
 	ordinary   command

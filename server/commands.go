@@ -11,6 +11,7 @@ func rows() []command {
 		control   = runsInMulti
 		write     = flat | replaces
 		notAtomic = "Each key is read by itself, so the keys are no snapshot of one instant; read them in `MULTI` for that."
+		scripted  = "A script loads nothing. A change to a key that it does not declare is seen when its invalidation arrives. It shares a connection, so while it runs too long other clients wait or get `UNAVAILABLE`, not `BUSY`."
 		splitUp   = "On Redis Cluster it is split by slot, and is atomic only within each."
 	)
 	return []command{
@@ -49,9 +50,12 @@ func rows() []command {
 		{name: "dbsize", arity: 1, flags: readOnly | flat | shared, merge: mergeSum, alone: aloneDBSize, differs: "It counts the fences of loads under way."},
 		{name: "flushall flushdb", arity: -1, flags: flat | shared | flushes, merge: mergeSame, alone: aloneFlush, differs: "Every node drops its copies of all databases."},
 
-		// Forwarded commands that need a word more than Redis gives.
+		// Forwarded commands that need a word more than Redis gives. Those with an arity drop
+		// their loader keys even on a node that has never reached Redis.
 		{name: "hset hsetnx hmset hdel hincrby incrbyfloat setrange getrange setbit getbit lpush rpush llen lrange sadd srem scard sismember zrem zcard pfadd", flags: flat},
-		{name: "msetnx rename renamenx restore", flags: write},
+		{name: "msetnx", arity: -3, keys: keyPairs, flags: write},
+		{name: "rename renamenx", arity: 3, keys: allKeys, flags: write},
+		{name: "restore", arity: -4, keys: oneKey, flags: write},
 		{name: "sunionstore sinterstore sdiffstore zunionstore zinterstore zdiffstore zrangestore bitop msetex", flags: replaces},
 		{name: "delex delifeq", effect: tiers.Deletes},
 		{name: "touch", flags: flat, merge: mergeSum},
@@ -67,12 +71,13 @@ func rows() []command {
 		{name: "randomkey", flags: flat | shared, merge: mergeAny},
 		{name: "time", flags: flat | shared},
 		{name: "publish spublish", flags: flat | shared | namesChannels},
-		{name: "eval evalsha fcall eval_ro evalsha_ro fcall_ro", effect: tiers.Anything, differs: "A script loads nothing. A change to a key that it does not declare is seen when its invalidation arrives. It shares a connection, so while it runs too long other clients wait or get `UNAVAILABLE`, not `BUSY`."},
+		{name: "eval evalsha fcall", arity: -3, keys: scriptKeys, effect: tiers.Anything, differs: scripted},
+		{name: "eval_ro evalsha_ro fcall_ro", effect: tiers.Anything, differs: scripted},
 		{name: "script|load script|flush function|load function|delete function|flush function|restore", flags: flat | shared, merge: mergeSame},
 		{name: "script|exists", flags: flat | shared, merge: mergeEvery},
 		{name: "config|get", amend: hidePassword, flags: failsFast, differs: "It shows the settings of Redis, but for the password that the node uses. It fails at once while Redis is down."},
 		{name: "command module|list acl|whoami", flags: failsFast, differs: "It describes Redis and the node's user there, and fails at once while Redis is down."},
-		{name: "module|load module|loadex module|unload", amend: relearn},
+		{name: "module|load module|loadex module|unload", amend: relearn, differs: "A module that is loaded straight into Redis, or through another node, is known once this node reconnects."},
 		{name: "wait waitaof", run: (*conn).waitForReplicas, flags: redisRunsInMulti, differs: "It waits for every write that Redis has taken so far. It is refused on Redis Cluster."},
 
 		// Bloom filters, on a Redis that has none of its own.

@@ -30,7 +30,7 @@ type stream struct {
 	upstream.Stream
 	// The subscriber's lock covers these.
 	awaited, established bool
-	subscribed           bool // known only in RESP2, where it limits the commands
+	channels, shards     bool // whether it has subscriptions of each kind
 	closed               bool
 }
 
@@ -47,7 +47,7 @@ func (c *conn) subscribe(r *request) {
 		c.updateMode()
 	}
 	masters := []*upstream.Master{c.subscriber.main}
-	if strings.HasPrefix(r.spec.Name, "ss") || strings.HasPrefix(r.spec.Name, "sun") {
+	if isSharded(r.spec.Name) {
 		if len(r.args) > 1 {
 			masters[0] = c.tiers.Redis.Master(view(r.args[1]))
 		} else if len(c.subscriber.streams) > 0 {
@@ -83,10 +83,10 @@ func (c *conn) openStream(s *subscriber, master *upstream.Master) *stream {
 		switch {
 		case isMarker:
 			s.mu.Lock()
-			st.established, st.subscribed = true, v.Kind() == '*'
+			st.established = true
 			s.mu.Unlock()
 			c.streamAnswered(s, st)
-		case upstream.NotServing(v) || upstream.IsRedirection(v) || s.lostShard(st, v):
+		case upstream.NotServing(v) || upstream.IsRedirection(v) || !s.follow(st, v):
 			st.Close()
 		default:
 			c.push(v)
@@ -103,16 +103,30 @@ func (c *conn) openStream(s *subscriber, master *upstream.Master) *stream {
 	return st
 }
 
-// lostShard reports the SUNSUBSCRIBE that Redis Cluster sends unasked when a channel's
-// slot moves. A client of a standalone Redis would not know to subscribe again.
-func (s *subscriber) lostShard(st *stream, v resp.Value) bool {
-	if !strings.HasPrefix(view(v[1:]), "3\r\n$12\r\nsunsubscribe\r\n") {
-		return false
+// follow notes the count in a confirmation. It reports false for the SUNSUBSCRIBE that Redis Cluster sends
+// unasked when a channel's slot moves: a client of a standalone Redis would not know to subscribe again.
+func (s *subscriber) follow(st *stream, v resp.Value) bool {
+	count, rest := v.Children()
+	if count != 3 || rest[0] != '$' {
+		return true
 	}
+	kind, _ := resp.CutBulk(rest)
+	name := view(kind.Bytes())
+	if !strings.HasSuffix(name, "subscribe") {
+		return true
+	}
+	some := v.Elements()[2].String() != "0"
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !st.awaited
+	if isSharded(name) {
+		st.shards = some
+	} else {
+		st.channels = some
+	}
+	return st.awaited || name != "sunsubscribe"
 }
+
+func isSharded(command string) bool { return command == "ssubscribe" || command == "sunsubscribe" }
 
 func (c *conn) streamAnswered(s *subscriber, st *stream) {
 	s.mu.Lock()
@@ -144,7 +158,7 @@ func (p *streamed) render(c *conn) {
 	failed, subscribed := s.failed, false
 	s.failed = false
 	for master, st := range s.streams {
-		if subscribed = subscribed || st.subscribed; !st.established {
+		if subscribed = subscribed || st.channels || st.shards; !st.established {
 			delete(s.streams, master)
 			st.Close()
 		}
@@ -155,7 +169,7 @@ func (p *streamed) render(c *conn) {
 	} else {
 		c.send(p.reply)
 	}
-	if len(s.streams) == 0 || c.proto == resp.RESP2 && !subscribed {
+	if len(s.streams) == 0 || !subscribed {
 		c.unsubscribeAll()
 	}
 }

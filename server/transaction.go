@@ -30,6 +30,7 @@ type queuedCommand struct {
 // watch is the connection on which Redis watches the client's keys.
 type watch struct {
 	conn upstream.Private
+	key  string // the first
 	// broken says that Redis is not watching all of them, so EXEC must not run.
 	broken   bool
 	selected bool // the connection has left the database that it was borrowed for
@@ -120,7 +121,7 @@ func (c *conn) exec(*request) {
 		c.later()
 	case t.aborted:
 		c.send(errExecAbort)
-	case c.watch != nil && c.watch.broken:
+	case c.watchIsBroken():
 		c.send(c.nullArray())
 	case fromCopies:
 		c.execFromCopies(t)
@@ -271,6 +272,9 @@ func (c *conn) watchKeys(r *request) {
 	case len(c.pending) > 0:
 		c.later()
 		return
+	case c.watchIsBroken():
+		c.send(resp.OK)
+		return
 	}
 	master := c.masterOf(r)
 	if c.tiers.Redis.Clustered() && (!r.inOneSlot() || c.watch != nil && c.watch.conn.Master() != master) {
@@ -281,7 +285,7 @@ func (c *conn) watchKeys(r *request) {
 		c.readAndWait(r, loaderKeys, readRow) // or the fill of the client's own next read would trip the WATCH
 	}
 	if c.watch == nil {
-		c.watch = &watch{conn: master.Borrow(c.db, c.proto, false)}
+		c.watch = &watch{conn: master.Borrow(c.db, c.proto, false), key: string(r.args[1])}
 		c.updateMode()
 	}
 	f, w := c.prepare(r, r.args), c.watch
@@ -300,6 +304,16 @@ func (c *conn) watchKeys(r *request) {
 		c.sendOne(f)
 		c.stalled = c.stalled || w.conn.ID() == 0
 	}
+}
+
+// watchIsBroken also notices that the keys have moved to another master, where nobody watches them.
+func (c *conn) watchIsBroken() bool {
+	w := c.watch
+	if w == nil {
+		return false
+	}
+	w.broken = w.broken || c.tiers.Redis.Master(w.key) != w.conn.Master()
+	return w.broken
 }
 
 func (c *conn) unwatch(*request) { c.endTransaction(resp.OK) }

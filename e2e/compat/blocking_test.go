@@ -85,7 +85,7 @@ func TestPubSub(t *testing.T) {
 			}
 		}
 		same(6, "SET k v", "SUBSCRIBE a b", "PSUBSCRIBE a*", "SSUBSCRIBE shard", "PING")
-		same(3, "GET k", "SUBSCRIBE", "NOSUCH")
+		same(3, "GET k", "SUBSCRIBE", "NOSUCH k")
 		for i := range 200 {
 			publisher.want(fmt.Sprint("PUBLISH a ", i), ":4")
 		}
@@ -93,6 +93,7 @@ func TestPubSub(t *testing.T) {
 		same(401)
 		same(6, "UNSUBSCRIBE a b", "GET k", "PUNSUBSCRIBE", "SUNSUBSCRIBE", "GET k")
 		publisher.want("PUBLISH a nobody", ":0")
+		publisher.want("CLIENT LIST TYPE pubsub", map[resp.Protocol]string{resp.RESP2: "", resp.RESP3: "="}[proto])
 		same(2, "SUBSCRIBE a", "QUIT")
 		w.node.wantClosed()
 		publisher.eventually("PUBSUB NUMSUB a", "[a :0]")

@@ -85,6 +85,16 @@ func TestCommandsOnLoaderKeys(t *testing.T) {
 	})
 }
 
+func TestScriptDropsItsKeysOnANodeThatNeverReachedRedis(t *testing.T) {
+	t.Parallel()
+	db, loaders := shop(t)
+	c := dial(t, testbed.StartNode(t, upstreamAt("redis://"+testbed.FreeAddr(t))+loaders).Endpoint, resp.RESP2)
+	c.want("GET name:1", "mug1")
+	db.Exec("UPDATE products SET name = 'cup'")
+	c.want("EVAL return(redis.call('DEL',KEYS[1])) 1 name:1", "-UNAVAILABLE*")
+	c.want("GET name:1", "cup")
+}
+
 func checkLoaderKeys(c client, db *testbed.Database) {
 	c.t.Helper()
 	c.send("TTL name:1", "PTTL name:1", "TYPE name:1")
