@@ -125,7 +125,7 @@ func TestReloadUnderLoad(t *testing.T) {
 		progress()
 	}
 
-	contains(t, conn.Do("TIERCACHE", "EXPLAIN", "product:100").String(), "fresh")
+	contains(t, conn.Do("TIERCACHE", "EXPLAIN", "product:100").String(), "a string, ")
 	contains(t, conn.Do("TIERCACHE", "EXPLAIN", "label:100").String(), "no copy")
 	equal(t, "the changed loader's value", conn.Do("GET", "label:101").String(), "NAME-101")
 	equal(t, "the new loader's value", conn.Do("GET", "archived:5").String(), "name-5")

@@ -184,7 +184,7 @@ func traffic(st *status) string {
 
 func absentFlood(st *status, hot *hotKey) string {
 	absent := func(l loaderStatus) float64 {
-		rate := l.Answers.of(tiers.FromBloom) + l.Absent
+		rate := l.Answers.of(tiers.FromBloom) + l.absentInSQL()
 		if hot == nil || hot.Loader != l.Name { // or these may all be of one key
 			rate += l.Answers.of(tiers.FromAbsent)
 		}
@@ -197,7 +197,8 @@ func absentFlood(st *status, hot *hotKey) string {
 	if l == nil {
 		return ""
 	}
-	sentence := fmt.Sprintf("a flood of absent keys is hitting loader %s: %s a second, of which %s reach the database", l.Name, figure(absent(*l)), figure(l.Absent))
+	sentence := fmt.Sprintf("a flood of absent keys is hitting loader %s: %s a second, of which %s reach the database",
+		l.Name, figure(absent(*l)), figure(l.absentInSQL()))
 	if l.Filter.State == "" {
 		sentence += " for want of a Bloom filter"
 	}
@@ -244,6 +245,15 @@ func missingNodes(st *status) string {
 }
 
 func (l loaderStatus) loads() float64 { return l.Found + l.Absent + l.Failed + l.Refused }
+
+// absentInSQL is the rate of reads that reached SQL and found no row. Other nodes
+// load most of this node's keys, so it takes their loads to turn out as its own do.
+func (l loaderStatus) absentInSQL() float64 {
+	if l.Absent == 0 {
+		return 0
+	}
+	return l.Absent * max(1, l.Answers.of(tiers.FromSQL)/(l.Found+l.Absent))
+}
 
 // worst is the loader with the highest score, or nil if none is above 0.
 func worst(loaders []loaderStatus, score func(loaderStatus) float64) (found *loaderStatus) {

@@ -45,6 +45,8 @@ func TestDiagnosis(t *testing.T) {
 		}, notice, "A flood of absent keys is hitting loader user: 4,233 a second, of which 33 reach the database."},
 		{"a small flood with no filter", func(_ *status, p, _ *loaderStatus) { p.Absent = 400 }, notice,
 			"loader product: 400 a second, of which 400 reach the database for want of a Bloom filter."},
+		{"a flood that other nodes load", func(_ *status, _, u *loaderStatus) { u.Answers["sql"], u.Found, u.Absent = 3000, 0, 1000 }, notice,
+			"3,200 a second, of which 3,000 reach the database"},
 		{"a flood of remembered keys", func(_ *status, _, u *loaderStatus) { u.Answers["absent"] = 5000 }, notice, "absent keys is hitting loader user"},
 		{"one absent key is no flood", func(st *status, _, u *loaderStatus) {
 			u.Answers["absent"], st.Hottest[0] = 12000, hotKey{shownKey{Key: "user:0", Loader: "user"}, 12000, 0.5}

@@ -47,7 +47,7 @@ function roundUp(n) {
 
 // chart stacks bands, each a class and a value for every second. A budget above 0 is drawn as a line.
 export function chart(title, bands, budget = 0) {
-  const count = bands[0][1].length, seconds = count > 61 ? 120 : 60;
+  const count = bands[0][1].length, seconds = Math.max(60, count);
   let floor = Array(count).fill(0);
   const stacked = bands.map(([name, values]) => ({ name, below: floor, above: (floor = floor.map((y, i) => y + values[i])) }));
   const top = roundUp(Math.max(1, budget, ...floor));
@@ -60,7 +60,7 @@ export function chart(title, bands, budget = 0) {
     ...stacked.map((band) => shape("polygon", { class: band.name, points: [...edge(band.above), ...edge(band.below).reverse()].join(" ") })));
   const node = el("div", "chart", svg,
     ...ticks.map((y) => placed(el("span", "y", compact.format(y)), "bottom", y / top)),
-    el("span", "x", `${seconds / 60} min ago`), el("span", "x now", "now"));
+    el("span", "x", `${seconds} s ago`), el("span", "x now", "now"));
   if (budget > 0) {
     svg.append(rule(budget, "budget"));
     node.append(placed(el("span", "limit", `budget ${figure(budget)}`), "bottom", budget / top));

@@ -3,7 +3,7 @@
 import { bar, bytes, chart, duration, el, figure, percent, sum } from "./draw.js";
 
 const sources = Object.entries({
-  l1: "Memory", redis: "Redis", sql: "SQL", stale: "Stale copy",
+  l1: "Fresh copy", redis: "Redis", sql: "SQL", stale: "Stale copy",
   absent: "Known absent", bloom: "Bloom filter", fallback: "Fallback", error: "Error",
 });
 const levels = { ok: "Healthy", notice: "Notice", fault: "Fault" };
@@ -114,7 +114,7 @@ function parts(s) {
     ...s.databases.map((d) => part(`Database ${d.name}`, `${d.engine}, breaker ${d.breaker}`,
       { down: !d.reachable || d.breaker !== "closed", "over budget": d.refusals > 0 })),
     ...s.databases.filter((d) => d.stream).map(({ name, stream }) =>
-      part(`Changes of ${name}`, stream.up ? `${duration(stream.lag_seconds)} behind` : stream.cause, { down: !stream.up })),
+      part(`Changes of ${name}`, stream.cause || (stream.lag_seconds ? `${duration(stream.lag_seconds)} behind` : "up to date"), { down: !stream.up })),
     ...s.members.map((m) => part(m.self ? "This node" : "Node", m.addr || "not in a cluster", { lagging: m.lagging || (m.self && s.out_of_step) })),
     ...(s.missing_members ? [part("Other nodes", "Gone in the last ten minutes without leaving.", { [`${s.missing_members} lost`]: true })] : []),
   ];
