@@ -94,8 +94,8 @@ func (l *workload) start() {
 	}
 	for node := range nodeCount {
 		repeat(2*time.Millisecond, func(c *client) { c.browse(node, 1) })
-		repeat(4*time.Millisecond, func(c *client) { c.browse(node, 1+c.random.IntN(48)) })
-		repeat(4*time.Millisecond, func(c *client) { c.browse(node, 1+c.random.IntN(48)) })
+		repeat(4*time.Millisecond, func(c *client) { c.browse(node, 1+c.random.IntN(96)) })
+		repeat(4*time.Millisecond, func(c *client) { c.browse(node, 1+c.random.IntN(96)) })
 	}
 	repeat(50*time.Millisecond, (*client).stampede)
 	repeat(25*time.Millisecond, (*client).sampleBudget)
