@@ -12,7 +12,7 @@ builds:
 
 archives:
   - formats: [tar.gz]
-    files: [README.md, CHANGELOG.md, conf/tiercache.example.yaml, docs/*]
+    files: [README.md, CHANGELOG.md, conf/tiercache.example.yaml, docs/*.md, docs/*.svg, docs/*.png, deploy/prometheus/alerts.yml, deploy/grafana/tiercache.json]
 
 nfpms:
   - formats: [deb]
@@ -32,7 +32,9 @@ nfpms:
       - {src: conf/tiercache.example.yaml, dst: /usr/share/doc/tiercache/conf/tiercache.example.yaml}
       - {src: README.md, dst: /usr/share/doc/tiercache/README.md}
       - {src: CHANGELOG.md, dst: /usr/share/doc/tiercache/CHANGELOG.md}
-      - {src: docs/*, dst: /usr/share/doc/tiercache/docs/}
+      - {src: "docs/*.{md,svg,png}", dst: /usr/share/doc/tiercache/docs/}
+      - {src: deploy/prometheus/alerts.yml, dst: /usr/share/doc/tiercache/deploy/prometheus/alerts.yml}
+      - {src: deploy/grafana/tiercache.json, dst: /usr/share/doc/tiercache/deploy/grafana/tiercache.json}
     scripts:
       postinstall: deploy/debian/postinst
       preremove: deploy/debian/prerm

@@ -18,9 +18,10 @@ build: ## Build ./tiercache, without cgo
 servers: ## Install whichever of Redis, Postgres, MariaDB and PgBouncer is missing
 	@scripts/install-deps servers
 
+# -count=1, since the test cache cannot see that the e2e packages build the program.
 test: ## Install what is missing, then run the tests with the race detector (PKG=./conf narrows it)
-	@scripts/install-deps servers browser race
-	go test -race $(PKG)
+	@scripts/install-deps servers browser alerts race
+	go test -race -count=1 $(PKG)
 
 test-clients: ## Run Python and Node.js clients against a node
 	@scripts/install-deps servers clients
