@@ -33,10 +33,11 @@ type socket struct {
 	raw syscall.RawConn
 	c   *conn
 
-	fd    int // valid within pump, and otherwise -1
-	armed bool
-	wrote bool
-	spool [][]byte
+	fd      int // valid within pump, and otherwise -1
+	armed   bool
+	wrote   bool
+	spool   [][]byte
+	spooled int64 // its bytes
 
 	onReadable func(uintptr) bool
 	more       bool
@@ -144,9 +145,12 @@ func (s *socket) Write(p []byte) (written int, err error) {
 	}
 }
 
+// maySpool lets a client have no more than it leaves free, so that one that never reads cannot take the room of those that will.
+func (s *socket) maySpool(total int64) bool { return s.spooled < maxSpooled-total }
+
 func (s *socket) readAhead(fd uintptr) {
 	var chunk *buffers
-	for total := &s.c.srv.spooled; total.Load() < maxSpooled && s.c.authed; { // a stranger gets none of the room that all clients share
+	for total := &s.c.srv.spooled; s.maySpool(total.Load()) && s.c.authed; { // a stranger gets none of the room that all clients share
 		if chunk == nil {
 			chunk = bufferPool.Get().(*buffers)
 			defer bufferPool.Put(chunk)
@@ -156,6 +160,7 @@ func (s *socket) readAhead(fd uintptr) {
 			return
 		}
 		s.spool = append(s.spool, append([]byte(nil), chunk.in[:n]...))
+		s.spooled += int64(n)
 		total.Add(int64(n))
 	}
 }
@@ -169,6 +174,7 @@ func (s *socket) unspool(p []byte) int {
 		s.spool[0] = nil
 		s.spool = s.spool[1:]
 	}
+	s.spooled -= int64(n)
 	s.c.srv.spooled.Add(int64(-n))
 	return n
 }
@@ -176,9 +182,7 @@ func (s *socket) unspool(p []byte) int {
 // finish closes the socket. Closing with input unread resets the connection, which
 // can take the last reply with it, so the client first gets a moment to see the end.
 func (s *socket) finish() {
-	for _, chunk := range s.spool {
-		s.c.srv.spooled.Add(int64(-len(chunk)))
-	}
+	s.c.srv.spooled.Add(-s.spooled)
 	if s.c.quit && s.c.fate.Load() == open && s.CloseWrite() == nil {
 		_ = s.SetReadDeadline(time.Now().Add(lingerLimit))
 		_, _ = io.CopyN(io.Discard, s.TCPConn, 4*fullInput)

@@ -10,6 +10,7 @@ import (
 	"hash/maphash"
 	"math"
 	"math/bits"
+	"math/rand/v2"
 	"runtime/metrics"
 	"slices"
 	"strings"
@@ -28,14 +29,13 @@ const (
 	absentShare   = 16 // absent keys get this fraction of the memory
 	largestShare  = 16 // and one value at most this fraction
 	largestEver   = 64 << 20
-	bytesPerSlot  = 256
-	maxSlots      = 1 << 24
 )
 
 // Cache holds the copies. Calls that change one key must not overlap; the caller's lock sees to that.
 type Cache struct {
-	front []atomic.Pointer[Entry] // two ways: a key is at its hash, or next to it
-	seed  maphash.Seed
+	front     atomic.Pointer[table]
+	mostSlots int
+	seed      maphash.Seed
 
 	values, absent *otter.Cache[Key, *Entry]
 	largest        int
@@ -61,7 +61,7 @@ func New(cfg conf.L1) *Cache {
 	slots := 1 << (bits.Len64(uint64(min(max(cfg.Memory/bytesPerSlot, 2), maxSlots))) - 1)
 	room := max(int64(cfg.Memory)-int64(slots)*8, absentShare)
 	c := &Cache{
-		front:        make([]atomic.Pointer[Entry], slots),
+		mostSlots:    slots,
 		seed:         maphash.MakeSeed(),
 		largest:      int(min(cfg.Memory/largestShare, largestEver)),
 		maxAge:       cfg.MaxAge,
@@ -69,6 +69,7 @@ func New(cfg conf.L1) *Cache {
 		sweeper:      sweeper{wanted: make(chan struct{}, 1)},
 		stop:         make(chan struct{}),
 	}
+	c.front.Store(newTable(min(slots, firstSlots)))
 	c.absent, c.values = c.newOtter(room/absentShare), c.newOtter(room-room/absentShare)
 	c.sources[0].cache, c.sources[0].retired = c, true
 	c.stopped.Go(c.maintain)
@@ -170,7 +171,9 @@ func (c *Cache) set(key Key, e *Entry) {
 		home, other = other, home
 	}
 	remove(other, key)
-	home.Set(key, e)
+	if _, added := home.Set(key, e); added && rand.Uint32()%256 == 0 {
+		c.growFront()
+	}
 	// otter's limit is soft, and its slack is counted in writes: too much when they are large.
 	if e.bodyLen >= 64<<10 {
 		home.CleanUp()
@@ -235,31 +238,6 @@ func (c *Cache) Reconfirm() { c.freshSince.store(Now()) }
 
 func (c *Cache) hash(db int, name string) uint64 {
 	return maphash.String(c.seed, name) + uint64(db)*0x9e3779b97f4a7c15
-}
-
-func (c *Cache) slots(hash uint64) (first, second *atomic.Pointer[Entry]) {
-	i := hash & uint64(len(c.front)-1)
-	return &c.front[i], &c.front[i^1]
-}
-
-// link puts an entry into the front table.
-func (c *Cache) link(e *Entry, hash uint64) {
-	slot, second := c.slots(hash)
-	if slot.Load() != nil && (second.Load() == nil || hash>>63 == 1) {
-		slot = second
-	}
-	slot.Store(e)
-	if e.quickUntil.load() == 0 { // unlink may have come and gone
-		slot.CompareAndSwap(e, nil)
-	}
-}
-
-// unlink ends an entry's life in the front table, as otter lets go of it.
-func (c *Cache) unlink(e *Entry) {
-	e.quickUntil.store(0)
-	first, second := c.slots(c.hash(e.Key().DB(), e.Key().Name()))
-	first.CompareAndSwap(e, nil)
-	second.CompareAndSwap(e, nil)
 }
 
 // Stats is the cache's size.

@@ -220,7 +220,7 @@ func TestMemoryStaysWithinItsBudget(t *testing.T) {
 	for _, size := range []int{16, 100, 1100, 4100, 40_000} {
 		before := liveHeap()
 		f, body := newFixture(t, budget), make([]byte, size)
-		empty := liveHeap() - before - int64(len(f.front))*8
+		empty := liveHeap() - before - int64(len(*f.front.Load()))*8
 		f.reader.Begin()
 		for i := range 2 * budget / (size + 150) {
 			name := fmt.Sprintf("key:%012d", i)

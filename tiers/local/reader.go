@@ -19,6 +19,7 @@ type Reader struct {
 	cache *Cache
 
 	// The state of the cache as of Begin.
+	front                        table
 	now, oldestFresh, ruledUntil Time
 	toldEnough, hotMask          uint32
 
@@ -33,7 +34,7 @@ func (c *Cache) NewReader() Reader { return Reader{cache: c, random: rand.Uint64
 // Begin reads the clock for the requests that have arrived so far.
 func (r *Reader) Begin() {
 	c := r.cache
-	r.now, r.ruledUntil = Now(), c.ruledUntil.load()
+	r.front, r.now, r.ruledUntil = *c.front.Load(), Now(), c.ruledUntil.load()
 	r.oldestFresh = max(c.oldestFresh(r.now), r.ruledUntil)
 	r.toldEnough, r.hotMask = (c.round.Load()+1)*hitsPerRound, c.hot.mask.Load()
 }
@@ -52,7 +53,7 @@ func (r *Reader) HashKey(key Key) uint64 { return r.cache.hash(key.DB(), key.Nam
 // Prefetch brings the entries of a batch into the CPU's cache. The loop does so
 // little that its memory stalls overlap; in Hit they would come one by one.
 func (r *Reader) Prefetch(hashes []uint64) {
-	front, touched := r.cache.front, byte(0)
+	front, touched := r.front, byte(0)
 	for _, hash := range hashes {
 		if e := front[hash&uint64(len(front)-1)].Load(); e != nil {
 			last := min(int(e.keyLen)+int(e.bodyLen)-1, 128)
@@ -66,7 +67,7 @@ func (r *Reader) Prefetch(hashes []uint64) {
 // Hit returns the key's copy if it can be served at once: because it is fresh,
 // or because it is stale and Redis is down. nil leaves the decision to the read path.
 func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
-	first, second := r.cache.slots(hash)
+	first, second := r.front.slots(hash)
 	if e = first.Load(); e == nil || !e.is(db, name) {
 		if e = second.Load(); e != nil && !e.is(db, name) {
 			e = nil

@@ -1,0 +1,56 @@
+package local
+
+import "sync/atomic"
+
+const (
+	firstSlots    = 1 << 12
+	slotsPerEntry = 4   // the table grows towards this many,
+	bytesPerSlot  = 256 // as far as one for this much of l1.memory
+	maxSlots      = 1 << 24
+)
+
+// table is the flat table in front of otter. A key is in the slot at its hash,
+// in the one next to it, or in neither: otter has every entry, so this may lose any.
+type table []atomic.Pointer[Entry]
+
+func newTable(slots int) *table {
+	t := make(table, slots)
+	return &t
+}
+
+func (t table) slots(hash uint64) (first, second *atomic.Pointer[Entry]) {
+	i := hash & uint64(len(t)-1)
+	return &t[i], &t[i^1]
+}
+
+// link puts an entry into the front table.
+func (c *Cache) link(e *Entry, hash uint64) {
+	slot, second := c.front.Load().slots(hash)
+	if slot.Load() != nil && (second.Load() == nil || hash>>63 == 1) {
+		slot = second
+	}
+	slot.Store(e)
+	if e.quickUntil.load() == 0 { // unlink may have come and gone
+		slot.CompareAndSwap(e, nil)
+	}
+}
+
+// unlink ends an entry's life in the front table, as otter lets go of it.
+func (c *Cache) unlink(e *Entry) {
+	e.quickUntil.store(0)
+	if e.told.Load() == 0 { // it was never read; and if it is now, link sees the zero
+		return
+	}
+	first, second := c.front.Load().slots(c.hash(e.Key().DB(), e.Key().Name()))
+	first.CompareAndSwap(e, nil)
+	second.CompareAndSwap(e, nil)
+}
+
+// growFront replaces a crowded table by an empty one, which hits fill again. A
+// table no larger than it must be stays in the CPU's caches, and is quick to collect.
+func (c *Cache) growFront() {
+	old := c.front.Load()
+	if len(*old) < c.mostSlots && (c.values.EstimatedSize()+c.absent.EstimatedSize())*slotsPerEntry > len(*old) {
+		c.front.CompareAndSwap(old, newTable(2*len(*old)))
+	}
+}
