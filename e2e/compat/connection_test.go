@@ -162,8 +162,10 @@ func TestTheWire(t *testing.T) {
 	})
 	t.Run("RESET forgets everything", func(t *testing.T) {
 		c := dial(t, node.Endpoint, resp.RESP3)
-		c.send("SET home zero", "SELECT 1", "CLIENT SETNAME app", "CLIENT TRACKING ON", "WATCH home", "SUBSCRIBE news", "MULTI", "SET home one", "RESET")
-		c.next("+OK", "+OK", "+OK", "+OK", "+OK", ">[subscribe news :1]", "+OK", "+QUEUED", "+RESET")
+		c.send("SET home zero", "SELECT 1", "GET home", "CLIENT SETNAME app", "WATCH home", "SUBSCRIBE news")
+		c.next("+OK", "+OK", "nil", "+OK", "+OK", ">[subscribe news :1]")
+		c.send("CLIENT TRACKING ON", "MULTI", "SET home one", "RESET")
+		c.next("+OK", "+OK", "+QUEUED", "+RESET")
 		c.send("EXEC", "GET home", "CLIENT GETNAME", "CLIENT GETREDIR", "HGETALL nothing")
 		c.next("-ERR EXEC without MULTI", "zero", "nil", ":-1", "[]")
 		c.eventually("PUBSUB NUMSUB news", "[news :0]")
@@ -180,7 +182,8 @@ func TestTheWire(t *testing.T) {
 			c.send("MULTI", command, "EXEC")
 			c.next("+OK", "-ERR*", "-EXECABORT*")
 		}
-		c.want("SET alive 1", "+OK")
+		c.send("MULTI", "SAVE", "EXEC", "SET alive 1")
+		c.next("+OK", "-ERR Command not allowed inside a transaction", "-EXECABORT*", "+OK")
 	})
 	t.Run("CLIENT KILL closes the node's own clients", func(t *testing.T) {
 		c, victim, direct := connect(t), connect(t), dial(t, redis.Endpoint, resp.RESP2)

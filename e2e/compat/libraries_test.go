@@ -119,9 +119,9 @@ func TestRueidisCacheStaysRight(t *testing.T) {
 	caches("name:1", "in the outage")
 
 	values, err := rueidis.MGetCache(c, ctx, time.Hour, []string{"plain", "name:2"})
-	if loaded := values["name:2"]; err != nil {
+	if err != nil {
 		t.Fatal(err)
-	} else {
-		wantResult(t, "mug2")(loaded.ToString())
 	}
+	loaded := values["name:2"]
+	wantResult(t, "mug2")(loaded.ToString())
 }
