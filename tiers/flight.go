@@ -206,12 +206,12 @@ func (c *confirmation) Received(replies []resp.Value, err error) {
 	if c.flight = nil; f == nil {
 		return
 	}
-	found := f.parse(&c.call, replies, err)
-	if found == nil || found.Refusal != nil {
+	switch found := f.parse(&c.call, replies, err); {
+	case found == nil || found.Refusal != nil:
 		f.finishLoaded(c.loaded)
-	} else if found.Kind == local.Absent { // deleted since
+	case found.Kind == local.Absent: // deleted since
 		f.finish(c.loaded.answer(f.binding), f.remove)
-	} else {
+	default:
 		f.call.Sent, f.call.Detoured = c.call.Sent, c.call.Detoured
 		f.finishFound(found, FromSQL)
 	}
