@@ -74,11 +74,11 @@ databases:
   shop: {url: %q, timeout: 10s}
   gone: {url: %q}
 loaders:
-  typo: {key: "typo:<id:int>", database: shop, query: "SELECT nmae FROM products WHERE id = :id"}
+  typo: {key: "typo:<id:int>", database: shop, query: "SELECT title FROM products WHERE id = :id"}
   many: {key: "many:<id:int>", database: shop, query: "SELECT name FROM products WHERE id > :id"}
 `, redis.Addr, db.URL, db.URLAt(testbed.FreeAddr(t)))), "many:1")
 	equal(t, "the exit code", code, 1)
-	contains(t, output, "WRONGPASS", "FAIL  database gone", "FAIL  loader typo", "nmae", "FAIL  key many:1", "more than one row", "4 of ")
+	contains(t, output, "WRONGPASS", "FAIL  database gone", "FAIL  loader typo", "title", "FAIL  key many:1", "more than one row", "4 of ")
 	equal(t, "the number of remedies", len(regexp.MustCompile(`remedy: \S`).FindAllString(output, -1)), 4)
 	lacks(t, output, "mistaken", testbed.DatabasePassword)
 }

@@ -137,6 +137,17 @@ func TestReloadUnderLoad(t *testing.T) {
 	equal(t, "the new password's reply", renewed.Do("AUTH", "new").String(), "OK")
 }
 
+func TestReloadedLimitAppliesToOpenConnections(t *testing.T) {
+	t.Parallel()
+	node := testbed.StartNode(t, "")
+	conn, value := node.Dial(), strings.Repeat("x", 2000)
+	equal(t, "the reply under the default", conn.Do("SET", "k", value).String(), "OK")
+	contains(t, reload(t, node, "limits: {max_request: 1KB}"), "msg=reloaded")
+	equal(t, "the reply to a small request", conn.Do("SET", "k", "small").String(), "OK")
+	equal(t, "the error for a large one", conn.Do("SET", "k", value).Code(), "ERR")
+	equal(t, "the value", node.Do("GET", "k").String(), "small")
+}
+
 func TestBadReloadChangesNothing(t *testing.T) {
 	t.Parallel()
 	good := shopConfig(testbed.StartRedis(t), stock(testbed.SQLite(t)))

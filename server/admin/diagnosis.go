@@ -273,10 +273,10 @@ func loaderNames(st *status, include func(loaderStatus) bool) string {
 			names = append(names, l.Name)
 		}
 	}
-	switch last := len(names) - 1; {
-	case last == 0:
+	switch last := len(names) - 1; last {
+	case 0:
 		return "loader " + names[0]
-	case last == 1 || last == 2:
+	case 1, 2:
 		return "loaders " + strings.Join(names[:last], ", ") + " and " + names[last]
 	}
 	return "its loaders"
