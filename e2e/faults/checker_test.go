@@ -240,6 +240,8 @@ func (c *checker) mayFail(k *key, r read) bool {
 		return c.holds(dead, r.node, r.span)
 	case (k.family == fixed || k.family == banner) && !c.holds(cold, r.node, r.span):
 		return false // it has a copy
+	case c.holds(paused, r.node, r.span):
+		return true
 	case k.family.loads():
 		return c.holds(sqlAway, r.node, r.span)
 	}

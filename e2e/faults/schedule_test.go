@@ -44,7 +44,7 @@ var nodeFaults = []fault{
 			n.Restart()
 		}
 	}},
-	{freezeNode, false, []condition{viewsDiffer, streamBehind}, func(_ *world, n *member, _ time.Duration) func() {
+	{freezeNode, false, []condition{paused, viewsDiffer, streamBehind}, func(_ *world, n *member, _ time.Duration) func() {
 		n.frozen.Store(true)
 		n.Freeze()
 		return func() { n.Thaw(); n.frozen.Store(false) }
@@ -215,7 +215,7 @@ func (s *schedule) round() {
 		s.logf("  heal: %s", f.name)
 		f.heal()
 	}
-	closeAfter(peersWell, dead, viewsDiffer)
+	closeAfter(peersWell, dead, paused, viewsDiffer)
 	if !redisTaken(anyNode) { // otherwise a copy that missed its push may be the fallback for a failed load
 		closeAfter(peersWell, apart)
 	}

@@ -38,6 +38,7 @@ type condition int
 const (
 	faulty       condition = iota // any fault at all
 	dead                          // the node is not running
+	paused                        // the node is frozen, so what it has under way may time out
 	cold                          // the node has restarted, and may have no copies
 	apart                         // the node may have missed drops, and pushes too
 	viewsDiffer                   // nodes may disagree on who is alive
