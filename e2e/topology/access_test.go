@@ -169,6 +169,9 @@ func TestUnixSocket(t *testing.T) {
 	cache(t, node, "product:1", "product:1=0")
 	expect(t, redis, "SET product:1 direct", "OK")
 	await(t, node, "GET product:1", "direct")
+	if got, want := node.Do("HELLO").Field("version").String(), redis.InfoSection("server")["redis_version"]; got != want {
+		t.Errorf("HELLO gives version %s, want %s", got, want)
+	}
 }
 
 func TestReadOnlyReplica(t *testing.T) {

@@ -65,7 +65,7 @@ func (p *pipe) shakeHands(conn net.Conn) error {
 		return err
 	}
 	p.id.Store(int64(number(replies[0].Field("id"))))
-	r.setVersion(replies[0].Field("version").String())
+	r.setVersion(redisVersion(replies[0]))
 	for i, reply := range replies {
 		switch name := commands[i][0]; {
 		case name == "CLIENT" && !NotServing(reply):
@@ -75,6 +75,14 @@ func (p *pipe) shakeHands(conn net.Conn) error {
 		}
 	}
 	return nil
+}
+
+// redisVersion is the redis_version of the server's INFO, which every Valkey holds at that of its fork.
+func redisVersion(hello resp.Value) string {
+	if hello.Field("server").String() == "valkey" {
+		return "7.2.4"
+	}
+	return hello.Field("version").String()
 }
 
 func (r *Redis) helloCommand(proto resp.Protocol) []string {

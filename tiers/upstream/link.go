@@ -175,23 +175,26 @@ func (l *Link) heartbeat(p *pipe) {
 	}
 	l.pinging = true
 	call := &Call{Wire: ping, Count: 1, Stay: true}
-	keyed := l.Down() && l.master.redis.Clustered()
+	keyed := l.needsKeyedPing()
 	if keyed {
 		call.Wire = keyedPing
 	}
 	call.Receiver = ReceiverFunc(func(replies []resp.Value, err error) {
 		l.pinging = false
-		if err != nil {
-			return
-		}
-		if err := orReplyError(replies, nil); err != nil && (!keyed || refusesEveryKey(replies[0])) {
-			l.setDown(err)
-		} else {
+		switch {
+		case err != nil:
+		case replies[0].IsError() && (!keyed || refusesEveryKey(replies[0])):
+			l.setDown(errors.New(replies[0].String()))
+		case !keyed && l.needsKeyedPing(): // it went down after this one left
+			l.heartbeat(p)
+		default:
 			l.setUp(call.Sent)
 		}
 	})
 	p.Send(call)
 }
+
+func (l *Link) needsKeyedPing() bool { return l.Down() && l.master.redis.Clustered() }
 
 // refusesEveryKey tells an outage from a refusal of keyedPing's own key.
 func refusesEveryKey(reply resp.Value) bool {
