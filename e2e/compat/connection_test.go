@@ -143,9 +143,12 @@ func TestTheWire(t *testing.T) {
 		c.wantClosed()
 	})
 	t.Run("a huge pipeline is sent before any reply is read", func(t *testing.T) {
-		// Each way it is far more than the sockets hold.
-		const rounds = 1500
+		// It is more than the sockets hold, and less than the node reads ahead.
+		const rounds = 900
 		c, value := connect(t), strings.Repeat("v", 16<<10)
+		if err := c.Conn.Conn.(*net.TCPConn).SetWriteBuffer(256 << 10); err != nil {
+			t.Fatal(err)
+		}
 		var wire []byte
 		for range rounds {
 			wire = resp.AppendCommand(resp.AppendCommand(wire, "ECHO", value), "INCR", "piped")

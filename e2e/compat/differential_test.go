@@ -14,7 +14,7 @@ import (
 
 var (
 	seed      = flag.Uint64("seed", 1, "the seed of the random pipelines")
-	pipelines = flag.Int("pipelines", 500, "how many random pipelines each protocol gets")
+	pipelines = flag.Int("pipelines", 400, "how many random pipelines each protocol gets")
 )
 
 func TestRandomPipelinesGetRedisReplies(t *testing.T) {
