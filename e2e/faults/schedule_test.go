@@ -68,10 +68,10 @@ var nodeFaults = []fault{
 
 var redisFaults = []fault{
 	{killRedis, true, []condition{redisAway}, func(w *world, _ *member, _ time.Duration) func() { w.redis.Kill(); return w.redis.Restart }},
-	{"freeze Redis", true, redisLost, func(w *world, _ *member, _ time.Duration) func() { w.redis.Freeze(); return w.redis.Thaw }},
+	{freezeRedis, true, redisLost, func(w *world, _ *member, _ time.Duration) func() { w.redis.Freeze(); return w.redis.Thaw }},
 	{"cut Redis off from node", false, redisLost, func(_ *world, n *member, _ time.Duration) func() { n.toRedis.Cut(); return n.toRedis.Heal }},
-	{"silence Redis to node", false, redisLost, func(_ *world, n *member, _ time.Duration) func() { return n.toRedis.Hold(testbed.Both).Release }},
-	{"lose Redis's replies to node", false, redisLost, func(_ *world, n *member, _ time.Duration) func() {
+	{silenceRedis, false, redisLost, func(_ *world, n *member, _ time.Duration) func() { return n.toRedis.Hold(testbed.Both).Release }},
+	{loseReplies, false, redisLost, func(_ *world, n *member, _ time.Duration) func() {
 		hold := n.toRedis.Hold(testbed.ToClient)
 		return func() { n.toRedis.Cut(); hold.Release(); n.toRedis.Heal() }
 	}},
@@ -99,9 +99,14 @@ var sqlFaults = []fault{
 
 // The faults that a round treats specially.
 const (
-	freezeNode = "freeze node"
-	killRedis  = "kill Redis"
+	freezeNode   = "freeze node"
+	killRedis    = "kill Redis"
+	freezeRedis  = "freeze Redis"
+	silenceRedis = "silence Redis to node"
+	loseReplies  = "lose Redis's replies to node"
 )
+
+var silencesRedis = []string{freezeRedis, silenceRedis, loseReplies}
 
 func slow(wire interface {
 	Delay(testbed.Direction, time.Duration)
@@ -199,6 +204,9 @@ func (s *schedule) round() {
 		began := now()
 		if f.name == killRedis {
 			s.check.open(redisChanges, anyNode, began)(began + aftermath)
+		}
+		if slices.Contains(silencesRedis, f.name) { // the follower's delete waits, as a client's would
+			s.check.open(streamBehind, anyNode, began)(began + deadAfter)
 		}
 		f.heal = f.inject(s.world, s.nodes[f.node], s.between(2*time.Millisecond, timeout/12))
 		time.Sleep(s.between(0, timeout))

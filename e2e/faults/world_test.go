@@ -21,12 +21,13 @@ import (
 const (
 	nodeCount = 3
 	timeout   = 500 * time.Millisecond
+	deadAfter = 1500 * time.Millisecond
 	budget    = 6
 )
 
 // The sleeps keep a load running after its snapshot, where a write can overtake it.
 const config = `
-upstream: {url: "redis://%s", timeout: %v, dead_after: 1500ms}
+upstream: {url: "redis://%s", timeout: %v, dead_after: %v}
 l1: {memory: 16MB}
 cluster: {listen: %s, advertise: %s, join: [%s], secret: %s}
 databases:
@@ -96,7 +97,7 @@ func (w *world) startNodes() {
 		advertise[i] = w.nodes[i].fromPeers.Addr
 	}
 	for i, n := range w.nodes {
-		n.Node = testbed.StartNode(w.t, fmt.Sprintf(config, n.toRedis.Addr, timeout,
+		n.Node = testbed.StartNode(w.t, fmt.Sprintf(config, n.toRedis.Addr, timeout, deadAfter,
 			listen[i], advertise[i], strings.Join(advertise[:], ", "), testbed.ClusterSecret, w.db.URLAt(n.toSQL.Addr), budget))
 		w.t.Logf("node %d is %s, and %s to its peers", i, n.Addr, advertise[i])
 	}
