@@ -158,9 +158,13 @@ type drawnFault struct {
 }
 
 // round injects up to three overlapping faults, heals them, and waits for the nodes to recover.
-func (s *schedule) round() {
+// With keepNodes, none is restarted.
+func (s *schedule) round(keepNodes bool) {
 	var drawn []*drawnFault
 	groups := [][]fault{nodeFaults, redisFaults, sqlFaults}
+	if keepNodes {
+		groups[0] = slices.DeleteFunc(slices.Clone(nodeFaults), func(f fault) bool { return slices.Contains(f.conditions, dead) })
+	}
 	victim := s.random.IntN(nodeCount)
 	for _, i := range s.random.Perm(len(groups))[:[]int{1, 1, 2, 2, 3}[s.random.IntN(5)]] {
 		drawn = append(drawn, &drawnFault{fault: groups[i][s.random.IntN(len(groups[i]))], node: victim})

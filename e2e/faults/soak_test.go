@@ -48,7 +48,7 @@ func TestSoak(t *testing.T) {
 	load.start()
 	defer load.stop()
 	for end := now() + *soak; now() < end && !w.check.failed(); {
-		s.round()
+		s.round(end-now() < *soak/4) // a restart near the end would hide a leak
 	}
 	load.finish()
 	load.checkAgreement()
