@@ -40,6 +40,7 @@ type Tiers struct {
 	rules    atomic.Pointer[rules]
 	observer Observer
 	owners   owners
+	sharing  sharing
 
 	seed   maphash.Seed
 	shards [shardCount]shard
@@ -91,6 +92,9 @@ func New(cfg *conf.Config, log *slog.Logger) (*Tiers, error) {
 	t.Warmer = warm.New(t.Peers, warmStore{t}, log)
 	t.Watcher = watch.New(t.Peers, watchSink{t}, log)
 	t.owners = t.Peers
+	if t.inGroup {
+		t.sharing.expected = len(cfg.Cluster.Join)
+	}
 	t.Peers.Register(cluster.Tiers, t.service())
 	t.Peers.Register(cluster.Purge, cluster.Service{OnRequest: t.servePurge})
 	return t, nil
@@ -100,7 +104,7 @@ func New(cfg *conf.Config, log *slog.Logger) (*Tiers, error) {
 func (t *Tiers) service() cluster.Service {
 	return cluster.Service{
 		OnNote: t.noted, OnRequest: t.serveLoad, Handover: t.handover, CatchUp: t.catchUp,
-		OnMembers: func() { t.Loaders().SetMembers(t.Peers.BudgetMembers()) },
+		OnMembers: t.shareBudget,
 	}
 }
 
@@ -119,13 +123,14 @@ func (t *Tiers) Start(observer Observer) error {
 	// Apart, since each may wait long for a master that the other does not need.
 	t.background.Go(func() { t.every(chorePause, t.repay) })
 	t.background.Go(func() { t.every(chorePause, func() { t.settle(local.Now()) }) })
+	t.background.Go(t.stopExpectingPeers)
 	t.follow(rules)
 	return nil
 }
 
 // follow starts the background work that the loaders ask for.
 func (t *Tiers) follow(r *rules) {
-	r.set.SetMembers(t.Peers.BudgetMembers())
+	t.shareBudget()
 	r.set.Monitor()
 	t.Watcher.SetLoaders(r.set)
 	t.Filters.SetLoaders(r.set)
