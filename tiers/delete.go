@@ -2,6 +2,7 @@ package tiers
 
 import (
 	"errors"
+	"slices"
 	"sync"
 
 	"tiercache/internal/resp"
@@ -76,6 +77,15 @@ func (s watchSink) Purge(l *loader.Loader, keepStale bool) {
 
 // warmStore is the read path, as the warm-up uses it.
 type warmStore struct{ t *Tiers }
+
+// Unsettled waits for the purge with which a change stream starts. See TestWarmUpOutlastsTheStreamsPurges.
+func (s warmStore) Unsettled(l *loader.Loader) bool {
+	if len(l.Conf.Watch) == 0 {
+		return false
+	}
+	underWay := func(p *purge) bool { return p.loader == l.Name && !p.stuck() }
+	return !s.t.Watcher.Ready() || s.t.RedisUp() && slices.ContainsFunc(s.t.purges.pending(), underWay)
+}
 
 func (s warmStore) Has(l *loader.Loader, names []string) ([]bool, error) {
 	var (

@@ -231,6 +231,7 @@ func (t *Tiers) endPurge(p *purge) {
 	defer t.purges.mu.Unlock()
 	active := slices.DeleteFunc(slices.Clone(t.purges.pending()), func(other *purge) bool { return other == p })
 	t.purges.active.Store(&active)
+	t.Warmer.Purged(p.loader) // only the change stream's purges name a loader
 }
 
 func (t *Tiers) servePurge(ctx context.Context, request []byte) ([]byte, error) {

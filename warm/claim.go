@@ -57,7 +57,7 @@ func (w *Warmer) onRequest(_ context.Context, identity []byte) ([]byte, error) {
 // See TestNodesThatStartTogetherWarmOnce.
 func (j *job) claim(firstOnly bool) bool {
 	for yielded := false; j.ctx.Err() == nil; {
-		if j.cluster.InStep() {
+		if j.cluster.InStep() && !j.store.Unsettled(j.loader) {
 			claimed := !yielded
 			if claimed {
 				j.setRole(claimant)

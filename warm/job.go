@@ -9,11 +9,17 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"golang.org/x/time/rate"
 
 	"tiercache/loader"
 )
 
-const maxRetryPause = time.Minute
+const (
+	maxRetryPause = time.Minute
+	// After purgeBurst purges, one in every purgePause has a loader warmed again.
+	purgeBurst = 3
+	purgePause = 10 * time.Minute
+)
 
 // job keeps one loader warm.
 type job struct {
@@ -25,6 +31,7 @@ type job struct {
 	ctx      context.Context
 	stop     context.CancelFunc
 	returned chan struct{} // Redis has come back since the job last looked
+	purges   *rate.Limiter
 
 	scanned, loaded, skipped, failed atomic.Uint64
 
@@ -50,6 +57,7 @@ func newJob(w *Warmer, l *loader.Loader) *job {
 		identity:  fmt.Sprintf("%s %x %x", l.Name, l.Fingerprint, xxhash.Sum64String(l.Conf.Warm.Keys)),
 		log:       w.log.With("loader", l.Name),
 		returned:  make(chan struct{}, 1),
+		purges:    rate.NewLimiter(rate.Every(purgePause), purgeBurst),
 		looking:   true,
 		interrupt: func() {},
 	}

@@ -19,6 +19,8 @@ import (
 
 // Store is the cache that gets warmed.
 type Store interface {
+	// Unsettled reports that a purge is about to remove whatever is warmed for l now. It does not stay true.
+	Unsettled(l *loader.Loader) bool
 	// Has reports which of keys Redis holds.
 	Has(l *loader.Loader, keys []string) ([]bool, error)
 	// Warm loads key at background priority and stores it. It returns within a bounded time.
@@ -109,6 +111,16 @@ func (w *Warmer) RedisReturned() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, j := range w.jobs {
+		j.recheck()
+	}
+}
+
+// Purged is RedisReturned for the loader of that name. Purges that keep coming
+// are mostly ignored, or no run would ever end.
+func (w *Warmer) Purged(name string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if j := w.jobs[name]; j != nil && j.purges.Allow() {
 		j.recheck()
 	}
 }

@@ -70,6 +70,8 @@ func (w *world) scan(_ *loader.Loader, _ context.Context, _ string, each func(st
 	return err
 }
 
+func (w *world) Unsettled(*loader.Loader) bool { return false }
+
 func (w *world) Has(_ *loader.Loader, keys []string) (has []bool, err error) {
 	w.with(func() {
 		w.checks++
