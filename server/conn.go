@@ -17,6 +17,7 @@ import (
 
 const (
 	inputBuffer = 16 << 10
+	firstOutput = 2 << 10
 	// fullOutput is how much is gathered before it is written, and how much may wait behind a slow reply.
 	fullOutput = 128 << 10
 	// fullInput is how far a connection reads ahead of a command that has to wait.
@@ -50,6 +51,8 @@ type conn struct {
 	db     int
 	proto  resp.Protocol
 	authed bool
+	// anonymous says that the node asked it for no password.
+	anonymous bool
 	// special says that reads need more than a lookup: see updateMode.
 	special bool
 	begun   bool // the clock was read for the requests at hand
@@ -58,6 +61,7 @@ type conn struct {
 	ran     uint64
 	eof     bool // nothing more will be read
 	quit    bool // nothing more will be run
+	cut     bool // nothing more will be written, since it would pass for the rest of an unfinished reply
 
 	transaction *transaction
 	watch       *watch
@@ -84,7 +88,9 @@ type buffers struct {
 	scratch []tiers.Answer
 }
 
-var bufferPool = sync.Pool{New: func() any { return &buffers{in: make([]byte, 0, inputBuffer)} }}
+var bufferPool = sync.Pool{New: func() any {
+	return &buffers{in: make([]byte, 0, inputBuffer), out: make([]byte, 0, firstOutput)}
+}}
 
 func newConn(s *Server, id int64, nc *net.TCPConn) (*conn, error) {
 	c := &conn{srv: s, tiers: s.tiers, id: id, proto: resp.RESP2}
@@ -218,6 +224,7 @@ func (c *conn) execute() {
 	if c.stalled = c.stalled && len(c.pending) > 0; c.stalled {
 		return
 	}
+	c.followLock()
 	for c.begun = false; c.start < len(c.in) && !c.stalled && !c.quit; {
 		if c.special || !c.parser.Idle() || !c.serveGets() {
 			if !c.executeOne() {
@@ -292,13 +299,13 @@ func (c *conn) updateMode() {
 
 // write blocks until the client has taken p. If it cannot, the connection is over.
 func (c *conn) write(p []byte) {
-	if len(p) == 0 {
+	if len(p) == 0 || c.cut {
 		return
 	}
 	c.begun = false // it may take long
 	if _, err := c.wire.Write(p); err != nil {
-		c.quit = true
-		c.fate.Store(killed)
+		c.quit, c.cut = true, true
+		c.end(killed)
 	}
 }
 

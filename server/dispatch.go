@@ -22,6 +22,7 @@ type request struct {
 
 var (
 	errNoAuth        = resp.Error("NOAUTH Authentication required.")
+	errLockedOut     = resp.Error("NOAUTH Redis demands a password and tiercache has none, so it serves nothing: set upstream.password")
 	errNotInMulti    = resp.Error("ERR Command not allowed inside a transaction")
 	errSyntax        = resp.Error("ERR syntax error")
 	errNotInteger    = resp.Error("ERR value is not an integer or out of range")
@@ -78,6 +79,9 @@ func (c *conn) resolve(r *request, args [][]byte) []byte {
 	name := lower(space[:0], args[0])
 	r.command, r.args, r.keys = commands[string(name)], args, r.keys[:0]
 	if !c.authed && (r.command == nil || !r.is(beforeAuth)) {
+		if c.anonymous {
+			return errLockedOut
+		}
 		return errNoAuth
 	}
 	if r.command == nil || r.script != nil && !c.redisLacks(name) {

@@ -197,6 +197,7 @@ func (c *conn) sendOne(f *forwarded) {
 }
 
 func (c *conn) launch(f *forwarded) {
+	c.weigh(f.Call.Wire)
 	c.countWrites(f.Writes, f.writesAny, 1)
 	c.tiers.Forward(&f.Command, c)
 }

@@ -43,16 +43,29 @@ func Accepts(passwords conf.Secrets, password []byte) bool {
 
 func (c *conn) resetAuth() {
 	_, passwords := Credentials(c.tiers.Config())
-	c.authed = len(passwords) == 0
+	c.anonymous = len(passwords) == 0
+	c.authed = c.anonymous && !c.lockedOut()
 	c.updateMode()
+}
+
+// lockedOut reports a client that was asked for no password, before a Redis that
+// demands one. It gets nothing, or the node would give away what Redis protects.
+func (c *conn) lockedOut() bool { return c.anonymous && c.tiers.Redis != nil && c.tiers.Redis.Locked() }
+
+// followLock shuts a client out, or lets it back in, while it is connected.
+func (c *conn) followLock() {
+	if c.anonymous && c.authed == c.lockedOut() {
+		c.authed = !c.authed
+		c.updateMode()
+	}
 }
 
 func (c *conn) logIn(user string, password []byte) bool {
 	want, passwords := Credentials(c.tiers.Config())
-	if len(passwords) > 0 && !Accepts(passwords, password) || user != want {
+	if len(passwords) > 0 && !Accepts(passwords, password) || user != want || len(passwords) == 0 && c.lockedOut() {
 		return false
 	}
-	c.authed = true
+	c.authed, c.anonymous = true, len(passwords) == 0
 	c.updateMode()
 	return true
 }

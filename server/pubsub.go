@@ -24,6 +24,7 @@ type subscriber struct {
 	mu      sync.Mutex
 	waiting int  // markers to come
 	failed  bool // a stream ended before its first marker
+	lost    bool // one ended after it, so no marker is sure to come again
 }
 
 type stream struct {
@@ -60,9 +61,14 @@ func (c *conn) subscribe(r *request) {
 // sendToStreams sends a command, and follows what Redis answers with reply.
 func (c *conn) sendToStreams(masters []*upstream.Master, wire, reply []byte) {
 	s := c.subscriber
+	s.mu.Lock()
+	if s.lost {
+		s.mu.Unlock()
+		c.quit = true
+		return
+	}
 	c.enqueue(&streamed{s, reply}, len(masters))
 	c.stalled, c.overtakable = true, true
-	s.mu.Lock()
 	s.waiting = len(masters)
 	for _, master := range masters {
 		if s.streams[master] == nil {
@@ -94,7 +100,7 @@ func (c *conn) openStream(s *subscriber, master *upstream.Master) *stream {
 	}, func(error) {
 		s.mu.Lock()
 		lost := st.established && !st.closed
-		s.failed = s.failed || !st.established
+		s.failed, s.lost = s.failed || !st.established, s.lost || lost
 		s.mu.Unlock()
 		if c.streamAnswered(s, st); lost {
 			c.end(finishing) // as Redis would, so that the client subscribes again
@@ -155,7 +161,7 @@ func (p *streamed) render(c *conn) {
 	s := p.subscriber
 	c.deliverPushes()
 	s.mu.Lock()
-	failed, subscribed := s.failed, false
+	failed, lost, subscribed := s.failed, s.lost, false
 	s.failed = false
 	for master, st := range s.streams {
 		if subscribed = subscribed || st.channels || st.shards; !st.established {
@@ -164,9 +170,12 @@ func (p *streamed) render(c *conn) {
 		}
 	}
 	s.mu.Unlock()
-	if failed {
+	switch {
+	case lost: // the command may have had no reply, and a later one's would pass for it
+		c.quit = true
+	case failed:
 		c.send(errNeverReached)
-	} else {
+	default:
 		c.send(p.reply)
 	}
 	if len(s.streams) == 0 || !subscribed {

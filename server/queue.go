@@ -8,7 +8,8 @@ import (
 )
 
 // A connection may have this many keys and commands in flight. The window
-// shrinks when replies are large, since the links' readers never wait for a client.
+// shrinks when replies are large, since the links' readers never wait for a client,
+// and a large request takes several places in it.
 const (
 	firstWindow = 64
 	leastWindow = 2
@@ -68,6 +69,14 @@ func (c *conn) enqueue(reply pendingReply, notifications int) {
 	}
 	c.weight += max(notifications, 1)
 	c.outstanding.Add(int32(notifications))
+}
+
+// weigh counts a request's bytes against the last reply's place, so that
+// one client's large writes cannot fill the backlog of a link that all share.
+func (c *conn) weigh(request []byte) {
+	places := len(request) / (windowBytes / mostWindow)
+	c.pending[len(c.pending)-1].weight += places
+	c.weight += places
 }
 
 // Notify is called, from any goroutine, as each part of a pending reply is done.

@@ -146,8 +146,8 @@ func (c *conn) readMany(r *request) {
 		return
 	}
 	c.begin()
-	answers := append(c.scratch[:0], make([]tiers.Answer, len(r.keys))...)
-	c.scratch = answers
+	c.scratch = append(c.scratch[:0], make([]tiers.Answer, len(r.keys))...)
+	answers := c.scratch
 	var missed []int
 	for first := 0; first < len(r.keys); first += getBatch {
 		batch := r.keys[first:min(first+getBatch, len(r.keys))]

@@ -193,3 +193,33 @@ func TestReadOnlyReplica(t *testing.T) {
 		t.Errorf("the row was loaded %s times", loads)
 	}
 }
+
+func TestNodeWithoutThePasswordThatRedisDemandsServesNothing(t *testing.T) {
+	t.Parallel()
+	db, cluster, alone := openShop(t), calmCluster(t, 1, 0), testbed.StartRedis(t)
+	for upstream, redis := range map[string]*testbed.Redis{viaURL(alone.URL()): alone, viaCluster(cluster): cluster.Masters[0]} {
+		early, owner := testbed.StartNode(t, db.config(upstream)), redis.Dial()
+		cache(t, early, "product:1", "product:1=0")
+		client := early.Dial()
+		client.SendRaw("GET product:1\r\n")
+		expectReplies(t, client, "product:1=0")
+
+		owner.Do("CONFIG", "SET", "requirepass", "secret")
+		owner.Do("CLIENT", "KILL", "TYPE", "normal")
+		testbed.Eventually(t, "a connected client is shut out", func() bool { return client.Do("GET", "product:1").Code() == "NOAUTH" })
+		late := testbed.StartNode(t, db.config(upstream))
+		for _, node := range []*testbed.Node{early, late} {
+			stranger := node.Dial()
+			stranger.SendRaw("AUTH default guess\r\nHELLO 3 AUTH default guess\r\nRESET\r\nGET product:2\r\n")
+			for _, want := range []string{"WRONGPASS", "WRONGPASS", "RESET", "upstream.password"} {
+				if got := stranger.Receive().String(); !strings.Contains(got, want) {
+					t.Fatalf("got %q, want %s", got, want)
+				}
+			}
+		}
+
+		owner.Do("CONFIG", "SET", "requirepass", "")
+		testbed.Eventually(t, "it is let back in", func() bool { return client.Do("GET", "product:1").String() == "product:1=0" })
+		await(t, late, "GET product:2", "product:2=0")
+	}
+}

@@ -250,3 +250,32 @@ func TestPipelineKeepsItsOrderWhileItsSlotMoves(t *testing.T) {
 		expectReplies(t, client, append(first.replies, "2", "2")...)
 	}
 }
+
+func TestPurgeFindsAKeyThatMigratesDuringItsScan(t *testing.T) {
+	t.Parallel()
+	c := calmCluster(t, 2, 0)
+	node := testbed.StartNode(t, openShop(t).config(viaCluster(c)))
+	first, last := c.Masters[0], c.Masters[1] // in the order of the scan
+	if first.Addr > last.Addr {
+		first, last = last, first
+	}
+	var key string
+	for id := 0; key == "" || c.MasterOf(key) != last; id++ {
+		key = "product:" + strconv.Itoa(id)
+	}
+	expect(t, last, "SET "+key+" old", "OK")
+	cache(t, node, key, "old")
+	beginMigration(t, c, key, first)
+	mover, purger, scans := last.Dial(), node.Dial(), first.Calls("scan")
+	mover.Do("PING")
+
+	last.Freeze()
+	mover.Send("MIGRATE", "127.0.0.1", strconv.Itoa(first.Port), key, "0", "30000")
+	purger.Send("TIERCACHE", "PURGE", "product:*")
+	testbed.Eventually(t, "the first master is scanned for fences and keys", func() bool { return first.Calls("scan") >= scans+2 })
+	last.Thaw()
+	expectReplies(t, mover, "OK")
+	purger.Receive()
+	node.WaitInfo("tiercache_pending_purges", "0")
+	expect(t, node, "GET "+key, key+"=0")
+}

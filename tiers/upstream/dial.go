@@ -61,6 +61,9 @@ func (p *pipe) shakeHands(conn net.Conn) error {
 	if err != nil {
 		return err
 	}
+	if p.link != nil {
+		r.noteAccess(replies[0].Code())
+	}
 	if err := r.judgeHello(replies[0]); err != nil {
 		return err
 	}

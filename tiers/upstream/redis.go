@@ -49,6 +49,7 @@ type Redis struct {
 
 	redirectedTo atomic.Pointer[string] // the target of a redirection since the last lookup
 	sentinels    sentinels
+	locked       atomic.Bool
 
 	knowledge
 
@@ -125,6 +126,15 @@ func (r *Redis) Track(prefixes []string) {
 
 // Clustered reports a Redis Cluster, where one command's keys must share a slot.
 func (r *Redis) Clustered() bool { return r.cfg.Cluster != nil }
+
+// Locked reports that Redis, when it last answered, demanded a password, and that none is configured.
+func (r *Redis) Locked() bool { return r.locked.Load() }
+
+// noteAccess takes Redis's refusal of a new connection, or "". Only callers that
+// try again by themselves may use it, or nothing would unlock the node.
+func (r *Redis) noteAccess(refusal string) {
+	r.locked.Store(r.cfg.Password == "" && (strings.Contains(refusal, "NOAUTH") || strings.Contains(refusal, "WRONGPASS")))
+}
 
 // Masters lists the masters, in the order of their addresses.
 func (r *Redis) Masters() []*Master { return r.routes.Load().masters }

@@ -11,8 +11,15 @@ import (
 // Purge deletes the keys of one database that match glob and that covers
 // reports. Their fences go first, so no load that is under way can put one back.
 func (r *Redis) Purge(ctx context.Context, db int, glob string, covers func(name string) bool) error {
-	generation := r.Generation()
-	for _, m := range r.Masters() {
+	routes := r.routes.Load()
+	masters := routes.masters
+	if r.Clustered() {
+		// A key may migrate from a master that is yet to be scanned to one that has been. It
+		// cannot slip through two rounds, since its slot must change owner before it moves again.
+		round := slices.Concat(masters, slices.DeleteFunc(slices.Clone(routes.spares), (*Master).down))
+		masters = slices.Concat(round, round)
+	}
+	for _, m := range masters {
 		link := m.Link(db)
 		if link.Down() {
 			return errors.New("it is down")
@@ -25,7 +32,7 @@ func (r *Redis) Purge(ctx context.Context, db int, glob string, covers func(name
 			return err
 		}
 	}
-	if r.Generation() != generation {
+	if r.Generation() != routes.generation {
 		return errors.New("keys moved between masters during the scan")
 	}
 	return nil

@@ -62,6 +62,9 @@ func (m *slotMapper) update() {
 	if err != nil && !m.failing && r.ctx.Err() == nil {
 		r.log.Warn("no Redis Cluster node says where the slots are", "cause", err)
 	}
+	if refusal, ok := errors.AsType[redis.Error](err); ok && r.AnyMaster().addr == "" { // there is no link yet to be refused
+		r.noteAccess(refusal.Error())
+	}
 	if m.failing = err != nil; m.failing {
 		return
 	}
