@@ -92,6 +92,8 @@ func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
 	}
 	// No push stands in for the drops of these. See TestMissedDropsLeaveNoOldAnswer.
 	t.outdate(everyKey, func(e *local.Entry) bool { return e.Kind == local.Absent || e.Unconfirmed }, false)
-	// Nor of a row that has expired from Redis, or whose link was down, though it may still be right.
-	t.outdate(everyKey, func(e *local.Entry) bool { return e.Loader != 0 && !t.L1.Unbroken(e) }, true)
+	// Nor of a row that has expired from Redis, or whose link was down. A peer that
+	// died without a word may have skipped none, so then the row stays as a fallback.
+	onlyMayHave := handover == nil
+	t.outdate(everyKey, func(e *local.Entry) bool { return e.Loader != 0 && !t.L1.Unbroken(e) }, onlyMayHave)
 }

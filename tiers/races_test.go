@@ -229,6 +229,17 @@ func TestMissedDropsLeaveNoOldAnswer(t *testing.T) {
 	n.get(product).is("12")
 }
 
+func TestExpiredRowIsNoFallbackOnceAPeerSaysThatDropsWereMissed(t *testing.T) {
+	n, key := newRig(t, 1).nodes[0], local.KeyOf(0, product)
+	n.L1.Put(key, []byte("$2\r\n10\r\n"), local.Facts{Born: local.Now(), Expires: local.Now(), Kind: local.String, Loader: 1}, local.Never)
+	if n.catchUp(nil, true); n.L1.Peek(key) == nil {
+		t.Fatal("a peer's death alone took the fallback away")
+	}
+	if n.catchUp(n.Tiers.handover(), true); n.L1.Peek(key) != nil {
+		t.Error("the row is still there to fall back on")
+	}
+}
+
 func TestWarmUpFillsRedisThoughTheOwnerHasYetToFindIt(t *testing.T) {
 	r := newRig(t, 2)
 	runner, owner := r.nodes[0], r.nodes[1]

@@ -61,7 +61,7 @@ func element(buf []byte, pos int) (end, children int, err error) {
 	}
 	n, next, ok := length(buf, pos+1)
 	switch {
-	case !ok || n < -1 || n > math.MaxUint32:
+	case !ok || n < -1 || n == -1 && kind != '$' && kind != '*' || n > math.MaxUint32:
 		return 0, 0, ProtocolError("invalid length in a reply")
 	case next == 0 || n == -1:
 		return next, 0, nil
@@ -98,7 +98,7 @@ func (v Value) Kind() byte {
 
 // IsNull reports any protocol's null.
 func (v Value) IsNull() bool {
-	return v.Kind() == '_' || len(v) == 5 && (v[0] == '$' || v[0] == '*') && v[1] == '-'
+	return v.Kind() == '_' || (v.Kind() == '$' || v.Kind() == '*') && v[1] == '-'
 }
 
 // IsError reports an error reply.

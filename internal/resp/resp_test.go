@@ -108,6 +108,8 @@ func FuzzReply(f *testing.F) {
 	for _, reply := range replies {
 		f.Add([]byte(reply), uint8(0))
 	}
+	f.Add([]byte("!-1\r\n"), uint8(0))
+	f.Add([]byte("$-01\r\n"), uint8(0))
 	f.Fuzz(func(t *testing.T, input []byte, step uint8) {
 		v, _, _ := ParseValue(input)
 		if n, _ := scanInSteps(input, int(step)+1); n != len(v) {
