@@ -90,7 +90,7 @@ func rows() []command {
 
 		// Transactions and pub/sub.
 		{name: "multi", arity: 1, run: (*conn).multi, flags: control, differs: "The node queues the commands, and Redis first sees them at `EXEC`. So an error that Redis would give while queueing (`OOM`, `NOPERM`, `BUSY`) shows only then, as `EXECABORT`. `HELLO`, `AUTH`, the subscribe commands, `CLIENT KILL`, `UNBLOCK`, `TRACKING` and `CACHING`, and `TIERCACHE EXPLAIN` and `PURGE` cannot be queued."},
-		{name: "exec", arity: 1, run: (*conn).exec, flags: control, differs: "A transaction of nothing but the reads that copies answer is answered from copies if it names one key, or only loader keys, or if Redis is down. On Redis Cluster the keys of any other must share a slot."},
+		{name: "exec", arity: 1, run: (*conn).exec, flags: control, differs: "A transaction of nothing but the reads that copies answer is answered from copies if it names one key, or only loader keys, or if Redis is down. On Redis Cluster the keys of any other must share a slot. Loader keys are loaded before the transaction runs, so one that it deletes and then reads is nil."},
 		{name: "discard", arity: 1, run: (*conn).discard, flags: control},
 		{name: "watch", arity: -2, keys: allKeys, run: (*conn).watchKeys, flags: control | readOnly, differs: "It loads its loader keys first."},
 		{name: "unwatch", arity: 1, run: (*conn).unwatch, flags: redisRunsInMulti | shared},

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"tiercache/internal/resp"
 	"tiercache/loader"
@@ -30,6 +31,15 @@ func (t *Tiers) delete(keys []local.Key, repeated bool) {
 		}
 		return
 	}
+	// Nobody needs Redis's reply, so a delete that has to wait for it is remembered instead.
+	select {
+	case <-t.startDelete(keys, repeated, true):
+	case <-time.After(t.timeout):
+		<-t.startDelete(keys, repeated, false)
+	}
+}
+
+func (t *Tiers) startDelete(keys []local.Key, repeated, tryRedis bool) (done <-chan struct{}) {
 	var all WaitGroup
 	for _, group := range upstream.Group(t.Redis, keys, local.Key.Name) {
 		wire := resp.AppendBulk(resp.AppendHeader(nil, '*', 1+len(group)), "UNLINK")
@@ -38,13 +48,18 @@ func (t *Tiers) delete(keys []local.Key, repeated bool) {
 		}
 		link := t.link(group[0])
 		c := &Command{Call: upstream.Call{Wire: wire, Count: 1}, Via: link, DB: group[0].DB(), Writes: group, Effect: Deletes, repeated: repeated}
-		if link.Down() { // nobody needs the reply, and remembering the delete is quicker than waiting
+		if !tryRedis || link.Down() {
 			c.Via = unreachable{}
 		}
 		all.Add(1)
 		t.Forward(c, &all)
 	}
-	all.Wait()
+	finished := make(chan struct{})
+	go func() {
+		all.Wait()
+		close(finished)
+	}()
+	return finished
 }
 
 type unreachable struct{}

@@ -252,3 +252,15 @@ func TestWarmUpFillsRedisThoughTheOwnerHasYetToFindIt(t *testing.T) {
 		t.Errorf("Redis holds %q after %d queries", held, queries)
 	}
 }
+
+func TestWatchDoesNotWaitOutASilentRedis(t *testing.T) {
+	n, key := newRig(t, 1).nodes[0], local.KeyOf(0, product)
+	n.get(product).is("10")
+	n.timeout = time.Millisecond
+	held := n.proxy.Hold(testbed.Both)
+	defer held.Release()
+	watchSink{n.Tiers}.Delete(n.Loaders().Named("product"), []string{product})
+	if n.L1.Peek(key) != nil || !n.debts.has(key) {
+		t.Error("the delete returned without being applied and remembered")
+	}
+}
