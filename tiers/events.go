@@ -92,8 +92,14 @@ func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
 	}
 	// No push stands in for the drops of these. See TestMissedDropsLeaveNoOldAnswer.
 	t.outdate(everyKey, func(e *local.Entry) bool { return e.Kind == local.Absent || e.Unconfirmed }, false)
-	// Nor of a row that has expired from Redis, or whose link was down. A peer that
-	// died without a word may have skipped none, so then the row stays as a fallback.
-	onlyMayHave := handover == nil
-	t.outdate(everyKey, func(e *local.Entry) bool { return e.Loader != 0 && !t.L1.Unbroken(e) }, onlyMayHave)
+	// Nor of a row that has expired from Redis, or whose link was down. It stays as a
+	// fallback if the peer died without a word, and so may have skipped none; or if it is
+	// within its TTL while Redis is down, since that outage's deletes were just handed over.
+	unvouched := func(e *local.Entry) bool { return e.Loader != 0 && !t.L1.Unbroken(e) }
+	if handover != nil {
+		t.outdate(everyKey, func(e *local.Entry) bool {
+			return unvouched(e) && (e.Expires <= local.Now() || !t.link(e.Key()).Down())
+		}, false)
+	}
+	t.outdate(everyKey, unvouched, true)
 }

@@ -240,6 +240,15 @@ func TestExpiredRowIsNoFallbackOnceAPeerSaysThatDropsWereMissed(t *testing.T) {
 	}
 }
 
+func TestMissedDropsLeaveTheRowsThatOutliveRedis(t *testing.T) {
+	n := newRig(t, 1).nodes[0]
+	n.get(product).is("10")
+	n.loseRedis()
+	if n.catchUp(n.Tiers.handover(), true); !isDoubted(n.L1.Peek(local.KeyOf(0, product))) {
+		t.Error("the row was not left as a fallback")
+	}
+}
+
 func TestWarmUpFillsRedisThoughTheOwnerHasYetToFindIt(t *testing.T) {
 	r := newRig(t, 2)
 	runner, owner := r.nodes[0], r.nodes[1]
