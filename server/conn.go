@@ -23,7 +23,9 @@ const (
 	// fullInput is how far a connection reads ahead of a command that has to wait.
 	fullInput = 1 << 20
 	// briefWait is how long a connection waits for replies before it goes back to reading as well.
-	briefWait         = 2 * time.Millisecond
+	briefWait = 10 * time.Millisecond
+	// briefHold takes its place while earlier replies are ready to be written.
+	briefHold         = 2 * time.Millisecond
 	requestBeforeAuth = 16 << 10
 )
 

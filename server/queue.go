@@ -118,10 +118,14 @@ func (c *conn) waitBriefly() bool {
 	if c.slow {
 		return false
 	}
+	limit := briefWait
+	if len(c.spare) > 0 {
+		limit = briefHold
+	}
 	if c.timer == nil {
-		c.timer = time.NewTimer(briefWait)
+		c.timer = time.NewTimer(limit)
 	} else {
-		c.timer.Reset(briefWait)
+		c.timer.Reset(limit)
 	}
 	select {
 	case <-c.signal:

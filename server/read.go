@@ -66,7 +66,8 @@ func (c *conn) answer(read *cachedRead, answers []tiers.Answer, args [][]byte) {
 func (c *conn) readMissed(r *request) {
 	name := r.args[r.keys[0]]
 	isLoaderKey := c.tiers.LoaderOf(c.db, view(name)) != nil
-	behind := c.behindOwnWrite(c.cache.Hash(c.db, name))
+	hash := c.cache.Hash(c.db, name)
+	behind := c.behindOwnWrite(hash)
 	plain := !isLoaderKey && c.tiers.Redis != nil
 	switch {
 	case isLoaderKey && (behind || r.read.noLoad && c.loaderReads > 0): // a TTL would overtake the load
@@ -74,6 +75,10 @@ func (c *conn) readMissed(r *request) {
 	case plain && (behind || !c.tiers.Caches(view(name))),
 		plain && r.read.onMiss == forwardOnly && c.tiers.L1.Peek(local.KeyOf(c.db, name)) == nil:
 		c.forward(r)
+	case plain && !c.cache.WorthACopy(hash):
+		if c.forward(r); !c.retry {
+			c.cache.Count(&tiers.Answer{Origin: tiers.FromRedis})
+		}
 	case plain && !c.enter(trackedLane):
 	default:
 		p := &pendingRead{read: r.read, isLoaderKey: isLoaderKey}

@@ -39,7 +39,7 @@ func limitMemory(ctx context.Context, cfg *conf.Config, log *slog.Logger) {
 		for ticks := time.Tick(100 * time.Millisecond); ctx.Err() == nil; <-ticks {
 			live, beside := memoryInUse()
 			limit.moveTo(min(max(l1, live)+beside+headroom, ceiling))
-			percent.moveTo(min(max(100*2*leastHeadroom/max(live, 1), 100), 800)) // a small heap need not be collected so often
+			percent.moveTo(min(max(100*min(headroom, 4*leastHeadroom)/max(live, 1), 25), 400)) // a small heap need not be collected so often
 		}
 	}()
 }

@@ -61,6 +61,12 @@ func (p Protocol) AppendText(b []byte, text string) []byte {
 
 // AppendHeader writes a type byte and a length.
 func AppendHeader(b []byte, kind byte, n int) []byte {
+	switch {
+	case uint(n) < 10:
+		return append(b, kind, '0'+byte(n), '\r', '\n')
+	case uint(n) < 100:
+		return append(b, kind, '0'+byte(n/10), '0'+byte(n%10), '\r', '\n')
+	}
 	return append(strconv.AppendInt(append(b, kind), int64(n), 10), '\r', '\n')
 }
 

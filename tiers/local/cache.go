@@ -35,6 +35,7 @@ const (
 type Cache struct {
 	front     atomic.Pointer[table]
 	mostSlots int
+	door      atomic.Pointer[doorkeeper] // nil unless values are being evicted
 	seed      maphash.Seed
 
 	values, absent *otter.Cache[Key, *Entry]
@@ -48,10 +49,11 @@ type Cache struct {
 	nextSource atomic.Uint32
 
 	sweeper
-	hot            hotKeys
-	evictions      atomic.Uint64
-	evictedInRound atomic.Int64
+	hot          hotKeys
+	evictions    atomic.Uint64
+	evictedBytes atomic.Int64 // of values
 
+	wanted  chan struct{} // there is background work
 	stop    chan struct{}
 	stopped sync.WaitGroup
 }
@@ -66,7 +68,7 @@ func New(cfg conf.L1) *Cache {
 		largest:      int(min(cfg.Memory/largestShare, largestEver)),
 		maxAge:       cfg.MaxAge,
 		staleIfError: cfg.StaleIfError,
-		sweeper:      sweeper{wanted: make(chan struct{}, 1)},
+		wanted:       make(chan struct{}, 1),
 		stop:         make(chan struct{}),
 	}
 	c.front.Store(newTable(min(slots, firstSlots)))
@@ -115,9 +117,11 @@ func (e *Entry) weight() uint32 {
 
 func (c *Cache) evicted(e *Entry, budget int64) {
 	c.evictions.Add(1)
-	if e.Kind != Absent && c.evictedInRound.Add(int64(e.weight())) > budget/roundsPerTurnover {
-		c.evictedInRound.Store(0)
-		c.round.Add(1)
+	if e.Kind == Absent {
+		return
+	}
+	if round := 1 + uint32(c.evictedBytes.Add(int64(e.weight()))/max(budget/roundsPerTurnover, 1)); round != c.round.Load() {
+		c.round.Store(round)
 	}
 }
 
@@ -125,15 +129,29 @@ func (c *Cache) evicted(e *Entry, budget int64) {
 func (c *Cache) maintain() {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
-	for {
+	for evicted := int64(0); ; {
 		select {
 		case <-c.stop:
 			return
 		case <-c.wanted:
 			c.sweep()
+			c.growFront()
 		case <-tick.C:
+			if c.round.Load() == 0 && c.values.WeightedSize() > c.values.GetMaximum()/2 {
+				c.round.CompareAndSwap(0, 1)
+			}
+			before := evicted
+			evicted = c.evictedBytes.Load()
+			c.watchEvictions(evicted > before)
 			c.hot.age()
 		}
+	}
+}
+
+func (c *Cache) wantWork() {
+	select {
+	case c.wanted <- struct{}{}:
+	default:
 	}
 }
 
@@ -171,8 +189,10 @@ func (c *Cache) set(key Key, e *Entry) {
 		home, other = other, home
 	}
 	remove(other, key)
-	if _, added := home.Set(key, e); added && rand.Uint32()%256 == 0 {
-		c.growFront()
+	_, added := home.Set(key, e)
+	c.link(e, c.hashKey(key))
+	if added && rand.Uint32()%256 == 0 && c.crowded() {
+		c.wantWork()
 	}
 	// otter's limit is soft, and its slack is counted in writes: too much when they are large.
 	if e.bodyLen >= 64<<10 {
@@ -239,6 +259,8 @@ func (c *Cache) Reconfirm() { c.freshSince.store(Now()) }
 func (c *Cache) hash(db int, name string) uint64 {
 	return maphash.String(c.seed, name) + uint64(db)*0x9e3779b97f4a7c15
 }
+
+func (c *Cache) hashKey(key Key) uint64 { return c.hash(key.DB(), key.Name()) }
 
 // Stats is the cache's size.
 type Stats struct {

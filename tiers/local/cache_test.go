@@ -271,7 +271,7 @@ func TestHitRatioIsWithinAPointOfPlainOtters(t *testing.T) {
 		}
 		if e, _ := f.hit([]byte(name)); e != nil {
 			ours++
-		} else {
+		} else if f.watchEvictions(f.Stats().Evictions > 0); f.reader.WorthACopy(f.reader.Hash(0, []byte(name))) {
 			f.put(name, body)
 		}
 		if _, ok := plain.GetIfPresent(name); ok {
@@ -285,6 +285,36 @@ func TestHitRatioIsWithinAPointOfPlainOtters(t *testing.T) {
 	if ours < otters-1 {
 		t.Fail()
 	}
+}
+
+func TestOnlyACacheThatEvictsTurnsAwayAFirstRead(t *testing.T) {
+	withClock(t, func(t *testing.T, f *fixture) {
+		worth := func(name string) bool {
+			f.reader.Begin()
+			f.hit([]byte(name))
+			return f.reader.WorthACopy(f.reader.Hash(0, []byte(name)))
+		}
+		aSecondPasses := func() { time.Sleep(time.Second); synctest.Wait() }
+		if aSecondPasses(); !worth("first") {
+			t.Error("a cache with room turned a key away")
+		}
+		for i := range 2000 {
+			f.put(fmt.Sprint(i), make([]byte, 1000))
+		}
+		f.values.CleanUp()
+		aSecondPasses()
+		if worth("second") || !worth("second") {
+			t.Error("a cache that evicts should take a key at its second read")
+		}
+		if f.put("stale", value, unconfirmed); !worth("stale") {
+			t.Error("a key that has a copy was not to renew it")
+		}
+		f.values.CleanUp()
+		aSecondPasses()
+		if aSecondPasses(); !worth("third") {
+			t.Error("the evictions have ended, yet a key was turned away")
+		}
+	})
 }
 
 func TestHottestAndBiggest(t *testing.T) {

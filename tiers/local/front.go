@@ -1,6 +1,9 @@
 package local
 
-import "sync/atomic"
+import (
+	"runtime"
+	"sync/atomic"
+)
 
 const (
 	firstSlots    = 1 << 12
@@ -26,6 +29,9 @@ func (t table) slots(hash uint64) (first, second *atomic.Pointer[Entry]) {
 // link puts an entry into the front table.
 func (c *Cache) link(e *Entry, hash uint64) {
 	slot, second := c.front.Load().slots(hash)
+	if slot.Load() == e || second.Load() == e {
+		return
+	}
 	if slot.Load() != nil && (second.Load() == nil || hash>>63 == 1) {
 		slot = second
 	}
@@ -38,19 +44,32 @@ func (c *Cache) link(e *Entry, hash uint64) {
 // unlink ends an entry's life in the front table, as otter lets go of it.
 func (c *Cache) unlink(e *Entry) {
 	e.quickUntil.store(0)
-	if e.told.Load() == 0 { // it was never read; and if it is now, link sees the zero
-		return
+	first, second := c.front.Load().slots(c.hashKey(e.Key()))
+	if first.Load() == e {
+		first.CompareAndSwap(e, nil)
 	}
-	first, second := c.front.Load().slots(c.hash(e.Key().DB(), e.Key().Name()))
-	first.CompareAndSwap(e, nil)
-	second.CompareAndSwap(e, nil)
+	if second.Load() == e {
+		second.CompareAndSwap(e, nil)
+	}
 }
 
-// growFront replaces a crowded table by an empty one, which hits fill again. A
-// table no larger than it must be stays in the CPU's caches, and is quick to collect.
+func (c *Cache) crowded() bool {
+	slots := len(*c.front.Load())
+	return slots < c.mostSlots && (c.values.EstimatedSize()+c.absent.EstimatedSize())*slotsPerEntry > slots
+}
+
+// growFront doubles a crowded table. One that is no larger than it must be stays
+// in the CPU's caches, and is quick to collect.
 func (c *Cache) growFront() {
-	old := c.front.Load()
-	if len(*old) < c.mostSlots && (c.values.EstimatedSize()+c.absent.EstimatedSize())*slotsPerEntry > len(*old) {
-		c.front.CompareAndSwap(old, newTable(2*len(*old)))
+	for c.crowded() {
+		old := *c.front.Swap(newTable(2 * len(*c.front.Load())))
+		for i := range old {
+			if e := old[i].Load(); e != nil {
+				c.link(e, c.hashKey(e.Key()))
+			}
+			if i%4096 == 0 {
+				runtime.Gosched() // hits come first, and meanwhile find their entries in otter
+			}
+		}
 	}
 }

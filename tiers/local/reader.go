@@ -7,8 +7,9 @@ import (
 
 // Hits from the front table bypass otter, whose eviction must still learn of them.
 // It matters most for keys that are seldom read, so otter is told of each entry's
-// first few hits in each round. Rounds pass only as the cache evicts. So a hot
-// key's entry is hardly ever written to, and a cache with room pays nothing.
+// first few hits in each round. The first begins when the cache is half full,
+// and the others as it evicts. So a hot key's entry is hardly ever written to, and
+// a cache with room pays nothing.
 const (
 	hitsPerRound      = 2
 	roundsPerTurnover = 2
@@ -24,6 +25,7 @@ type Reader struct {
 	toldEnough, hotMask          uint32
 
 	random  uint64
+	missed  uint64 // the hash of the last key that had no copy
 	touched byte
 	key     []byte
 }
@@ -36,7 +38,7 @@ func (r *Reader) Begin() {
 	c := r.cache
 	r.front, r.now, r.ruledUntil = *c.front.Load(), Now(), c.ruledUntil.load()
 	r.oldestFresh = max(c.oldestFresh(r.now), r.ruledUntil)
-	r.toldEnough, r.hotMask = (c.round.Load()+1)*hitsPerRound, c.hot.mask.Load()
+	r.toldEnough, r.hotMask = c.round.Load()*hitsPerRound, c.hot.mask.Load()
 }
 
 // Now is the time of Begin.
@@ -48,7 +50,7 @@ func (r *Reader) Hash(db int, name []byte) uint64 {
 }
 
 // HashKey is Hash for a Key.
-func (r *Reader) HashKey(key Key) uint64 { return r.cache.hash(key.DB(), key.Name()) }
+func (r *Reader) HashKey(key Key) uint64 { return r.cache.hashKey(key) }
 
 // Prefetch brings the entries of a batch into the CPU's cache. The loop does so
 // little that its memory stalls overlap; in Hit they would come one by one.
@@ -68,13 +70,15 @@ func (r *Reader) Prefetch(hashes []uint64) {
 // or because it is stale and Redis is down. nil leaves the decision to the read path.
 func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
 	first, second := r.front.slots(hash)
+	r.missed = 0
 	if e = first.Load(); e == nil || !e.is(db, name) {
 		if e = second.Load(); e != nil && !e.is(db, name) {
 			e = nil
 		}
 	}
 	if e == nil || e.told.Load() < r.toldEnough {
-		if e = r.fromOtter(db, name, hash, e); e == nil {
+		if e = r.fromOtter(db, name, hash); e == nil {
+			r.missed = hash
 			return nil, false
 		}
 	}
@@ -97,8 +101,8 @@ func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
 	return nil, false
 }
 
-// fromOtter looks a key up as a use of it. linked is its entry in the front table, if it has one.
-func (r *Reader) fromOtter(db int, name []byte, hash uint64, linked *Entry) *Entry {
+// fromOtter looks a key up as a use of it.
+func (r *Reader) fromOtter(db int, name []byte, hash uint64) *Entry {
 	if len(name) > r.cache.largest {
 		return nil
 	}
@@ -112,10 +116,10 @@ func (r *Reader) fromOtter(db int, name []byte, hash uint64, linked *Entry) *Ent
 			return nil
 		}
 	}
-	e.told.Store(min(max(e.told.Load(), r.toldEnough-hitsPerRound)+1, r.toldEnough))
-	if e != linked {
-		r.cache.link(e, hash)
+	if told := e.told.Load(); told < r.toldEnough {
+		e.told.Store(max(told, r.toldEnough-hitsPerRound) + 1)
 	}
+	r.cache.link(e, hash)
 	return e
 }
 

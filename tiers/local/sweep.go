@@ -25,7 +25,6 @@ type sweeper struct {
 	rulesMu    sync.Mutex
 	rules      atomic.Pointer[[]*rule]
 	ruledUntil atomicTime // no rule covers a younger copy
-	wanted     chan struct{}
 }
 
 // Outdate removes every present copy that covers reports. With doubt, values
@@ -40,10 +39,7 @@ func (c *Cache) Outdate(covers func(*Entry) bool, doubt bool) {
 	}
 	c.rules.Store(&rules)
 	c.ruledUntil.store(now)
-	select {
-	case c.wanted <- struct{}{}:
-	default:
-	}
+	c.wantWork()
 }
 
 func (s *sweeper) currentRules() []*rule {
@@ -76,6 +72,9 @@ func (s *sweeper) afterRules(e *Entry) *Entry {
 
 func (c *Cache) sweep() {
 	applied := c.currentRules()
+	if len(applied) == 0 {
+		return
+	}
 	for _, store := range []*otter.Cache[Key, *Entry]{c.values, c.absent} {
 		for key, e := range store.All() {
 			left := c.afterRules(e)
