@@ -12,8 +12,10 @@ import (
 )
 
 const (
-	// recheck is how long a connection may wait on the word of a short read.
-	recheck = 250 * time.Millisecond
+	// A connection waits only so long on the word of a short read. The time grows with
+	// each use, so that nc sees its end at once, and thousands of pooled connections cost little.
+	firstRecheck = 50 * time.Millisecond
+	lastRecheck  = 4 * time.Second
 	// While a client takes no output, its input is read ahead every spoolInterval, up to maxSpooled for all clients.
 	spoolInterval = 20 * time.Millisecond
 	maxSpooled    = 32 << 20
@@ -34,6 +36,7 @@ type socket struct {
 	c   *conn
 
 	fd      int // valid within pump, and otherwise -1
+	recheck time.Duration
 	armed   bool
 	wrote   bool
 	spool   [][]byte
@@ -88,8 +91,11 @@ func (s *socket) readable(fd uintptr) bool {
 		}
 		if drained && s.wrote && !c.mayListen && len(s.spool) == 0 {
 			if !s.armed {
-				s.armed = true
-				_ = s.SetReadDeadline(time.Now().Add(recheck))
+				s.armed, s.recheck = true, min(max(4*s.recheck, firstRecheck), lastRecheck)
+				_ = s.SetReadDeadline(time.Now().Add(s.recheck))
+				if c.fate.Load() != open || c.inbox.waiting.Load() { // that may have undone an interrupt
+					s.interrupt()
+				}
 			}
 			c.rest()
 			return false
