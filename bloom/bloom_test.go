@@ -24,7 +24,7 @@ func TestFilterFindsEveryRowAndKeepsItsErrorRate(t *testing.T) {
 	if s := n.Stats()[0]; s.FalsePositives > rows/1000 || s.Rejected+s.FalsePositives != rows || s.Scanned != rows || s.Fill > 0.7 || s.Fill < 0.6 {
 		t.Fatalf("%+v", s)
 	}
-	if size := newTable(1_000_000, 0.001).bits.Cap() / 8; size > 4_000_000 {
+	if size := 8 * len(newTable(1_000_000, 0.001).words); size > 4_000_000 {
 		t.Fatalf("a million rows take %d bytes", size)
 	}
 	present, absent := key(1), key(-1)

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/bits-and-blooms/bloom/v3"
 )
 
 const (
@@ -33,8 +31,8 @@ type header struct {
 // ever set, so the copy has every key that t had at the start.
 func encodeTable(t *table, mu *sync.Mutex, arrived time.Time) []byte {
 	mu.Lock()
-	words := t.words()
-	h := header{uint64(len(words)), uint64(t.bits.K()), t.capacity, t.entries, t.scanID, t.rows, t.began.Sub(arrived), t.took}
+	words := t.words
+	h := header{uint64(len(words)), uint64(t.parts[0].K()), t.capacity, t.entries, t.scanID, t.rows, t.began.Sub(arrived), t.took}
 	mu.Unlock()
 
 	encoded, _ := binary.Append(make([]byte, 0, binary.Size(h)+8*len(words)), binary.BigEndian, h) // fails only for a type of no fixed size
@@ -62,7 +60,7 @@ func decodeTable(encoded []byte, sent time.Time) (*table, error) {
 		return nil, errMalformed
 	}
 	return &table{
-		bits: bloom.From(words, uint(h.Hashes)), capacity: h.Capacity, entries: h.Entries,
+		words: words, parts: split(words, uint(h.Hashes)), capacity: h.Capacity, entries: h.Entries,
 		scanID: h.ScanID, rows: h.Rows, began: sent.Add(h.Began), took: h.Took,
 	}, nil
 }

@@ -143,7 +143,7 @@ func (f *filter) stats() Stats {
 	defer f.mu.Unlock()
 	t := f.table
 	if t != nil {
-		s.Capacity, s.Bytes, s.LastBuild = t.capacity, uint64(t.bits.Cap()/8), t.took
+		s.Capacity, s.Bytes, s.LastBuild = t.capacity, uint64(8*len(t.words)), t.took
 		s.Fill = float64(t.entries) / float64(t.capacity)
 	}
 	switch {

@@ -3,6 +3,7 @@ package bloom
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -137,28 +138,31 @@ func (f *filter) refresh() error {
 	}
 	f.table, f.installed = t, time.Now()
 	f.scanned.Store(t.rows)
-	f.log.Info("bloom filter built", "keys", t.rows, "bytes", t.bits.Cap()/8, "scan", t.took, "from", source)
+	f.log.Info("bloom filter built", "keys", t.rows, "bytes", 8*len(t.words), "scan", t.took, "from", source)
 	return nil
 }
 
 // scan builds a table from SQL.
 func (f *filter) scan(a *attempt) (*table, error) {
-	const chunkSize = 1 << 16 // chunks, unlike one slice, are never copied to grow
+	const chunkSize = 1 << 9 // chunks, unlike one slice, are never copied to grow
 	f.mu.Lock()
 	a.scanning = true
 	f.mu.Unlock()
 	ctx, cancel := context.WithTimeout(a.ctx, scanTimeout)
 	defer cancel()
 
-	var chunks [][]uint64
+	var byTopByte [256][][]uint64 // the order of the table's parts
 	began := time.Now()
 	f.scanned.Store(0)
 	err := f.scanKeys(f.loader, ctx, f.loader.Conf.Bloom.Keys, func(key string) error {
-		if f.scanned.Add(1)%chunkSize == 1 {
-			chunks = append(chunks, make([]uint64, 0, chunkSize))
+		f.scanned.Add(1)
+		hash := xxhash.Sum64String(key)
+		chunks := &byTopByte[hash>>56]
+		if n := len(*chunks); n == 0 || len((*chunks)[n-1]) == chunkSize {
+			*chunks = append(*chunks, make([]uint64, 0, chunkSize))
 		}
-		last := &chunks[len(chunks)-1]
-		*last = append(*last, xxhash.Sum64String(key))
+		last := &(*chunks)[len(*chunks)-1]
+		*last = append(*last, hash)
 		return nil
 	})
 	if err != nil {
@@ -169,7 +173,7 @@ func (f *filter) scan(a *attempt) (*table, error) {
 	rows, written := f.scanned.Load(), uint64(len(a.journal))
 	f.mu.Unlock()
 	t := newTable(max(rows, written), f.loader.Conf.Bloom.ErrorRate) // written keys are mostly rows too
-	for _, chunk := range chunks {
+	for _, chunk := range slices.Concat(byTopByte[:]...) {
 		for _, hash := range chunk {
 			t.add(hash)
 		}

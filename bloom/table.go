@@ -2,6 +2,7 @@ package bloom
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"math/rand/v2"
 	"time"
 
@@ -12,6 +13,8 @@ const (
 	hashSize = 8
 	// minCapacity keeps the filter of a small or empty table from filling at once.
 	minCapacity = 10_000
+	// partWords is 256 KB, which the CPU's cache holds.
+	partWords = 1 << 15
 )
 
 // table is the outcome of one scan, and the keys added since.
@@ -20,7 +23,10 @@ const (
 // eight bytes while it waits for a table whose size is not known yet, and one
 // scan both counts the rows and fills the table.
 type table struct {
-	bits     *bloom.BloomFilter
+	words []uint64
+	// parts share the words out. A hash's top bits choose one, so a scan can fill
+	// them one after another, in time that stays linear however large the table is.
+	parts    []*bloom.BloomFilter
 	capacity uint64
 	entries  uint64 // keys that changed it
 
@@ -34,13 +40,27 @@ type table struct {
 func newTable(keys uint64, errorRate float64) *table {
 	capacity := max(keys+keys/2, minCapacity)
 	m, k := bloom.EstimateParameters(uint(capacity), errorRate)
-	return &table{bits: bloom.From(make([]uint64, (m+63)/64), k), capacity: capacity, scanID: rand.Uint64()}
+	words := make([]uint64, (m+63)/64)
+	return &table{words: words, parts: split(words, k), capacity: capacity, scanID: rand.Uint64()}
+}
+
+func split(words []uint64, hashes uint) []*bloom.BloomFilter {
+	parts := make([]*bloom.BloomFilter, (len(words)+partWords-1)/partWords)
+	for i := range parts {
+		parts[i] = bloom.From(words[i*len(words)/len(parts):(i+1)*len(words)/len(parts)], hashes)
+	}
+	return parts
+}
+
+func (t *table) part(hash uint64) *bloom.BloomFilter {
+	i, _ := bits.Mul64(hash, uint64(len(t.parts)))
+	return t.parts[i]
 }
 
 func (t *table) add(hash uint64) {
 	var member [hashSize]byte
 	binary.BigEndian.PutUint64(member[:], hash)
-	if !t.bits.TestOrAdd(member[:]) {
+	if !t.part(hash).TestOrAdd(member[:]) {
 		t.entries++
 	}
 }
@@ -48,9 +68,7 @@ func (t *table) add(hash uint64) {
 func (t *table) has(hash uint64) bool {
 	var member [hashSize]byte
 	binary.BigEndian.PutUint64(member[:], hash)
-	return t.bits.Test(member[:])
+	return t.part(hash).Test(member[:])
 }
 
 func (t *table) full() bool { return t.entries > t.capacity }
-
-func (t *table) words() []uint64 { return t.bits.BitSet().Words() }
