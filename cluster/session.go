@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -27,9 +28,9 @@ func (c *Cluster) keepSession(p *peer) {
 	for p.ctx.Err() == nil {
 		began := c.now()
 		err := c.runSession(p)
-		var netErr net.Error
-		// Silence is for the monitor to judge, which knows whether we were running.
-		if err != nil && (!errors.As(err, &netErr) || !netErr.Timeout()) {
+		// Only a refusal shows that p is not running. After a reset it may be, and still trusts
+		// its copies; so that, like silence, is for the monitor to judge once the timeout has passed.
+		if errors.Is(err, syscall.ECONNREFUSED) {
 			c.mu.Lock()
 			c.markLagging(p, err.Error())
 			c.mu.Unlock()
