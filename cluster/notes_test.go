@@ -218,3 +218,16 @@ func BenchmarkBroadcast(b *testing.B) {
 		})
 	}
 }
+
+func TestPeerWhoseHandshakeFailsIsStillWaitedFor(t *testing.T) {
+	t.Parallel()
+	a, b := pair(t, never)
+	before := a.sessions.Load()
+	if err := b.SetSecrets(conf.Secrets{"a-secret-that-the-other-node-lacks"}); err != nil {
+		t.Fatal(err)
+	}
+	a.eventually("it has dialled again in vain", func() bool { return a.sessions.Load() >= before+3 })
+	if slices.ContainsFunc(a.Members(), func(m Member) bool { return m.Lagging }) {
+		t.Error("writes no longer wait for a peer that is running and has not been told so")
+	}
+}
