@@ -45,12 +45,12 @@ func (r *request) loads() bool {
 	return (r.spec.ReadOnly && r.effect != tiers.Anything || r.is(loadsFirst)) && !r.is(loadsNothing) && (r.read == nil || !r.read.noLoad)
 }
 
-// mustAwaitLoads reports a command that could overtake the client's own earlier reads or writes of loader keys.
+// mustAwaitLoads reports a command that could overtake the client's own earlier reads, or its writes of loader keys.
 func (c *conn) mustAwaitLoads(r *request, loaderKeys []int) bool {
 	if r.loads() && len(loaderKeys) > 0 {
 		return len(c.pending) > 0
 	}
-	return c.loaderReads > 0 && (len(loaderKeys) > 0 || len(r.keys) == 0 || r.effect == tiers.Anything)
+	return c.joinedReads > 0 && !r.spec.ReadOnly || c.loaderReads > 0 && (len(loaderKeys) > 0 || len(r.keys) == 0 || r.effect == tiers.Anything)
 }
 
 var readRow = &cachedRead{want: upstream.WantRow}

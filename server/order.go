@@ -26,6 +26,8 @@ type order struct {
 
 	// A write of a loader key waits for these, since a load's confirming read comes late.
 	loaderReads int
+	// Every write waits for these, which joined a flight and may have to read again.
+	joinedReads int
 }
 
 // enter reports whether a command may take the lane now. If not, it is tried again later.

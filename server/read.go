@@ -98,7 +98,9 @@ func (c *conn) readMissed(r *request) {
 			return
 		}
 		c.enqueue(p, 1)
-		c.cache.Read(key, r.read.wantOf(isLoaderKey), &p.Read, c)
+		if p.joined = c.cache.Read(key, r.read.wantOf(isLoaderKey), &p.Read, c) && plain; p.joined {
+			c.joinedReads++
+		}
 	}
 }
 
@@ -117,6 +119,7 @@ type pendingRead struct {
 	read        *cachedRead
 	args        [][]byte
 	isLoaderKey bool
+	joined      bool
 	forwarded   *forwarded
 }
 
@@ -130,6 +133,9 @@ func (p *pendingRead) ready() bool { return p.Done() && (p.fromCopy() || p.forwa
 func (p *pendingRead) render(c *conn) {
 	if p.isLoaderKey {
 		c.loaderReads--
+	}
+	if p.joined {
+		c.joinedReads--
 	}
 	if !p.fromCopy() {
 		c.cache.Count(&p.Answer)
@@ -178,13 +184,16 @@ func (c *conn) readMany(r *request) {
 		c.loaderReads++
 		c.enqueue(p, len(missed))
 		for i, index := range missed {
-			c.startRead(r.args[r.keys[index]], r.read, &p.reads[i], c)
+			if c.startRead(r.args[r.keys[index]], r.read, &p.reads[i], c) {
+				p.joined++
+			}
 		}
+		c.joinedReads += p.joined
 	}
 }
 
-func (c *conn) startRead(name []byte, read *cachedRead, into *tiers.Read, done tiers.Notifier) {
-	c.cache.Read(local.KeyOf(c.db, name), read.wantOf(c.tiers.LoaderOf(c.db, view(name)) != nil), into, done)
+func (c *conn) startRead(name []byte, read *cachedRead, into *tiers.Read, done tiers.Notifier) (joined bool) {
+	return c.cache.Read(local.KeyOf(c.db, name), read.wantOf(c.tiers.LoaderOf(c.db, view(name)) != nil), into, done)
 }
 
 type pendingReads struct {
@@ -193,6 +202,7 @@ type pendingReads struct {
 	missed  []int // indexes answers
 	reads   []tiers.Read
 	done    int
+	joined  int
 }
 
 func (p *pendingReads) ready() bool {
@@ -204,6 +214,7 @@ func (p *pendingReads) ready() bool {
 
 func (p *pendingReads) render(c *conn) {
 	c.loaderReads--
+	c.joinedReads -= p.joined
 	for i, index := range p.missed {
 		p.answers[index] = p.reads[i].Answer
 	}

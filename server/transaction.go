@@ -113,7 +113,7 @@ func (c *conn) exec(*request) {
 		}
 	}
 	fromCopies := c.copiesCanAnswer(t)
-	needsQuiet := c.watch != nil || c.loaderReads > 0 || fromCopies ||
+	needsQuiet := c.watch != nil || c.loaderReads+c.joinedReads > 0 || fromCopies ||
 		slices.ContainsFunc(t.queued, func(q queuedCommand) bool { return len(q.loaderKeys) > 0 && q.loads() })
 	switch {
 	case !t.aborted && c.execFromOneCopy(t):

@@ -73,6 +73,7 @@ type Read struct {
 	Answer
 	client   *Client
 	done     Notifier
+	asked    local.Time
 	next     *Read // the flight's next waiter
 	finished atomic.Bool
 }
@@ -88,10 +89,11 @@ func (r *Read) finish(answer Answer) {
 }
 
 // Read starts r, which takes the whole read path. With WantTTL it loads nothing.
-func (c *Client) Read(key local.Key, want upstream.Want, r *Read, done Notifier) {
+// A read that joined another may yet go to Redis itself, so later writes must wait for it.
+func (c *Client) Read(key local.Key, want upstream.Want, r *Read, done Notifier) (joined bool) {
 	r.client, r.done = c, done
 	c.Missed(key)
-	c.t.read(key, want, r)
+	return c.t.read(key, want, r)
 }
 
 // caller is the connections from one address, which share limits.client_load_rate.

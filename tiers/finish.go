@@ -41,7 +41,13 @@ func (f *flight) finishLocked(answer Answer, keep func()) {
 	for waiters != nil {
 		r := waiters
 		waiters = r.next
-		r.finish(answer)
+		// The key may have expired between Redis's reply and this reader's joining.
+		// See TestReadThatJoinsAfterTheExpiryAsksAgain.
+		if f.binding == nil && answer.Origin == FromRedis && r.asked > max(answer.Expires, f.call.Sent) {
+			f.t.read(f.key, f.want, r)
+		} else {
+			r.finish(answer)
+		}
 	}
 }
 

@@ -97,7 +97,7 @@ func (f *flight) renewIfDue(s *shard) {
 }
 
 // joinOrStart has r, if any, wait for the key's flight. It unlocks s.
-func (f *flight) joinOrStart(s *shard, r *Read) {
+func (f *flight) joinOrStart(s *shard, r *Read) (joined bool) {
 	if g := s.guards[f.key]; g != nil && g.flights[f.want] != nil {
 		leader := g.flights[f.want]
 		leader.enlist(r)
@@ -106,7 +106,7 @@ func (f *flight) joinOrStart(s *shard, r *Read) {
 		for !leader.started.Load() { // or this client's next write could overtake the read
 			runtime.Gosched()
 		}
-		return
+		return true
 	}
 	if f.binding != nil || f.t.Caches(f.key.Name()) {
 		f.guard = s.hold(f.key)
@@ -124,6 +124,7 @@ func (f *flight) joinOrStart(s *shard, r *Read) {
 		f.link.Read(&f.call, f.key.Name(), f.want)
 	}
 	f.started.Store(true)
+	return false
 }
 
 func (f *flight) enlist(r *Read) {

@@ -273,3 +273,16 @@ func TestWatchDoesNotWaitOutASilentRedis(t *testing.T) {
 		t.Error("the delete returned without being applied and remembered")
 	}
 }
+
+func TestReadThatJoinsAfterTheExpiryAsksAgain(t *testing.T) {
+	r := newRig(t, 1)
+	n := r.nodes[0]
+	r.await("the node has learnt Redis's commands", func() bool { return n.Redis.Catalog() != nil })
+	replies := n.proxy.Hold(testbed.ToClient)
+	r.redis.Do("SET", "banner", "sale", "PX", "1000")
+	n.get("banner")
+	r.await("the key has expired", func() bool { return r.redis.Do("EXISTS", "banner").String() == "0" })
+	late := n.get("banner")
+	replies.Release()
+	late.is(none)
+}

@@ -1,6 +1,8 @@
 package tiers
 
 import (
+	"cmp"
+
 	"tiercache/bloom"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
@@ -11,15 +13,16 @@ import (
 // reader, and on a goroutine of the flight's own, since only the last may block.
 
 // read answers from a copy, or joins or starts the key's flight.
-func (t *Tiers) read(key local.Key, want upstream.Want, r *Read) {
+func (t *Tiers) read(key local.Key, want upstream.Want, r *Read) (joined bool) {
 	s := t.lock(key)
 	f := t.planFlight(key, want)
+	r.asked = cmp.Or(r.asked, f.began)
 	if answer, ok := f.usableCopy(); ok {
 		r.finish(answer)
 		f.renewIfDue(s)
-		return
+		return false
 	}
-	f.joinOrStart(s, r)
+	return f.joinOrStart(s, r)
 }
 
 // fromRedis acts on what Redis holds; found is nil if Redis is down or not to be trusted.
