@@ -56,7 +56,7 @@ func (c *conn) countWrites(keys []local.Key, anyKey bool, n int) {
 		c.written = new([256]uint16)
 	}
 	for _, key := range keys {
-		c.written[uint8(c.cache.HashKey(key))] += uint16(n)
+		c.written[uint8(c.tiers.L1.Hash(key))] += uint16(n)
 		c.writes += n
 	}
 }

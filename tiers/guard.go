@@ -1,7 +1,6 @@
 package tiers
 
 import (
-	"hash/maphash"
 	"sync"
 
 	"tiercache/tiers/local"
@@ -39,7 +38,7 @@ type guard struct {
 
 // lock locks the key's shard.
 func (t *Tiers) lock(key local.Key) *shard {
-	s := &t.shards[maphash.String(t.seed, string(key))%shardCount]
+	s := &t.shards[t.L1.Hash(key)%shardCount]
 	s.Lock()
 	return s
 }

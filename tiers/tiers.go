@@ -7,7 +7,6 @@ package tiers
 
 import (
 	"context"
-	"hash/maphash"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -42,7 +41,6 @@ type Tiers struct {
 	owners   owners
 	sharing  sharing
 
-	seed   maphash.Seed
 	shards [shardCount]shard
 
 	debts   debts
@@ -66,7 +64,7 @@ type Observer interface {
 
 // New checks the configuration and builds a node. Nothing connects or listens before Start.
 func New(cfg *conf.Config, log *slog.Logger) (*Tiers, error) {
-	t := &Tiers{log: log, timeout: cfg.Timeout(), inGroup: cfg.Cluster != nil, seed: maphash.MakeSeed()}
+	t := &Tiers{log: log, timeout: cfg.Timeout(), inGroup: cfg.Cluster != nil}
 	set, err := loader.New(cfg, log)
 	if err != nil {
 		return nil, err

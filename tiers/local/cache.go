@@ -13,7 +13,6 @@ import (
 	"math/rand/v2"
 	"runtime/metrics"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,20 +24,20 @@ import (
 
 const (
 	// otterOverhead is otter's own memory for one entry; see TestMemoryStaysWithinItsBudget.
-	otterOverhead = 120
+	otterOverhead = 104
 	absentShare   = 16 // absent keys get this fraction of the memory
 	largestShare  = 16 // and one value at most this fraction
 	largestEver   = 64 << 20
 )
 
-// Cache holds the copies. Calls that change one key must not overlap; the caller's lock sees to that.
+// Cache holds the copies. Calls that change keys of one Hash must not overlap; the caller's lock sees to that.
 type Cache struct {
 	front     atomic.Pointer[table]
 	mostSlots int
 	door      atomic.Pointer[doorkeeper] // nil unless values are being evicted
 	seed      maphash.Seed
 
-	values, absent *otter.Cache[Key, *Entry]
+	values, absent *store
 	largest        int
 	maxAge         time.Duration
 	staleIfError   time.Duration
@@ -57,6 +56,10 @@ type Cache struct {
 	stop    chan struct{}
 	stopped sync.WaitGroup
 }
+
+// store holds each entry under its key's hash, so that otter needs no copy of the
+// key. Should two keys share a hash, which is seeded, each displaces the other.
+type store = otter.Cache[uint64, *Entry]
 
 // New makes an empty cache.
 func New(cfg conf.L1) *Cache {
@@ -78,12 +81,12 @@ func New(cfg conf.L1) *Cache {
 	return c
 }
 
-func (c *Cache) newOtter(budget int64) *otter.Cache[Key, *Entry] {
-	return otter.Must(&otter.Options[Key, *Entry]{
+func (c *Cache) newOtter(budget int64) *store {
+	return otter.Must(&otter.Options[uint64, *Entry]{
 		MaximumWeight: uint64(budget),
-		Weigher:       func(_ Key, e *Entry) uint32 { return e.weight() },
-		OnAtomicDeletion: func(d otter.DeletionEvent[Key, *Entry]) {
-			c.unlink(d.Value)
+		Weigher:       func(_ uint64, e *Entry) uint32 { return e.weight() },
+		OnAtomicDeletion: func(d otter.DeletionEvent[uint64, *Entry]) {
+			c.unlink(d.Value, d.Key)
 			if d.WasEvicted() {
 				c.evicted(d.Value, budget)
 			}
@@ -110,9 +113,8 @@ func allocated(size uint32) uint32 {
 	return (size + page - 1) / page * page
 }
 
-// weight counts the key twice, as otter has a copy of its own.
 func (e *Entry) weight() uint32 {
-	return allocated(uint32(headerBytes)+uint32(e.keyLen)+e.bodyLen) + allocated(uint32(e.keyLen)) + otterOverhead
+	return allocated(uint32(headerBytes)+uint32(e.keyLen)+e.bodyLen) + otterOverhead
 }
 
 func (c *Cache) evicted(e *Entry, budget int64) {
@@ -168,7 +170,7 @@ func (c *Cache) Fits(key Key, body []byte) bool {
 	return len(key) <= math.MaxUint16 && len(key)+len(body) <= c.largest
 }
 
-// Put replaces the key's copy, and keeps key. From refreshAt on, Readers leave it to the read
+// Put replaces the key's copy. From refreshAt on, Readers leave it to the read
 // path. If the copy does not fit, the old one is removed and Put returns nil.
 func (c *Cache) Put(key Key, body []byte, facts Facts, refreshAt Time) *Entry {
 	if !c.Fits(key, body) {
@@ -177,20 +179,18 @@ func (c *Cache) Put(key Key, body []byte, facts Facts, refreshAt Time) *Entry {
 	}
 	e := newEntry(key, body, facts)
 	e.quickUntil.store(max(min(refreshAt, facts.Expires), 1))
-	c.set(key, e)
+	c.set(e)
 	return e
 }
 
-// set gives otter a key that is no part of the entry: otter keeps its first key
-// through later writes, which would pin the first entry.
-func (c *Cache) set(key Key, e *Entry) {
-	home, other := c.values, c.absent
+func (c *Cache) set(e *Entry) {
+	hash, home, other := c.Hash(e.Key()), c.values, c.absent
 	if e.Kind == Absent {
 		home, other = other, home
 	}
-	remove(other, key)
-	_, added := home.Set(key, e)
-	c.link(e, c.hashKey(key))
+	remove(other, hash)
+	_, added := home.Set(hash, e)
+	c.link(e, hash)
 	if added && rand.Uint32()%256 == 0 && c.crowded() {
 		c.wantWork()
 	}
@@ -202,14 +202,15 @@ func (c *Cache) set(key Key, e *Entry) {
 
 // Remove makes the key's copy gone.
 func (c *Cache) Remove(key Key) {
-	remove(c.values, key)
-	remove(c.absent, key)
+	hash := c.Hash(key)
+	remove(c.values, hash)
+	remove(c.absent, hash)
 }
 
 // remove looks first, since most keys that change are not cached and a look takes no lock.
-func remove(from *otter.Cache[Key, *Entry], key Key) {
-	if _, ok := from.GetEntryQuietly(key); ok {
-		from.Invalidate(key)
+func remove(from *store, hash uint64) {
+	if _, ok := from.GetEntryQuietly(hash); ok {
+		from.Invalidate(hash)
 	}
 }
 
@@ -227,16 +228,18 @@ func (c *Cache) Changed(key Key) {
 	}
 	kept := newEntry(key, e.Body(), e.Facts)
 	kept.reaped, kept.doubted = true, e.doubted
-	c.set(Key(strings.Clone(string(key))), kept)
+	c.set(kept)
 }
 
 // Peek returns the key's copy, fresh or stale, or nil. It does not count as a use.
 func (c *Cache) Peek(key Key) *Entry {
-	found, ok := c.values.GetEntryQuietly(key)
+	hash := c.Hash(key)
+	found, ok := c.values.GetEntryQuietly(hash)
 	if !ok {
-		if found, ok = c.absent.GetEntryQuietly(key); !ok {
-			return nil
-		}
+		found, ok = c.absent.GetEntryQuietly(hash)
+	}
+	if !ok || found.Value.Key() != key {
+		return nil
 	}
 	return c.afterRules(found.Value)
 }
@@ -260,7 +263,8 @@ func (c *Cache) hash(db int, name string) uint64 {
 	return maphash.String(c.seed, name) + uint64(db)*0x9e3779b97f4a7c15
 }
 
-func (c *Cache) hashKey(key Key) uint64 { return c.hash(key.DB(), key.Name()) }
+// Hash is what the cache finds a key by.
+func (c *Cache) Hash(key Key) uint64 { return c.hash(key.DB(), key.Name()) }
 
 // Stats is the cache's size.
 type Stats struct {

@@ -39,14 +39,9 @@ const MaxDB = math.MaxUint16
 
 // KeyOf copies name into a new Key.
 func KeyOf[T string | []byte](db int, name T) Key {
-	return aliasKey(appendKey(make([]byte, 0, dbBytes+len(name)), db, name))
+	b := append(append(make([]byte, 0, dbBytes+len(name)), byte(db), byte(db>>8)), name...)
+	return Key(unsafe.String(unsafe.SliceData(b), len(b)))
 }
-
-func appendKey[T string | []byte](b []byte, db int, name T) []byte {
-	return append(append(b, byte(db), byte(db>>8)), name...)
-}
-
-func aliasKey(b []byte) Key { return Key(unsafe.String(unsafe.SliceData(b), len(b))) }
 
 // DB is the key's database number.
 func (k Key) DB() int { return int(k[0]) | int(k[1])<<8 }

@@ -42,9 +42,9 @@ func (c *Cache) link(e *Entry, hash uint64) {
 }
 
 // unlink ends an entry's life in the front table, as otter lets go of it.
-func (c *Cache) unlink(e *Entry) {
+func (c *Cache) unlink(e *Entry, hash uint64) {
 	e.quickUntil.store(0)
-	first, second := c.front.Load().slots(c.hashKey(e.Key()))
+	first, second := c.front.Load().slots(hash)
 	if first.Load() == e {
 		first.CompareAndSwap(e, nil)
 	}
@@ -65,7 +65,7 @@ func (c *Cache) growFront() {
 		old := *c.front.Swap(newTable(2 * len(*c.front.Load())))
 		for i := range old {
 			if e := old[i].Load(); e != nil {
-				c.link(e, c.hashKey(e.Key()))
+				c.link(e, c.Hash(e.Key()))
 			}
 			if i%4096 == 0 {
 				runtime.Gosched() // hits come first, and meanwhile find their entries in otter

@@ -27,7 +27,6 @@ type Reader struct {
 	random  uint64
 	missed  uint64 // the hash of the last key that had no copy
 	touched byte
-	key     []byte
 }
 
 // NewReader makes a Reader, which is ready after Begin.
@@ -48,9 +47,6 @@ func (r *Reader) Now() Time { return r.now }
 func (r *Reader) Hash(db int, name []byte) uint64 {
 	return r.cache.hash(db, unsafe.String(unsafe.SliceData(name), len(name)))
 }
-
-// HashKey is Hash for a Key.
-func (r *Reader) HashKey(key Key) uint64 { return r.cache.hashKey(key) }
 
 // Prefetch brings the entries of a batch into the CPU's cache. The loop does so
 // little that its memory stalls overlap; in Hit they would come one by one.
@@ -103,18 +99,12 @@ func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
 
 // fromOtter looks a key up as a use of it.
 func (r *Reader) fromOtter(db int, name []byte, hash uint64) *Entry {
-	if len(name) > r.cache.largest {
-		return nil
-	}
-	key := appendKey(r.key[:0], db, name)
-	if len(key) <= 1024 {
-		r.key = key
-	}
-	e, ok := r.cache.values.GetIfPresent(aliasKey(key)) // GetIfPresent keeps no key
+	e, ok := r.cache.values.GetIfPresent(hash)
 	if !ok {
-		if e, ok = r.cache.absent.GetIfPresent(aliasKey(key)); !ok {
-			return nil
-		}
+		e, ok = r.cache.absent.GetIfPresent(hash)
+	}
+	if !ok || !e.is(db, name) {
+		return nil
 	}
 	if told := e.told.Load(); told < r.toldEnough {
 		e.told.Store(max(told, r.toldEnough-hitsPerRound) + 1)

@@ -75,13 +75,13 @@ func (c *Cache) sweep() {
 	if len(applied) == 0 {
 		return
 	}
-	for _, store := range []*otter.Cache[Key, *Entry]{c.values, c.absent} {
-		for key, e := range store.All() {
+	for _, from := range []*store{c.values, c.absent} {
+		for hash, e := range from.All() {
 			left := c.afterRules(e)
 			if left == e {
 				continue
 			}
-			store.ComputeIfPresent(key, func(current *Entry) (*Entry, otter.ComputeOp) {
+			from.ComputeIfPresent(hash, func(current *Entry) (*Entry, otter.ComputeOp) {
 				switch {
 				case current != e:
 					return nil, otter.CancelOp
