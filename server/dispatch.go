@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"tiercache/internal/resp"
+	"tiercache/tiers"
 	"tiercache/tiers/upstream"
 )
 
@@ -26,7 +27,6 @@ var (
 	errNotInMulti    = resp.Error("ERR Command not allowed inside a transaction")
 	errSyntax        = resp.Error("ERR syntax error")
 	errNotInteger    = resp.Error("ERR value is not an integer or out of range")
-	errNeverReached  = resp.Error("UNAVAILABLE Redis cannot be reached; the command was not applied")
 	errCrossSlot     = resp.Error("CROSSSLOT Keys in request don't hash to the same slot")
 	errClusterAbsent = resp.Error("ERR This instance has cluster support disabled")
 )
@@ -133,7 +133,7 @@ func (c *conn) lookUp(name []byte, args [][]byte) (*upstream.Spec, []byte) {
 	catalog := c.tiers.Redis.Catalog()
 	switch {
 	case catalog == nil:
-		return nil, errNeverReached
+		return nil, tiers.ErrNotApplied
 	case catalog.Empty():
 		return nil, resp.Error("ERR Redis denies COMMAND to tiercache, which needs it to forward this command")
 	}

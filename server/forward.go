@@ -144,7 +144,7 @@ func (c *conn) route(r *request, f *forwarded) {
 	case r.blocks():
 		c.startPrivate(f, master, true)
 	case r.is(failsFast) && master.Link(c.db).Down():
-		c.send(errNeverReached)
+		c.send(tiers.ErrNotApplied)
 	case !r.sharesLink() || len(f.Call.Wire) >= maxShared && c.watch == nil:
 		c.startPrivate(f, master, false)
 	default:

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"tiercache/internal/resp"
+	"tiercache/tiers"
 	"tiercache/tiers/upstream"
 )
 
@@ -174,7 +175,7 @@ func (p *streamed) render(c *conn) {
 	case lost: // the command may have had no reply, and a later one's would pass for it
 		c.quit = true
 	case failed:
-		c.send(errNeverReached)
+		c.send(tiers.ErrNotApplied)
 	default:
 		c.send(p.reply)
 	}

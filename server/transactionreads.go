@@ -44,7 +44,7 @@ func (c *conn) execFromCopies(t *transaction) {
 	c.out = redcon.AppendArray(c.out, len(t.queued))
 	for i, q := range t.queued {
 		if a := &answers[i][0]; a.Err == nil && len(q.loaderKeys) == 0 && !q.read.accepts(a) {
-			c.send(errNeverReached)
+			c.send(tiers.ErrNotApplied)
 		} else {
 			c.answer(q.read, answers[i], q.afterKeys())
 		}

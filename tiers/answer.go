@@ -78,10 +78,11 @@ func failure(reply resp.Value) Answer { return Answer{Err: reply, Origin: FromEr
 
 // The error replies. None names an address, SQL or a credential.
 var (
-	errNoCopy     = resp.Error("UNAVAILABLE Redis cannot be reached, and this node has no usable copy of the key")
-	errUnread     = resp.Error("UNAVAILABLE Redis cannot be reached")
-	errNotApplied = resp.Error("UNAVAILABLE Redis cannot be reached; the command was not applied")
-	errUncertain  = resp.Error("UNAVAILABLE the connection to Redis was lost; the command may have been applied")
+	errNoCopy    = resp.Error("UNAVAILABLE Redis cannot be reached, and this node has no usable copy of the key")
+	errUnread    = resp.Error("UNAVAILABLE Redis cannot be reached")
+	errUncertain = resp.Error("UNAVAILABLE the connection to Redis was lost; the command may have been applied")
+	// ErrNotApplied answers a command that certainly did not reach Redis.
+	ErrNotApplied = resp.Error("UNAVAILABLE Redis cannot be reached; the command was not applied")
 )
 
 func overloaded(b *binding, cause string) resp.Value {

@@ -163,7 +163,7 @@ func (c *Command) takeReply(replies []resp.Value, err error) {
 	case c.mayHaveRun:
 		c.Reply = errUncertain
 	default:
-		c.Reply = errNotApplied
+		c.Reply = ErrNotApplied
 	}
 	c.Redirected = slices.ContainsFunc(replies, upstream.IsRedirection)
 	if c.Failed || notTaken(c.Reply) {

@@ -47,14 +47,13 @@ type pipe struct {
 	work   chan struct{}
 	ctx    context.Context
 	cancel context.CancelFunc
-	done   chan struct{}
 
 	// The reader's own.
 	began, heard, ticked local.Time
 }
 
 func (m *Master) newPipe(db int, proto resp.Protocol) *pipe {
-	p := &pipe{master: m, db: db, proto: proto, work: make(chan struct{}, 1), done: make(chan struct{})}
+	p := &pipe{master: m, db: db, proto: proto, work: make(chan struct{}, 1)}
 	p.ctx, p.cancel = context.WithCancel(m.redis.ctx)
 	return p
 }
@@ -117,7 +116,6 @@ func (p *pipe) closed() bool { return p.ctx.Err() != nil }
 
 // run is the pipe's reader, and returns why it ended.
 func (p *pipe) run() error {
-	defer close(p.done)
 	defer context.AfterFunc(p.ctx, func() { p.close(errClosed) })()
 	p.heard, p.ticked = local.Now(), local.Now()
 	var writer sync.WaitGroup
