@@ -54,37 +54,37 @@ func (b *budget) countLoaders(change int) {
 	b.loaders += change
 }
 
-// submit queues a request, or refuses it.
-func (b *budget) submit(r *request) {
+// submit queues a request. If the queue is full it returns the one, r or another, that has no place.
+func (b *budget) submit(r *request) (refused *request) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.queued >= maxQueue && !b.makeRoom(r) {
-		r.answer(Row{}, errQueueFull)
-		return
+	if b.queued >= maxQueue {
+		if refused = b.leastClaim(r); refused == r {
+			return r
+		}
+		b.dequeue(refused)
 	}
+	d := r.database()
+	d.busy.add()
+	r.timer = time.AfterFunc(d.Conf.Timeout, r.timedOut)
 	b.enqueue(r, false)
 	b.dispatch()
+	return refused
 }
 
-// makeRoom refuses the newest request that has less claim to the queue than r:
-// a background one, or one of a loader that has more waiting.
-func (b *budget) makeRoom(r *request) bool {
-	var victim *request
-	longest := r.lane.queues[r.priority].len + 1
+// leastClaim is the newest request that has less claim to the queue than r: a
+// background one, or one of a loader that has more waiting. Otherwise it is r.
+func (b *budget) leastClaim(r *request) *request {
+	least, longest := r, r.lane.queues[r.priority].len+1
 	for _, l := range b.lanes {
 		if r.priority == Waiting && l.queues[Background].len > 0 {
-			victim = l.queues[Background].last
-			break
+			return l.queues[Background].last
 		}
 		if q := &l.queues[r.priority]; q.len > longest {
-			victim, longest = q.last, q.len
+			least, longest = q.last, q.len
 		}
 	}
-	if victim != nil {
-		b.dequeue(victim)
-		victim.answer(Row{}, errQueueFull)
-	}
-	return victim != nil
+	return least
 }
 
 func (b *budget) enqueue(r *request, atFront bool) {
@@ -108,21 +108,8 @@ func (b *budget) dropLane(l *lane) {
 	b.lanes = slices.Delete(b.lanes, i, i+1)
 }
 
-// withdraw takes r out of the queue and reports true, unless it has been started.
-func (b *budget) withdraw(r *request) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	unstarted := r.queued && !r.started
-	if unstarted {
-		b.dequeue(r)
-	}
-	return unstarted
-}
-
 // abandon sees that r is not tried again.
 func (b *budget) abandon(r *request) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
 	if r.abandoned = true; r.queued {
 		b.dequeue(r)
 	}
@@ -130,16 +117,19 @@ func (b *budget) abandon(r *request) {
 
 // refuseQueued answers all of a database's queued requests with err.
 func (b *budget) refuseQueued(d *Database, err error) {
+	var refused []*request
 	b.mu.Lock()
-	defer b.mu.Unlock()
 	for _, l := range slices.Clone(b.lanes) {
 		for p := range l.queues {
 			for q := &l.queues[p]; l.loader.Database == d && q.len > 0; {
-				r := q.first
-				b.dequeue(r)
-				r.answer(Row{}, err)
+				refused = append(refused, q.first)
+				b.dequeue(q.first)
 			}
 		}
+	}
+	b.mu.Unlock()
+	for _, r := range refused {
+		r.answer(Row{}, err)
 	}
 }
 

@@ -161,17 +161,17 @@ func TestAFullQueueRefusesTheLongestLane(t *testing.T) {
 	f, _ := startModel(t, "", "a", "b")
 	b := f.Databases()[0].budget
 	b.starting = true // nothing is dispatched
-	submit := func(name string, p Priority) *request {
-		r := &request{lane: &f.Named(name).lane, priority: p, done: make(chan struct{})}
-		b.submit(r)
-		return r
+	submit := func(name string, p Priority) *outcome {
+		result := newOutcome()
+		f.Named(name).Start(name+":1", p, result)
+		return result
 	}
 	background := submit("b", Background)
 	for range maxQueue - 1 {
 		submit("a", Waiting)
 	}
 	newest, extra, other := submit("a", Waiting), submit("a", Waiting), submit("b", Waiting)
-	for name, r := range map[string]*request{"background": background, "newest": newest, "extra": extra} {
+	for name, r := range map[string]*outcome{"background": background, "newest": newest, "extra": extra} {
 		if !errors.Is(r.err, ErrOverloaded) {
 			t.Errorf("the %s request has %v", name, r.err)
 		}

@@ -162,35 +162,12 @@ func (d *Database) ping(ctx context.Context) error {
 	return nil
 }
 
-// do queues r and waits for its answer: one timeout for a slot, and one more for the statement.
-func (d *Database) do(ctx context.Context, r *request) (Row, error) {
+// submit queues r, or refuses it.
+func (d *Database) submit(r *request) {
 	if d.open.Load() {
-		return Row{}, errBreakerOpen
-	}
-	d.busy.add()
-	defer d.busy.done()
-	r.done = make(chan struct{})
-	deadline := time.Now().Add(2 * d.Conf.Timeout)
-	timer := time.NewTimer(d.Conf.Timeout)
-	defer timer.Stop()
-	d.budget.submit(r)
-	for late := false; ; late = true {
-		select {
-		case <-r.done:
-			return r.row, r.err
-		case <-ctx.Done():
-			d.budget.abandon(r)
-			return Row{}, ctx.Err()
-		case <-timer.C:
-		}
-		if late {
-			d.budget.abandon(r)
-			return Row{}, errTimeout
-		}
-		if d.budget.withdraw(r) {
-			return Row{}, errQueueTimeout
-		}
-		timer.Reset(time.Until(deadline))
+		r.answer(Row{}, errBreakerOpen)
+	} else if refused := d.budget.submit(r); refused != nil {
+		refused.answer(Row{}, errQueueFull)
 	}
 }
 

@@ -146,7 +146,11 @@ func (l *Loader) QueryKeys(ctx context.Context, query string, columns map[string
 		}
 	}
 	q := &keyQuery{statement: s, pattern: l.pattern}
-	if _, err := l.Database.do(ctx, &request{lane: &l.lane, priority: Waiting, args: args, keys: q, alone: true}); err != nil {
+	result := newOutcome()
+	r := &request{lane: &l.lane, priority: Waiting, args: args, keys: q, alone: true, to: result}
+	l.Database.submit(r)
+	defer context.AfterFunc(ctx, func() { r.cancel(ctx.Err()) })()
+	if _, err := result.wait(); err != nil {
 		return err
 	}
 	for _, key := range q.keys {

@@ -11,32 +11,6 @@ const (
 	slowKey = 5 * time.Millisecond
 )
 
-// A request is one caller's wait for a slot and then for its answer.
-type request struct {
-	lane     *lane
-	priority Priority
-	args     []arg
-	keys     *keyQuery // set for QueryKeys, which loads no row
-
-	// These belong to the budget's lock, or to the trip that has the request.
-	prev, next *request
-	queued     bool
-	started    bool
-	alone      bool // it shares no round trip
-	retries    int
-
-	abandoned bool // under the budget's lock alone
-
-	done chan struct{}
-	row  Row
-	err  error
-}
-
-func (r *request) answer(row Row, err error) {
-	r.row, r.err = row, err
-	close(r.done)
-}
-
 // A queue is a list from which a request that times out can remove itself.
 type queue struct {
 	first, last *request

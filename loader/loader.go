@@ -2,13 +2,12 @@
 // knows nothing of Redis.
 //
 // Start with [Set], which holds a configuration's loaders and finds the one
-// that a key belongs to. [Loader.Load] queues the key with its database's
+// that a key belongs to. [Loader.Start] queues the key with its database's
 // budget; a free slot takes some of one loader's keys on a round trip; and the
 // engine's connection hands each result to the loader's format.
 package loader
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -50,13 +49,43 @@ type Loader struct {
 	warnings  rate.Sometimes
 }
 
-// Load runs the loader's query for key. It blocks for at most twice the
+// Receiver takes the result of a load.
+type Receiver interface {
+	// Loaded runs once, may run within Start, and must not block. An error's
+	// text is for the log, which has it already. Clients get [Cause].
+	Loaded(row Row, err error)
+}
+
+// Start runs the loader's query for key. The result comes within twice the
 // database's timeout, and its statement always starts after the call: it never
 // shares one that is already running.
-//
-// An error's text is for the log, where Load has put it. Clients get [Cause].
+func (l *Loader) Start(key string, p Priority, to Receiver) {
+	r := &request{lane: &l.lane, priority: p, to: to}
+	r.args = append(r.firstArg[:0], make([]arg, len(l.pattern.params))...)
+	if why, _ := l.pattern.split(key, r.args); why != matches {
+		r.answer(Row{}, errNotOurKey)
+		return
+	}
+	if slices.ContainsFunc(r.args, func(a arg) bool { return !a.isText() }) {
+		none := rowBuilder{formatter: &l.formatter}
+		r.answer(none.finish(), nil)
+		return
+	}
+	if signature := l.query.signature.Load(); l.batch != nil && signature != nil {
+		r.alone = !signature.holds(l.query, r.args) // it would spoil a batch
+	}
+	l.Database.submit(r)
+}
+
+// Load is Start for a caller that waits.
 func (l *Loader) Load(key string, p Priority) (Row, error) {
-	row, err := l.load(key, p)
+	result := newOutcome()
+	l.Start(key, p, result)
+	return result.wait()
+}
+
+// record counts and logs a load, and returns its result as the Receiver gets it.
+func (l *Loader) record(row Row, err error) (Row, error) {
 	switch {
 	case errors.Is(err, ErrOverloaded):
 		l.counters.refused.Add(1)
@@ -78,22 +107,6 @@ func (l *Loader) Load(key string, p Priority) (Row, error) {
 		return Row{}, fmt.Errorf("loader %s: %w", l.Name, err)
 	}
 	return row, nil
-}
-
-func (l *Loader) load(key string, p Priority) (Row, error) {
-	args := make([]arg, len(l.pattern.params))
-	if why, _ := l.pattern.split(key, args); why != matches {
-		return Row{}, errNotOurKey
-	}
-	if slices.ContainsFunc(args, func(a arg) bool { return !a.isText() }) {
-		none := rowBuilder{formatter: &l.formatter}
-		return none.finish(), nil
-	}
-	r := &request{lane: &l.lane, priority: p, args: args}
-	if signature := l.query.signature.Load(); l.batch != nil && signature != nil {
-		r.alone = !signature.holds(l.query, args) // it would spoil a batch
-	}
-	return l.Database.do(context.Background(), r)
 }
 
 // warn logs at most one line every few seconds.

@@ -144,7 +144,9 @@ func (s warmStore) Warm(l *loader.Loader, name string) error {
 	}
 	link := s.t.link(key)
 	terms := loadTerms{due: whenAbsent, background: true, forRedis: link != nil && link.Fillable()}
-	if result := s.t.askOwner(key, b, terms); result.err != nil {
+	ended := make(awaitedLoad, 1)
+	s.t.askOwner(key, b, terms, ended)
+	if result := <-ended; result.err != nil {
 		return errors.New(resp.Value(result.err).String())
 	}
 	return nil

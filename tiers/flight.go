@@ -90,7 +90,7 @@ func (f *flight) renewIfDue(s *shard) {
 		f.terms = loadTerms{due: e.Expires.Sub(now)*5/4 + f.binding.Conf.TTL/20, background: true}
 		f.guard = s.hold(f.key)
 		s.Unlock()
-		go f.fromSQL()
+		f.t.askOwner(f.key, f.binding, f.terms, f)
 	default:
 		s.Unlock()
 	}

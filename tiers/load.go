@@ -1,12 +1,8 @@
 package tiers
 
 import (
-	"context"
-	"errors"
-	"sync"
 	"time"
 
-	"tiercache/cluster"
 	"tiercache/conf"
 	"tiercache/internal/resp"
 	"tiercache/loader"
@@ -45,105 +41,129 @@ func (l *loaded) answer(b *binding) Answer {
 	return answer
 }
 
+// asker waits for a load. loadEnded runs once, with no shard locked, and never blocks.
+type asker interface{ loadEnded(*loaded) }
+
+// awaitedLoad is an asker that has a goroutine to wait on. It needs room for one.
+type awaitedLoad chan *loaded
+
+func (a awaitedLoad) loadEnded(result *loaded) { a <- result }
+
 // load is an owner's load of a key: the cluster's lease on it. It is apart from
 // the key's flight, or two nodes that each took the other for the owner would wait for ever.
 // See TestNodesThatEachThinkTheOtherTheOwnerBothAnswer.
+//
+// It has no goroutine. Each step starts the next, and is run by whoever had the
+// answer to the last, so the keys of one batch stay together for the next.
 type load struct {
-	terms  loadTerms
-	done   sync.WaitGroup
-	result *loaded
+	t       *Tiers
+	binding *binding
+	link    *upstream.Link
+	guard   *guard
+	own     *loaded // see ownCopy
+	first   claim
+	joined  []claim // under the shard's lock
+
+	fence  upstream.Fence
+	fenced bool
+	result loaded
+	value  [1][]byte
 }
 
-// owners is this node's view of who loads which key.
-type owners interface {
-	Owner(key string) (node string, self bool)
-	Ask(ctx context.Context, id cluster.ServiceID, key string, request []byte) ([]byte, error)
+// claim is one asker of a load.
+type claim struct {
+	asker asker
+	terms loadTerms
 }
 
-// askOwner has the key loaded once for the whole cluster.
-func (t *Tiers) askOwner(key local.Key, b *binding, terms loadTerms) *loaded {
-	if _, self := t.owners.Owner(string(key)); self {
-		return t.load(key, b, terms)
-	}
-	asked := local.Now()
-	ctx, cancel := context.WithTimeout(t.ctx, 2*t.longestLoad(b))
-	defer cancel()
-	reply, err := t.owners.Ask(ctx, cluster.Tiers, string(key), encodeLoadRequest(key, b.Fingerprint, terms))
-	switch {
-	case errors.Is(err, cluster.ErrBusy):
-		return &loaded{err: overloaded(b, "the key's owner has too many loads under way")}
-	case err != nil && ctx.Err() != nil:
-		return &loaded{err: loadFailed(b, "the key's owner did not answer in time")}
-	case err == nil:
-		if result, loadTime, ok := decodeLoaded(reply, asked); ok {
-			b.loadTime.Store(int64(loadTime))
-			return result
-		}
-	}
-	return t.load(key, b, terms) // the owner cannot be reached, or has declined
-}
-
-// longestLoad covers the queue, the query, and a wait for Redis on each side of them.
-func (t *Tiers) longestLoad(b *binding) time.Duration {
-	return 2*b.Database.Conf.Timeout + 3*t.timeout
-}
-
-var errLoaderDiffers = errors.New("this node's loader for the key differs")
-
-// serveLoad answers another node. An owner never forwards.
-func (t *Tiers) serveLoad(_ context.Context, request []byte) ([]byte, error) {
-	key, fingerprint, terms, ok := decodeLoadRequest(request)
-	if !ok {
-		return nil, errors.New("malformed load request")
-	}
-	t.awaitStep()
-	b := t.bindingOf(key)
-	if b == nil || b.Fingerprint != fingerprint {
-		return nil, errLoaderDiffers
-	}
-	// Nodes find Redis back one by one, and a warm-up starts with the first.
-	if link := t.link(key); terms.forRedis && (link == nil || !link.Fillable()) {
-		return nil, errors.New("this node cannot fill Redis")
-	}
-	result := t.load(key, b, terms)
-	return encodeLoaded(result, time.Duration(b.loadTime.Load()), local.Now()), nil
-}
-
-// load joins or runs this node's load of the key.
-func (t *Tiers) load(key local.Key, b *binding, terms loadTerms) *loaded {
+// load joins or starts this node's load of the key.
+func (t *Tiers) load(key local.Key, b *binding, terms loadTerms, asker asker) {
 	s := t.lock(key)
-	g := s.hold(key)
-	for g.load != nil {
-		other := g.load
-		g.release()
+	if g := s.guards[key]; g != nil && g.load != nil {
+		g.load.joined = append(g.load.joined, claim{asker, terms})
 		s.Unlock()
 		t.counts.coalesced.Add(1)
-		other.done.Wait()
-		// A background load gives way to clients, so its refusal is no answer for one.
-		if terms.background || !other.terms.background || resp.Value(other.result.err).Code() != "OVERLOADED" {
-			return other.result
-		}
-		g = t.lock(key).hold(key)
+		return
 	}
-	mine := &load{terms: terms}
-	mine.done.Add(1)
-	g.load = mine
-	own := t.ownCopy(key, terms)
+	l := &load{t: t, binding: b, guard: s.hold(key), own: t.ownCopy(key, terms), first: claim{asker, terms}}
+	l.guard.load = l
 	s.Unlock()
 
-	result := t.runLoad(key, b, terms, own)
+	l.link, l.result.born = t.link(key), local.Now()
+	switch {
+	case l.own != nil && l.own.kind == local.Absent:
+		l.end(l.own)
+	case t.trusts(l.link, key, b) && l.link.Fillable():
+		l.fence.Name, l.fence.Holder = key.Name(), l
+		l.link.Take(&l.fence, t.longestLoad(b), terms.due)
+	default:
+		l.Taken(false, nil)
+	}
+}
 
-	s.Lock()
-	if !g.detached && result.err == nil && result != own &&
+// Taken runs the query, unless there is no need.
+func (l *load) Taken(fenced bool, found *upstream.Found) {
+	switch l.fenced = fenced; {
+	case found != nil:
+		l.result.kind, l.result.body, l.result.expires = found.Kind, found.Body, found.Expires
+		l.Filled(upstream.Stored)
+	case !fenced && l.own != nil:
+		l.end(l.own)
+	case l.first.terms.background:
+		l.binding.Start(l.guard.key.Name(), loader.Background, l)
+	default:
+		l.binding.Start(l.guard.key.Name(), loader.Waiting, l)
+	}
+}
+
+// Loaded fills Redis with the row.
+func (l *load) Loaded(row loader.Row, err error) {
+	b, now := l.binding, local.Now()
+	if err != nil {
+		l.end(&loaded{err: loadError(b, err)})
+		return
+	}
+	b.loadTook(now.Sub(l.result.born))
+	content := l.encode(row)
+	ttl := b.Conf.NegativeTTL
+	if l.result.kind != local.Absent {
+		ttl = b.Conf.Jitter.Shorten(b.Conf.TTL)
+	}
+	if l.result.expires = now.Add(ttl); l.fenced {
+		l.link.Fill(&l.fence, content, ttl)
+	} else {
+		l.Filled(upstream.Unfenced)
+	}
+}
+
+// Filled ends the load.
+func (l *load) Filled(outcome upstream.Outcome) {
+	l.result.outcome = outcome
+	l.end(&l.result)
+}
+
+func (l *load) end(result *loaded) {
+	g := l.guard
+	g.shard.Lock()
+	if !g.detached && result.err == nil && result != l.own &&
 		(result.outcome == upstream.Unfenced || result.outcome == upstream.Stored && result.kind == local.Absent) {
-		t.keepLoaded(key, b, result, true)
+		l.t.keepLoaded(g.key, l.binding, result, true)
 		result.kept = true
 	}
-	g.load, mine.result = nil, result
+	g.load = nil
 	g.release()
-	s.Unlock()
-	mine.done.Done()
-	return result
+	g.shard.Unlock()
+
+	l.first.asker.loadEnded(result)
+	// A background load gives way to clients, so its refusal is no answer for one.
+	gaveWay := l.first.terms.background && resp.Value(result.err).Code() == "OVERLOADED"
+	for _, c := range l.joined {
+		if gaveWay && !c.terms.background {
+			l.t.load(g.key, l.binding, c.terms, c.asker)
+		} else {
+			c.asker.loadEnded(result)
+		}
+	}
 }
 
 // ownCopy is what an earlier load by this node left. What another node gave us
@@ -157,55 +177,18 @@ func (t *Tiers) ownCopy(key local.Key, terms loadTerms) *loaded {
 	return &loaded{kind: e.Kind, body: e.Body(), born: e.Born, expires: e.Expires, outcome: upstream.Unfenced, kept: true}
 }
 
-// runLoad takes the fence, runs the query and fills Redis.
-func (t *Tiers) runLoad(key local.Key, b *binding, terms loadTerms, own *loaded) *loaded {
-	if own != nil && own.kind == local.Absent {
-		return own
-	}
-	began, link := local.Now(), t.link(key)
-	var fence *upstream.Fence
-	if t.trusts(link, key, b) && link.Fillable() {
-		var found *upstream.Found
-		if fence, found = link.Take(key.Name(), t.longestLoad(b), terms.due); found != nil {
-			return &loaded{kind: found.Kind, body: found.Body, born: began, expires: found.Expires, outcome: upstream.Stored}
-		}
-	}
-	if fence == nil && own != nil {
-		return own
-	}
-
-	priority := loader.Waiting
-	if terms.background {
-		priority = loader.Background
-	}
-	row, err := b.Load(key.Name(), priority)
-	if err != nil {
-		return &loaded{err: loadError(b, err)}
-	}
-	now := local.Now()
-	b.loadTook(now.Sub(began))
-	result, content := encodeRow(row, b.Conf.Format)
-	ttl := b.Conf.NegativeTTL
-	if result.kind != local.Absent {
-		ttl = b.Conf.Jitter.Shorten(b.Conf.TTL)
-	}
-	result.born, result.expires = began, now.Add(ttl)
-	if fence != nil {
-		result.outcome = link.Fill(fence, content, ttl)
-	}
-	return result
-}
-
-// encodeRow returns a row as a copy holds it, and as a fill takes it.
-func encodeRow(row loader.Row, format conf.Format) (result *loaded, content [][]byte) {
-	switch {
+// encode sets the result to the row as a copy holds it, and returns the row as a fill takes it.
+func (l *load) encode(row loader.Row) (content [][]byte) {
+	switch format := l.binding.Conf.Format; {
 	case format == conf.FormatHash && len(row.Fields) > 0:
-		return &loaded{kind: local.Hash, body: resp.AppendCommand(nil, row.Fields...)}, row.Fields
+		l.result.kind, l.result.body = local.Hash, resp.AppendCommand(nil, row.Fields...)
+		return row.Fields
 	case !row.Found || format == conf.FormatHash || format == conf.FormatRows && string(row.Value) == noRows:
-		return &loaded{kind: local.Absent}, nil
+		l.result.kind = local.Absent
+		return nil
 	}
-	body := resp.AppendBulk(make([]byte, 0, len(row.Value)+16), row.Value)
-	return &loaded{kind: local.String, body: body}, [][]byte{row.Value}
+	l.result.kind, l.result.body = local.String, resp.AppendBulk(make([]byte, 0, len(row.Value)+16), row.Value)
+	return append(l.value[:0], row.Value)
 }
 
 // keepLoaded stores a copy that Redis does not vouch for. It needs the shard's lock.

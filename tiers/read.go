@@ -9,8 +9,8 @@ import (
 	"tiercache/tiers/upstream"
 )
 
-// The read path. Its three steps run on the client's goroutine, on the link's
-// reader, and on a goroutine of the flight's own, since only the last may block.
+// The read path. None of its three steps blocks: they run on the client's
+// goroutine, on the link's reader, and wherever the load ends.
 
 // read answers from a copy, or joins or starts the key's flight.
 func (t *Tiers) read(key local.Key, want upstream.Want, r *Read) (joined bool) {
@@ -38,13 +38,12 @@ func (f *flight) fromRedis(found *upstream.Found) {
 	case !f.admitted():
 		f.finishFailed(overloaded(f.binding, "this client has started too many loads (limits.client_load_rate)"))
 	default:
-		go f.fromSQL()
+		f.t.askOwner(f.key, f.binding, f.terms, f)
 	}
 }
 
-// fromSQL has the key's owner load it.
-func (f *flight) fromSQL() {
-	loaded := f.t.askOwner(f.key, f.binding, f.terms)
+// loadEnded acts on what the key's owner loaded.
+func (f *flight) loadEnded(loaded *loaded) {
 	if loaded.err != nil {
 		f.finishFailed(resp.Value(loaded.err)) // the stale copy, else the fallback, else the error
 		return

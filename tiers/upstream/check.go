@@ -167,7 +167,7 @@ func (c *checker) needs(loaders []*conf.Loader) []need {
 	for _, l := range loaders {
 		key := keyParameter.ReplaceAllString(l.Key, "1")
 		commands := append(reads(key), [][]string{
-			{"EVAL", "return", "1", key}, {"DUMP", key}, {"SET", key, "1"}, {"PEXPIRE", key, "1"}, {"DEL", key}, {"UNLINK", key},
+			{"EVAL", "return", "1", key}, {"EXISTS", key}, {"DUMP", key}, {"SET", key, "1"}, {"PEXPIRE", key, "1"}, {"DEL", key}, {"UNLINK", key},
 		}...)
 		if l.Format == conf.FormatHash {
 			commands = append(commands, []string{"HSET", key, "field", "1"})

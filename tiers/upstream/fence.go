@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"bytes"
 	"crypto/rand"
 	"strconv"
 	"strings"
@@ -21,20 +22,22 @@ import (
 // It is the lease of Nishtala et al., "Scaling Memcache at Facebook" (NSDI 2013),
 // kept beside the key. Two loaders share a token, so neither starves the other.
 
-// KEYS are key and fence in turn. ARGV is a new token, then for each key the
-// fence's life and the TTL above which the key needs no load.
+// In both scripts KEYS are the keys, and then their fences.
+
+// ARGV is a new token, the fences' life, and then for each key the TTL above
+// which it needs no load; those that are left out at the end are -1.
 const takeScript = luaRead + `
-local out = {}
-for i = 1, #KEYS / 2 do
-  local key, fence, life = KEYS[2*i-1], KEYS[2*i], ARGV[2*i]
-  local ttl = redis.call('PTTL', key)
-  if ttl == -1 or ttl > tonumber(ARGV[2*i+1]) then
-    out[i] = read(key, false, true)
+local n, token, life, out = #KEYS / 2, ARGV[1], ARGV[2], {}
+local none = redis.call('EXISTS', unpack(KEYS, 1, n)) == 0
+for i = 1, n do
+  local ttl = none and -2 or redis.call('PTTL', KEYS[i])
+  if ttl == -1 or ttl > tonumber(ARGV[2+i] or -1) then
+    out[i] = read(KEYS[i], false, true)
   else
-    local token = redis.call('SET', fence, ARGV[1], 'PX', life, 'NX', 'GET')
-    if token then redis.call('PEXPIRE', fence, life, 'GT') end
-    out[i] = token or ARGV[1]
-    if ttl >= 0 then out[i] = out[i] .. ' ' .. redis.sha1hex(redis.call('DUMP', key)) .. ' ' .. ttl end
+    local held = redis.call('SET', KEYS[n+i], token, 'PX', life, 'NX', 'GET')
+    if held then redis.call('PEXPIRE', KEYS[n+i], life, 'GT') end
+    out[i] = held or token
+    if ttl >= 0 then out[i] = out[i] .. ' ' .. redis.sha1hex(redis.call('DUMP', KEYS[i])) .. ' ' .. ttl end
   end
 end
 return out`
@@ -43,14 +46,13 @@ return out`
 // have expired since, the TTL, and a count of what follows: nothing to delete the
 // key, a value, or a hash's names and values.
 const fillScript = `
-local fences, spent, out, at = {}, {}, {}, 1
-for i = 1, #KEYS / 2 do fences[i] = KEYS[2*i] end
-local tokens = redis.call('MGET', unpack(fences))
-for i = 1, #fences do
-  local key, was, ttl, n = KEYS[2*i-1], ARGV[at+1], ARGV[at+3], tonumber(ARGV[at+4])
+local keys, spent, out, at = #KEYS / 2, {}, {}, 1
+local tokens = redis.call('MGET', unpack(KEYS, keys + 1))
+for i = 1, keys do
+  local key, was, ttl, n = KEYS[i], ARGV[at+1], ARGV[at+3], tonumber(ARGV[at+4])
   local ok = tokens[i] == ARGV[at]
   if ok then
-    spent[#spent + 1] = fences[i]
+    spent[#spent + 1] = KEYS[keys+i]
     if was == '' and n == 1 then
       ok = redis.call('SET', key, ARGV[at+5], 'PX', ttl, 'NX')
     else
@@ -89,36 +91,48 @@ func (r *Redis) fenced(fence string) string {
 
 // Fence is the right to fill a key, unless a write comes first.
 type Fence struct {
-	name, token string
-	digest      string     // of the value that a refresh will replace
-	expires     local.Time // of that value
+	Name   string
+	Holder Holder
+
+	life, due time.Duration
+
+	token, digest []byte     // the digest is of the value that a refresh will replace
+	expires       local.Time // of that value
+
+	content [][]byte
+	ttl     time.Duration
 }
 
-// Take fences a key for at least life. If the key turns out to be in Redis with
-// more than due to live, it returns that instead; a negative due accepts any TTL.
-// It returns neither if Redis cannot be filled.
-func (l *Link) Take(name string, life, due time.Duration) (*Fence, *Found) {
-	threshold := int64(-1)
-	if due >= 0 {
-		threshold = due.Milliseconds()
-	}
-	job := &fenceJob{name: name, count: 2}
-	job.args = appendNumber(appendNumber(make([]byte, 0, 32), life.Milliseconds()), threshold)
-	switch reply := l.takes.run(l, job); {
+// Holder learns what became of its Fence. Its methods never block.
+type Holder interface {
+	// Taken says whether the key is fenced, which it is not if Redis cannot be
+	// filled, or if found is given: then Redis has the key after all.
+	Taken(fenced bool, found *Found)
+	Filled(Outcome)
+}
+
+// Take fences a key for at least life, unless it is in Redis with more than due
+// to live; a negative due accepts any TTL.
+func (l *Link) Take(f *Fence, life, due time.Duration) {
+	f.life, f.due = life, due
+	l.takes.add(l, f)
+}
+
+// taken reads the key's part of takeScript's reply, which is nil if the script did not run.
+func (f *Fence) taken(reply resp.Value, sent local.Time) {
+	switch {
 	case reply == nil:
-		return nil, nil
+		f.Holder.Taken(false, nil)
 	case reply.Kind() == '*':
-		found := parseScriptRead(reply.Elements(), job.sent)
-		return nil, &found
+		f.Holder.Taken(false, new(parseScriptRead(reply.Elements(), sent)))
 	default:
-		token, rest, _ := strings.Cut(reply.String(), " ")
-		digest, ttl, _ := strings.Cut(rest, " ")
-		fence := &Fence{name: name, token: token, digest: digest}
-		if digest != "" {
-			ms, _ := strconv.ParseInt(ttl, 10, 64)
-			fence.expires = ExpiryAfter(job.sent, ms)
+		token, rest, refresh := bytes.Cut(reply.Bytes(), []byte(" "))
+		if f.token = token; refresh {
+			digest, ttl, _ := bytes.Cut(rest, []byte(" "))
+			ms, _ := strconv.ParseInt(string(ttl), 10, 64)
+			f.digest, f.expires = digest, ExpiryAfter(sent, ms)
 		}
-		return fence, nil
+		f.Holder.Taken(true, nil)
 	}
 }
 
@@ -133,24 +147,30 @@ const (
 )
 
 // Fill stores a value, or a hash's names and values; with neither, it deletes the key.
-func (l *Link) Fill(fence *Fence, content [][]byte, ttl time.Duration) Outcome {
-	size := 128
-	for _, part := range content {
+func (l *Link) Fill(f *Fence, content [][]byte, ttl time.Duration) {
+	f.content, f.ttl = content, ttl
+	l.fills.add(l, f)
+}
+
+// filled is as taken, for fillScript.
+func (f *Fence) filled(reply resp.Value) {
+	switch {
+	case reply == nil:
+		f.Holder.Filled(Unfenced)
+	case number(reply) == 1:
+		f.Holder.Filled(Stored)
+	default:
+		f.Holder.Filled(Refused)
+	}
+}
+
+// size is no less than the fence's part of either script.
+func (f *Fence) size() int {
+	size := 2*len(f.Name) + 192
+	for _, part := range f.content {
 		size += len(part) + 16
 	}
-	args := resp.AppendBulk(resp.AppendBulk(make([]byte, 0, size), fence.token), fence.digest)
-	args = resp.AppendBulk(args, flag(local.Now() >= fence.expires))
-	args = appendNumber(appendNumber(args, max(ttl.Milliseconds(), 1)), int64(len(content)))
-	for _, part := range content {
-		args = resp.AppendBulk(args, part)
-	}
-	switch reply := l.fills.run(l, &fenceJob{name: fence.name, args: args, count: 5 + len(content)}); {
-	case reply == nil:
-		return Unfenced
-	case number(reply) == 1:
-		return Stored
-	}
-	return Refused
+	return size
 }
 
 func appendNumber(b []byte, n int64) []byte {
@@ -158,26 +178,57 @@ func appendNumber(b []byte, n int64) []byte {
 	return resp.AppendBulk(b, strconv.AppendInt(digits[:0], n, 10))
 }
 
-// encodeFenceScript writes one call of a fence script for jobs that share a slot.
-func (l *Link) encodeFenceScript(q *fenceQueue, jobs []*fenceJob) []byte {
-	script, count := fillScript, 3+2*len(jobs)
-	if q == &l.takes {
-		script, count = takeScript, count+1
-	}
+// beginScript encodes a call for fences that share a slot, up to its ARGV of argc elements.
+func (r *Redis) beginScript(script string, fences []*Fence, argc int) []byte {
 	size := len(script) + 128
-	for _, job := range jobs {
-		count, size = count+job.count, size+len(job.args)+2*len(job.name)+48
+	for _, f := range fences {
+		size += f.size()
 	}
-	wire := resp.AppendBulk(resp.AppendHeader(make([]byte, 0, size), '*', count), "EVAL")
-	wire = appendNumber(resp.AppendBulk(wire, script), int64(2*len(jobs)))
-	for _, job := range jobs {
-		wire = resp.AppendBulk(resp.AppendBulk(wire, job.name), l.master.redis.FenceOf(job.name))
+	wire := resp.AppendBulk(resp.AppendHeader(make([]byte, 0, size), '*', 3+2*len(fences)+argc), "EVAL")
+	wire = appendNumber(resp.AppendBulk(wire, script), int64(2*len(fences)))
+	for _, f := range fences {
+		wire = resp.AppendBulk(wire, f.Name)
 	}
-	if q == &l.takes {
-		wire = resp.AppendBulk(wire, rand.Text())
+	prefix := r.beside(fences[0].Name, fenceWord)
+	for _, f := range fences {
+		wire = append(resp.AppendHeader(wire, '$', len(prefix)+len(f.Name)), prefix...)
+		wire = append(append(wire, f.Name...), "\r\n"...)
 	}
-	for _, job := range jobs {
-		wire = append(wire, job.args...)
+	return wire
+}
+
+func (r *Redis) encodeTake(fences []*Fence) []byte {
+	var life time.Duration
+	var refreshes []*Fence // up to the last one
+	for i, f := range fences {
+		if life = max(life, f.life); f.due >= 0 {
+			refreshes = fences[:i+1]
+		}
+	}
+	wire := resp.AppendBulk(r.beginScript(takeScript, fences, 2+len(refreshes)), rand.Text())
+	wire = appendNumber(wire, life.Milliseconds())
+	for _, f := range refreshes {
+		threshold := int64(-1)
+		if f.due >= 0 {
+			threshold = f.due.Milliseconds()
+		}
+		wire = appendNumber(wire, threshold)
+	}
+	return wire
+}
+
+func (r *Redis) encodeFill(fences []*Fence) []byte {
+	argc := 0
+	for _, f := range fences {
+		argc += 5 + len(f.content)
+	}
+	wire, now := r.beginScript(fillScript, fences, argc), local.Now()
+	for _, f := range fences {
+		wire = resp.AppendBulk(resp.AppendBulk(resp.AppendBulk(wire, f.token), f.digest), flag(now >= f.expires))
+		wire = appendNumber(appendNumber(wire, max(f.ttl.Milliseconds(), 1)), int64(len(f.content)))
+		for _, part := range f.content {
+			wire = resp.AppendBulk(wire, part)
+		}
 	}
 	return wire
 }

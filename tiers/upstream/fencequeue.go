@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"tiercache/internal/resp"
-	"tiercache/tiers/local"
 )
 
 const (
@@ -15,77 +14,80 @@ const (
 )
 
 // fenceQueue lets the keys that wait for one fence script share a call, with no
-// timer: they gather while earlier calls are under way. Each job has a load
-// blocked on it, which is what bounds the queue.
+// timer: they gather while earlier calls are under way. Each is a load that a
+// client or a peer waits for, which is what bounds the queue.
 type fenceQueue struct {
 	mu        sync.Mutex
-	waiting   []*fenceJob
+	waiting   []*Fence
 	underWay  int
 	gathering bool
 }
 
-type fenceJob struct {
-	name  string
-	args  []byte // encoded
-	count int
-
-	done  sync.WaitGroup
-	sent  local.Time
-	reply resp.Value // nil if the script did not run
+func (q *fenceQueue) add(l *Link, f *Fence) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.waiting = append(q.waiting, f)
+	q.dispatch(l)
 }
 
-func (q *fenceQueue) run(l *Link, job *fenceJob) resp.Value {
-	job.done.Add(1)
+func (q *fenceQueue) ended(l *Link) {
 	q.mu.Lock()
-	q.waiting = append(q.waiting, job)
-	leads := !q.gathering && q.underWay < fenceRoundsAtOnce
-	q.gathering = q.gathering || leads
-	q.mu.Unlock()
-	if leads {
-		runtime.Gosched() // let the loads that woke with this one join it
-		q.flush(l, 0)
-	}
-	job.done.Wait()
-	return job.reply
+	defer q.mu.Unlock()
+	q.underWay--
+	q.dispatch(l)
 }
 
-// flush sends everything that waits, after the given number of calls have ended.
-func (q *fenceQueue) flush(l *Link, ended int) {
-	q.mu.Lock()
-	q.underWay -= ended
-	if ended > 0 && q.gathering {
-		q.mu.Unlock()
-		return
+func (q *fenceQueue) dispatch(l *Link) {
+	if !q.gathering && len(q.waiting) > 0 && q.underWay < fenceRoundsAtOnce {
+		q.gathering = true
+		go q.flush(l)
 	}
-	jobs := q.waiting
-	q.waiting, q.gathering = nil, false
+}
+
+// flush sends everything that waits.
+func (q *fenceQueue) flush(l *Link) {
+	runtime.Gosched() // let the loads that are ready join
+	r := l.master.redis
+	q.mu.Lock()
 	var batches []*fenceBatch
-	for _, group := range Group(l.master.redis, jobs, func(job *fenceJob) string { return job.name }) {
+	for _, group := range Group(r, q.waiting, func(f *Fence) string { return f.Name }) {
 		for len(group) > 0 {
 			n, size := 0, 0
 			for ; n < min(len(group), fenceBatchKeys) && size < fenceBatchBytes; n++ {
-				size += len(group[n].args)
+				size += group[n].size()
 			}
-			batches, group = append(batches, &fenceBatch{link: l, queue: q, jobs: group[:n]}), group[n:]
+			batches, group = append(batches, &fenceBatch{link: l, queue: q, fences: group[:n]}), group[n:]
 		}
 	}
+	q.waiting, q.gathering = nil, false
 	q.underWay += len(batches)
 	q.mu.Unlock()
 	for _, b := range batches {
-		if l.Down() {
-			b.finish(nil)
-			continue
-		}
-		b.call = Call{Wire: l.encodeFenceScript(q, b.jobs), Count: 1, Receiver: b}
-		l.Send(&b.call)
+		b.send()
 	}
 }
 
 type fenceBatch struct {
-	link  *Link
-	queue *fenceQueue
-	jobs  []*fenceJob // nil once they have their answer
-	call  Call
+	link   *Link
+	queue  *fenceQueue
+	fences []*Fence // nil once they have their answer
+	call   Call
+}
+
+func (b *fenceBatch) takes() bool { return b.queue == &b.link.takes }
+
+func (b *fenceBatch) send() {
+	switch r := b.link.master.redis; {
+	case b.link.Down():
+		b.finish(nil)
+		return
+	case b.takes():
+		b.call.Wire = r.encodeTake(b.fences)
+	default:
+		b.call.Wire = r.encodeFill(b.fences)
+	}
+	b.call.Count, b.call.Receiver = 1, b
+	b.link.Send(&b.call)
 }
 
 // Stalled lets the loads go on unfenced. A fill that lands later is still checked against its token.
@@ -93,11 +95,11 @@ func (b *fenceBatch) Stalled() { b.finish(nil) }
 
 func (b *fenceBatch) Received(replies []resp.Value, err error) {
 	switch {
-	case b.jobs == nil:
+	case b.fences == nil:
 	case err != nil:
 		b.finish(nil)
 	case replies[0].IsError():
-		b.link.fillRefused(b.jobs[0].name, replies[0])
+		b.link.fillRefused(b.fences[0].Name, replies[0])
 		b.finish(nil)
 	default:
 		b.finish(Keep(replies[0]).Elements())
@@ -105,12 +107,18 @@ func (b *fenceBatch) Received(replies []resp.Value, err error) {
 }
 
 func (b *fenceBatch) finish(replies []resp.Value) {
-	for i, job := range b.jobs {
+	fences := b.fences
+	b.fences = nil
+	for i, f := range fences {
+		var reply resp.Value
 		if i < len(replies) {
-			job.reply, job.sent = replies[i], b.call.Sent
+			reply = replies[i]
 		}
-		job.done.Done()
+		if b.takes() {
+			f.taken(reply, b.call.Sent)
+		} else {
+			f.filled(reply)
+		}
 	}
-	b.jobs = nil
-	b.queue.flush(b.link, 1)
+	b.queue.ended(b.link)
 }

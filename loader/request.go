@@ -1,0 +1,95 @@
+package loader
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// A request is one caller's wait for a slot and then for its answer. It has no
+// goroutine: whoever ends the wait hands the answer on.
+type request struct {
+	lane     *lane
+	priority Priority
+	args     []arg
+	firstArg [1]arg
+	keys     *keyQuery // set for QueryKeys, which loads no row
+	to       Receiver
+
+	// These belong to the budget's lock, or to the trip that has the request.
+	prev, next *request
+	queued     bool
+	started    bool
+	alone      bool // it shares no round trip
+	retries    int
+
+	// These belong to the budget's lock alone.
+	abandoned bool
+	late      bool // the first timeout has passed
+
+	timer    *time.Timer // set as the budget takes the request
+	answered atomic.Bool
+}
+
+func (r *request) database() *Database { return r.lane.loader.Database }
+
+// answer does nothing after its first call. The budget must not be locked, since the Receiver may start another load.
+func (r *request) answer(row Row, err error) {
+	if r.answered.Swap(true) {
+		return
+	}
+	if r.keys == nil {
+		row, err = r.lane.loader.record(row, err)
+	}
+	r.to.Loaded(row, err)
+	if r.timer != nil {
+		r.timer.Stop()
+		r.database().busy.done()
+	}
+}
+
+// timedOut allows one timeout for a slot, and one more for the statement.
+func (r *request) timedOut() {
+	b := r.database().budget
+	b.mu.Lock()
+	err := errTimeout
+	switch {
+	case !r.started:
+		err = errQueueTimeout
+	case !r.late:
+		r.late = true
+		r.timer.Reset(r.database().Conf.Timeout)
+		b.mu.Unlock()
+		return
+	}
+	b.abandon(r)
+	b.mu.Unlock()
+	r.answer(Row{}, err)
+}
+
+// cancel ends the wait with err, unless it is over.
+func (r *request) cancel(err error) {
+	b := r.database().budget
+	b.mu.Lock()
+	b.abandon(r)
+	b.mu.Unlock()
+	r.answer(Row{}, err)
+}
+
+// An outcome is a Receiver that can be waited for.
+type outcome struct {
+	done chan struct{}
+	row  Row
+	err  error
+}
+
+func newOutcome() *outcome { return &outcome{done: make(chan struct{})} }
+
+func (o *outcome) Loaded(row Row, err error) {
+	o.row, o.err = row, err
+	close(o.done)
+}
+
+func (o *outcome) wait() (Row, error) {
+	<-o.done
+	return o.row, o.err
+}
