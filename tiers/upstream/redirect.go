@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -9,7 +10,11 @@ import (
 	"tiercache/internal/resp"
 )
 
-const maxRedirects = 64
+const (
+	maxRedirects = 64
+	// splitKeys is how Redis refuses a command whose keys are on two masters for now.
+	splitKeys = "TRYAGAIN Multiple keys request during rehashing of slot"
+)
 
 var (
 	asking = resp.AppendCommand(nil, "ASKING")
@@ -27,12 +32,57 @@ func IsRedirection(reply resp.Value) bool {
 // redirect follows MOVED, ASK and TRYAGAIN, with which Redis Cluster refuses a
 // command that it has not run. It reports whether it took the call.
 func (r *Redis) redirect(from *pipe, call *Call, reply resp.Value) bool {
-	if !r.Clustered() || !IsRedirection(reply) || call.Stay || call.redirects >= maxRedirects {
+	return r.Clustered() && !call.Stay && turnedAway(call, from.master, reply) && r.follow(from, call, reply)
+}
+
+// turnedAway tells a redirection from an error that a script has made up, perhaps
+// after it wrote. Only what that master could have said of the script's keys counts.
+func turnedAway(call *Call, by *Master, reply resp.Value) bool {
+	if !IsRedirection(reply) {
+		return false
+	}
+	keys, isScript := scriptKeys(call.Wire)
+	switch {
+	case !isScript:
+		return true
+	case reply.Code() == "TRYAGAIN":
+		return len(keys) > 1 && reply.String() == splitKeys
+	}
+	slot, addr, ok := destination(reply, by)
+	return ok && len(keys) > 0 && slot == Slot(keys[0].String()) && addr != by.addr
+}
+
+// scriptKeys returns the declared keys, if the first command of wire runs a script.
+func scriptKeys(wire []byte) (keys []resp.Value, isScript bool) {
+	command, _, _ := resp.ParseValue(wire)
+	args := command.Elements()
+	if len(args) < 3 || !slices.Contains([]string{"EVAL", "EVALSHA", "FCALL"}, strings.TrimSuffix(strings.ToUpper(args[0].String()), "_RO")) {
+		return nil, false
+	}
+	count, _ := strconv.Atoi(args[2].String())
+	keys = args[3:]
+	return keys[:min(max(count, 0), len(keys))], true
+}
+
+// destination reads a MOVED or an ASK.
+func destination(reply resp.Value, from *Master) (slot int, addr string, ok bool) {
+	words := strings.Fields(reply.String())
+	if len(words) != 3 {
+		return 0, "", false
+	}
+	slot, err := strconv.Atoi(words[1])
+	return slot, completeAddr(words[2], from.addr), err == nil && slot >= 0 && slot < slotCount
+}
+
+// follow sends a call where a redirection says, and reports whether it did.
+func (r *Redis) follow(from *pipe, call *Call, reply resp.Value) bool {
+	if call.redirects >= maxRedirects {
 		return false
 	}
 	call.redirects++
 	call.Detoured = true
-	if reply.Code() == "TRYAGAIN" { // its keys are split between two masters for now
+	code := reply.Code()
+	if code == "TRYAGAIN" { // its keys are split between two masters for now
 		if _, ok := call.Receiver.(*fenceBatch); ok {
 			return false // a fence that does not exist yet would wait for the whole migration
 		}
@@ -41,25 +91,24 @@ func (r *Redis) redirect(from *pipe, call *Call, reply resp.Value) bool {
 		time.AfterFunc(pause, func() { resend(from, from.master, call) })
 		return true
 	}
-	words := strings.Fields(reply.String())
-	slot, err := strconv.Atoi(words[min(1, len(words)-1)])
-	if err != nil || len(words) != 3 || slot < 0 || slot >= slotCount {
+	slot, addr, ok := destination(reply, from.master)
+	if !ok {
 		return false
 	}
-	addr := completeAddr(words[2], from.master.addr)
 	routes := r.routes.Load()
 	switch {
-	case words[0] == "MOVED" && routes.masters[routes.owners[slot]].addr != addr:
+	case code == "MOVED" && routes.masters[routes.owners[slot]].addr != addr:
 		r.redirectedTo.Store(&addr)
 		routes = r.setRoutes(layout{ranges: []slotRange{{slot, slot, addr}}})
-	case words[0] == "ASK" && withAddr(routes.masters, addr) == nil:
+	case code == "ASK" && withAddr(routes.masters, addr) == nil:
 		r.redirectedTo.Store(&addr)
 		routes = r.setRoutes(layout{importing: addr})
 	}
-	if words[0] == "ASK" {
-		call = withAsking(from, call)
+	to := withAddr(routes.masters, addr)
+	if code == "ASK" {
+		call = withAsking(from, to, call)
 	}
-	resend(from, withAddr(routes.masters, addr), call)
+	resend(from, to, call)
 	return true
 }
 
@@ -98,7 +147,7 @@ func (p *pipe) detour(to *Master, call *Call) {
 
 // withAsking puts ASKING before each command, or before a whole transaction. If
 // the result is refused too, the plain call starts over from where it was.
-func withAsking(from *pipe, call *Call) *Call {
+func withAsking(from *pipe, to *Master, call *Call) *Call {
 	asked := &Call{Stay: true}
 	var isAsking []bool
 	transaction := bytes.HasPrefix(call.Wire, Multi)
@@ -114,7 +163,7 @@ func withAsking(from *pipe, call *Call) *Call {
 	asked.Receiver = ReceiverFunc(func(all []resp.Value, err error) {
 		var replies []resp.Value
 		for i, reply := range all {
-			if IsRedirection(reply) && from.master.redis.redirect(from, call, resp.Value("-TRYAGAIN\r\n")) {
+			if turnedAway(call, to, reply) && to.redis.follow(from, call, resp.Value("-TRYAGAIN\r\n")) {
 				return
 			}
 			if !isAsking[i] {
