@@ -213,9 +213,30 @@ func (c *conn) step() bool {
 			return true
 		case !c.listen():
 		case ending || c.stalled && len(c.in)-c.start > fullInput:
-			<-c.signal
+			if !c.awaitSignal() {
+				return false
+			}
 		default:
 			return true
+		}
+	}
+}
+
+// awaitSignal waits for news while the input buffer takes no more. It reports false if a
+// blocked client hangs up, which shows only behind all that it sent, so that is spooled.
+func (c *conn) awaitSignal() bool {
+	var look <-chan time.Time
+	if c.blockedOn.Load() != nil {
+		look = time.Tick(spoolInterval)
+	}
+	for {
+		select {
+		case <-c.signal:
+			return true
+		case <-look:
+			if c.sock.readAhead() {
+				return c.headReady()
+			}
 		}
 	}
 }

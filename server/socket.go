@@ -16,7 +16,7 @@ const (
 	// each use, so that nc sees its end at once, and thousands of pooled connections cost little.
 	firstRecheck = 50 * time.Millisecond
 	lastRecheck  = 4 * time.Second
-	// While a client takes no output, its input is read ahead every spoolInterval, up to maxSpooled for all clients.
+	// While a client takes no output or is blocked, its input is read ahead every spoolInterval, up to maxSpooled for all clients.
 	spoolInterval = 20 * time.Millisecond
 	maxSpooled    = 32 << 20
 	// A client that takes no output for stuckAfter is closed.
@@ -147,28 +147,38 @@ func (s *socket) Write(p []byte) (written int, err error) {
 			s.c.srv.evicted(s.c, "it has taken no reply for a minute")
 			return written, err
 		}
-		_ = s.raw.Control(s.readAhead)
+		s.readAhead()
 	}
 }
 
 // maySpool lets a client have no more than it leaves free, so that one that never reads cannot take the room of those that will.
 func (s *socket) maySpool(total int64) bool { return s.spooled < maxSpooled-total }
 
-func (s *socket) readAhead(fd uintptr) {
+// readAhead spools the input that has arrived, and reports whether it came to the end of it.
+func (s *socket) readAhead() (ended bool) {
+	_ = s.raw.Control(func(fd uintptr) {
+		err := s.fillSpool(int(fd)) // the ordinary read will meet the end too
+		ended = err != nil && !errors.Is(err, syscall.EAGAIN)
+	})
+	return ended
+}
+
+func (s *socket) fillSpool(fd int) error {
 	var chunk *buffers
 	for total := &s.c.srv.spooled; s.maySpool(total.Load()) && s.c.authed; { // a stranger gets none of the room that all clients share
 		if chunk == nil {
 			chunk = bufferPool.Get().(*buffers)
 			defer bufferPool.Put(chunk)
 		}
-		n, _ := readNow(int(fd), chunk.in[:cap(chunk.in)]) // the ordinary read will meet the same error
-		if n == 0 {
-			return
+		n, err := readNow(fd, chunk.in[:cap(chunk.in)])
+		if err != nil {
+			return err
 		}
 		s.spool = append(s.spool, append([]byte(nil), chunk.in[:n]...))
 		s.spooled += int64(n)
 		total.Add(int64(n))
 	}
+	return nil
 }
 
 func (s *socket) unspool(p []byte) int {

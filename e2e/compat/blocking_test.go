@@ -2,6 +2,7 @@ package compat_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"tiercache/internal/resp"
@@ -30,6 +31,22 @@ func TestBlockedWorkerOutlastsDeadAfterAndLosesNoJob(t *testing.T) {
 	awaitBlocked(t, redis.Endpoint, 0)
 	direct.want("RPUSH jobs second", ":1")
 	direct.want("LRANGE jobs 0 -1", "[second]")
+}
+
+func TestWorkerThatHangsUpBehindALongPipelineTakesNoJob(t *testing.T) {
+	t.Parallel()
+	redis, node := startPair(t, "")
+	direct := dial(t, redis.Endpoint, resp.RESP2)
+	for _, size := range []int{1300 << 10, 8 << 20} { // the sockets can hold the rest of one, and not of the other
+		worker := dial(t, node.Endpoint, resp.RESP2)
+		worker.send("BLPOP jobs 0")
+		awaitBlocked(t, redis.Endpoint, 1)
+		worker.Send("SET", "large", strings.Repeat("x", size))
+		worker.Close()
+		awaitBlocked(t, redis.Endpoint, 0)
+	}
+	direct.want("RPUSH jobs first", ":1")
+	direct.want("LRANGE jobs 0 -1", "[first]")
 }
 
 func TestBlockingCommands(t *testing.T) {
