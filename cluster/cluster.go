@@ -59,7 +59,7 @@ type Service struct {
 	// OnStep reports false while a live member has yet to take this node on. It
 	// is first called during Start, and must be quick.
 	OnStep func(inStep bool)
-	// OnMembers says that Members, BudgetMembers or ownership may have changed.
+	// OnMembers says that Members, BudgetMembers, Seeds or ownership may have changed.
 	// It is first called during Start, and must be quick.
 	OnMembers func()
 	// OnLost says that a member is gone without having left. If it was cut off
@@ -128,6 +128,7 @@ func New(cfg *conf.Cluster, timeout time.Duration, log *slog.Logger) (*Cluster, 
 		roster:       newRoster(),
 	}
 	if cfg != nil {
+		c.seeds = len(cfg.Join)
 		var err error
 		if c.keys, err = newKeys(cfg.Secret); err != nil {
 			return nil, err

@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/memberlist"
@@ -103,6 +104,7 @@ func (c *Cluster) joinMissing() error {
 		mu       sync.Mutex
 		failures error
 		tried    = map[string]bool{}
+		extra    atomic.Int64 // addresses beyond one for each seed
 	)
 	fail := func(err error) {
 		mu.Lock()
@@ -126,6 +128,7 @@ func (c *Cluster) joinMissing() error {
 		attempts.Go(func() {
 			addrs, err := resolve(c.ctx, seed)
 			fail(err)
+			c.countSeeds(len(c.cfg.Join) + int(extra.Add(int64(max(len(addrs)-1, 0)))))
 			for _, addr := range addrs {
 				join(addr)
 			}

@@ -74,6 +74,7 @@ type roster struct {
 	lost     map[string]time.Duration // addresses to keep trying, and until when
 	peaks    []peak
 	losses   int
+	seeds    int // see Seeds
 }
 
 // peak is the addresses of the peers just before one of them vanished.
@@ -98,6 +99,7 @@ type view struct {
 	owners []*peer // the peers that are not lagging
 	all    []Member
 	budget int
+	seeds  int
 }
 
 // Members lists the nodes by address, this one included.
@@ -107,9 +109,21 @@ func (c *Cluster) Members() []Member { return slices.Clone(c.view.Load().all) }
 // that left cleanly. Dividing a budget by it keeps a partition from multiplying the budget.
 func (c *Cluster) BudgetMembers() int { return c.view.Load().budget }
 
+// Seeds is the most addresses that the join list has stood for. An entry that does not resolve counts as one.
+func (c *Cluster) Seeds() int { return c.view.Load().seeds }
+
+func (c *Cluster) countSeeds(n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n > c.seeds {
+		c.seeds = n
+		c.publish()
+	}
+}
+
 // publish renews the view after a change.
 func (c *Cluster) publish() {
-	v := &view{self: Member{Name: c.name, Addr: c.addr, Self: true}, seed: xxhash.Sum64String(c.addr), budget: len(c.peers) + 1}
+	v := &view{self: Member{Name: c.name, Addr: c.addr, Self: true}, seed: xxhash.Sum64String(c.addr), budget: len(c.peers) + 1, seeds: c.seeds}
 	v.all = append(v.all, v.self)
 	for _, p := range c.peers {
 		v.all = append(v.all, Member{Name: p.name, Addr: p.addr, Lagging: p.lagging})

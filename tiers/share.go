@@ -5,24 +5,26 @@ import (
 	"time"
 )
 
-// gatherTime is how long a node that starts keeps a share of the budget for each seed that it has not met.
+// gatherTime is how long a node that starts keeps a share of the budget for each seed address that it has not met.
 const gatherTime = 10 * time.Second
 
 // sharing decides among how many nodes the databases' budgets are divided.
 type sharing struct {
 	mu sync.Mutex
-	// expected is the number of seeds, until as many nodes have met or gatherTime has passed.
-	expected int
+	// The seeds count until as many nodes have met or gatherTime has passed.
+	mostMet  int
+	gathered bool
 }
 
 func (t *Tiers) shareBudget() {
 	t.sharing.mu.Lock()
 	defer t.sharing.mu.Unlock()
 	members := t.Peers.BudgetMembers()
-	if members >= t.sharing.expected {
-		t.sharing.expected = 0
+	t.sharing.mostMet = max(t.sharing.mostMet, members)
+	if seeds := t.Peers.Seeds(); !t.sharing.gathered && seeds > t.sharing.mostMet {
+		members = seeds
 	}
-	t.Loaders().SetMembers(max(members, t.sharing.expected))
+	t.Loaders().SetMembers(members)
 }
 
 func (t *Tiers) stopExpectingPeers() {
@@ -30,7 +32,7 @@ func (t *Tiers) stopExpectingPeers() {
 		return
 	}
 	t.sharing.mu.Lock()
-	t.sharing.expected = 0
+	t.sharing.gathered = true
 	t.sharing.mu.Unlock()
 	t.shareBudget()
 }

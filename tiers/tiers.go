@@ -90,9 +90,6 @@ func New(cfg *conf.Config, log *slog.Logger) (*Tiers, error) {
 	t.Warmer = warm.New(t.Peers, warmStore{t}, log)
 	t.Watcher = watch.New(t.Peers, watchSink{t}, log)
 	t.owners = t.Peers
-	if t.inGroup {
-		t.sharing.expected = len(cfg.Cluster.Join)
-	}
 	t.Peers.Register(cluster.Tiers, t.service())
 	t.Peers.Register(cluster.Purge, cluster.Service{OnRequest: t.servePurge})
 	return t, nil
