@@ -213,7 +213,7 @@ func (c *conn) clientUnblock(r *request) {
 	id, ok := integer(r.args[2])
 	var blocked *upstream.Private
 	if other := c.srv.client(id); other != nil {
-		blocked = other.blockedOn.Load()
+		blocked = other.claimBlocked()
 	}
 	switch {
 	case len(r.args) == 4 && !isWord(r.args[3], "TIMEOUT") && !isWord(r.args[3], "ERROR"):
@@ -227,6 +227,20 @@ func (c *conn) clientUnblock(r *request) {
 		args[2] = strconv.AppendInt(nil, blocked.ID(), 10)
 		c.startPrivate(c.prepare(r, args), blocked.Master(), false)
 	}
+}
+
+// claimBlocked returns the connection that the client is blocked on, if any. It will
+// never be lent again, so a CLIENT UNBLOCK that reaches Redis late hits nobody else.
+func (c *conn) claimBlocked() *upstream.Private {
+	blocked := c.blockedOn.Load()
+	if blocked == nil {
+		return nil
+	}
+	blocked.Spoil()
+	if c.blockedOn.Load() != blocked { // it may have been returned first
+		return nil
+	}
+	return blocked
 }
 
 func (c *conn) clientNoEvict(r *request) {

@@ -49,6 +49,30 @@ func TestWorkerThatHangsUpBehindALongPipelineTakesNoJob(t *testing.T) {
 	direct.want("LRANGE jobs 0 -1", "[first]")
 }
 
+func TestLateUnblockSparesTheNextWorker(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	proxy := testbed.StartProxy(t, redis.Addr)
+	node := startNode(t, upstreamAt("redis://"+proxy.Addr))
+	first, next := dial(t, node.Endpoint, resp.RESP2), dial(t, node.Endpoint, resp.RESP2)
+	operator, direct := dial(t, node.Endpoint, resp.RESP2), dial(t, redis.Endpoint, resp.RESP2)
+	id := first.do("CLIENT ID").String()
+	first.send("BLPOP jobs 0")
+	awaitBlocked(t, redis.Endpoint, 1)
+
+	unblock := proxy.HoldOn(testbed.ToServer, "UNBLOCK")
+	operator.send("CLIENT UNBLOCK " + id)
+	unblock.Wait()
+	direct.want("RPUSH jobs a", ":1")
+	first.next("[jobs a]")
+	next.send("BLPOP jobs 0")
+	awaitBlocked(t, redis.Endpoint, 1)
+	unblock.Release()
+	operator.next(":0")
+	direct.want("RPUSH jobs b", ":1")
+	next.next("[jobs b]")
+}
+
 func TestBlockingCommands(t *testing.T) {
 	t.Parallel()
 	_, node := startPair(t, "")

@@ -26,11 +26,11 @@ type Master struct {
 
 	mu       sync.Mutex
 	idle     []*pipe
-	borrowed map[*pipe]struct{}
+	borrowed map[*pipe]bool // whether it may be lent again
 }
 
 func (r *Redis) newMaster(addr string) *Master {
-	m := &Master{redis: r, addr: addr, borrowed: make(map[*pipe]struct{})}
+	m := &Master{redis: r, addr: addr, borrowed: make(map[*pipe]bool)}
 	m.ctx, m.cancel = context.WithCancel(r.ctx)
 	m.links.Store(&map[int]*Link{})
 	m.Link(0)
@@ -111,7 +111,7 @@ func (m *Master) Borrow(db int, proto resp.Protocol, patient bool) Private {
 		p.patient = patient
 		m.start(p)
 	}
-	m.borrowed[p] = struct{}{}
+	m.borrowed[p] = true
 	return Private{p}
 }
 
@@ -124,12 +124,22 @@ func (c Private) Master() *Master { return c.pipe.master }
 // ID is Redis's number for the connection, or 0 until it is made.
 func (c Private) ID() int64 { return c.pipe.id.Load() }
 
+// Spoil has Return close the connection, if it is on loan now. Any goroutine may call it.
+func (c Private) Spoil() {
+	m := c.pipe.master
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.borrowed[c.pipe] {
+		m.borrowed[c.pipe] = false
+	}
+}
+
 // Return gives back a connection on which no call waits and no state is left.
 func (c Private) Return() {
 	m := c.pipe.master
 	m.mu.Lock()
+	kept := m.borrowed[c.pipe] && len(m.idle) < maxIdle && !m.retired()
 	delete(m.borrowed, c.pipe)
-	kept := len(m.idle) < maxIdle && !m.retired()
 	if kept {
 		m.idle = append(m.idle, c.pipe)
 	}
@@ -167,7 +177,7 @@ func (m *Master) Stream(proto resp.Protocol, receive func(resp.Value), ended fun
 	p := m.newPipe(0, proto)
 	p.patient, p.stream = true, receive
 	m.mu.Lock()
-	m.borrowed[p] = struct{}{}
+	m.borrowed[p] = false
 	m.mu.Unlock()
 	m.redis.spawn(func() { ended(p.run()) })
 	return Stream{Private{p}}
