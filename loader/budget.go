@@ -23,6 +23,7 @@ type budget struct {
 	members  int
 	loaders  int // that use the database
 	inUse    int // slots
+	held     int // of them, for statements whose connection was lost
 	queued   int
 	lanes    []*lane // those with queued requests, least recently served first
 	starting bool    // a worker is about to take a trip
@@ -263,9 +264,11 @@ func (b *budget) finish(t *trip) {
 	}
 	if t.orphaned {
 		// The server may run the statement until its own timeout.
+		b.held++
 		time.AfterFunc(d.Conf.Timeout, func() {
 			b.mu.Lock()
 			defer b.mu.Unlock()
+			b.held--
 			release()
 			b.dispatch()
 		})

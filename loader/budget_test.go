@@ -254,6 +254,9 @@ func TestALostConnectionKeepsItsSlot(t *testing.T) {
 	open()
 	f.want("a:2", "2")
 	f.waitFor(1, 0)
+	if held := f.stats().SlotsHeld; held != 1 {
+		t.Errorf("%d slots are said to be held", held)
+	}
 }
 
 func TestOutages(t *testing.T) {

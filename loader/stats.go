@@ -61,6 +61,8 @@ func (l *Loader) Stats() LoaderStats {
 // DatabaseStats is the state of a database's budget and breaker on this node.
 type DatabaseStats struct {
 	SlotsInUse int
+	// SlotsHeld are those of them whose connection was lost under a statement.
+	SlotsHeld int
 	// Slots and QPS are this node's shares. QPS is 0 for no limit.
 	Slots int
 	QPS   float64
@@ -87,6 +89,6 @@ func (d *Database) Stats() DatabaseStats {
 	b := d.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s.SlotsInUse, s.Slots, s.QPS, s.Queued = b.inUse, b.slots(d), b.qps(d), b.queued
+	s.SlotsInUse, s.SlotsHeld, s.Slots, s.QPS, s.Queued = b.inUse, b.held, b.slots(d), b.qps(d), b.queued
 	return s
 }

@@ -111,7 +111,7 @@ var (
 	peersWell = []sign{{"members", "3"}, {"lagging_members", "0"}, {"in_step", "1"}}
 	redisWell = []sign{{"upstream", "up"}, {"owed_deletes", "0"}}
 	allWell   = slices.Concat(peersWell, redisWell,
-		[]sign{{"ready", "1"}, {"database_shop", "breaker=closed"}, {"watch_shop", "up=1"}, {"pending_purges", "0"}})
+		[]sign{{"ready", "1"}, {"database_shop", "breaker=closed"}, {"database_shop", "held=0"}, {"watch_shop", "up=1"}, {"pending_purges", "0"}})
 )
 
 // await waits until every node shows every sign.
