@@ -21,6 +21,8 @@ type coldReads struct {
 	mget, batch bool
 	absent      bool
 	peerBatches bool
+	// warm has the node's side read keys that it holds, which no load or filter can beat.
+	warm bool
 }
 
 const (
@@ -64,8 +66,12 @@ func (c coldReads) start(s *scope) match {
 	})
 	ours.name, ours.pids = "tiercache", append(ours.pids, node.PID(), ourRedis.PID())
 	ours.audit = auditFill(s, node.Endpoint, ourRedis)
-	if c.absent {
+	switch {
+	case c.absent:
 		ours.audit = auditFiltered(s, db)
+	case c.warm:
+		s.check(ours.play(untilFinished, 0).firstFailure)
+		ours.audit = auditHits(s, ourRedis)
 	}
 
 	peer := c.side(db, func(ctx context.Context, ids []int) ([]string, error) {

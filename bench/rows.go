@@ -59,6 +59,7 @@ var rows = []row{
 	{"sql/mariadb-batch-mget", "Cold fill from MariaDB by MGET, with `batch`", times(5), coldReads{engine: mariadb, batch: true, mget: true}},
 	{"sql/absent-get", "Absent ids by GET: Bloom filter beside a null marker", times(5), coldReads{engine: postgres, absent: true}},
 	{"sql/absent-mget", "The same by MGET", times(5), coldReads{engine: postgres, absent: true, mget: true}},
+	{"sql/ceiling-get", "Hits by GET, beside the peer's cold fill: the most that a GET row could reach", times(0), coldReads{engine: postgres, warm: true}},
 
 	{"watch/postgres", "From a Postgres commit until three nodes show it", goal{p99, 0.020}, watched{postgres}},
 	{"watch/mariadb", "From a MariaDB commit until three nodes show it", goal{p99, 0.020}, watched{mariadb}},
