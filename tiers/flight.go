@@ -98,7 +98,7 @@ func (f *flight) renewIfDue(s *shard) {
 
 // joinOrStart has r, if any, wait for the key's flight. It unlocks s.
 func (f *flight) joinOrStart(s *shard, r *Read) (joined bool) {
-	if g := s.guards[f.key]; g != nil && g.flights[f.want] != nil {
+	if g := s.find(f.key); g != nil && g.flights[f.want] != nil {
 		leader := g.flights[f.want]
 		leader.enlist(r)
 		s.Unlock()

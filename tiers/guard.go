@@ -7,13 +7,13 @@ import (
 	"tiercache/tiers/upstream"
 )
 
-const shardCount = 256
+// shardCount is large enough that a shard seldom has two guards, so a list beats a map.
+const shardCount = 8192
 
 // shard orders the changes to its keys' copies and guards. Hits never take its lock.
 type shard struct {
 	sync.Mutex
-	guards map[local.Key]*guard
-	_      [48]byte // a cache line each
+	guards *guard // those that are attached
 }
 
 // guard stands for everything that began on a key since it was last dropped. It
@@ -29,6 +29,7 @@ type shard struct {
 type guard struct {
 	key      local.Key
 	shard    *shard
+	next     *guard
 	holders  int
 	detached bool
 
@@ -43,33 +44,41 @@ func (t *Tiers) lock(key local.Key) *shard {
 	return s
 }
 
+// place is the pointer to the key's guard, or else the nil that ends the list.
+func (s *shard) place(key local.Key) **guard {
+	at := &s.guards
+	for *at != nil && (*at).key != key {
+		at = &(*at).next
+	}
+	return at
+}
+
+// find returns the key's guard, or nil.
+func (s *shard) find(key local.Key) *guard { return *s.place(key) }
+
 // hold returns the key's guard, which must be released.
 func (s *shard) hold(key local.Key) *guard {
-	g := s.guards[key]
-	if g == nil {
-		if s.guards == nil {
-			s.guards = make(map[local.Key]*guard)
-		}
-		g = &guard{key: key, shard: s}
-		s.guards[key] = g
+	at := s.place(key)
+	if *at == nil {
+		*at = &guard{key: key, shard: s}
 	}
-	g.holders++
-	return g
+	(*at).holders++
+	return *at
 }
 
 // release needs the shard's lock.
 func (g *guard) release() {
 	if g.holders--; g.holders == 0 && !g.detached {
-		delete(g.shard.guards, g.key)
+		g.shard.detach(g.key)
 	}
 }
 
 // detach lets those who already wait have their result, which nobody else joins or stores.
 // See TestReadAfterADropJoinsNoOlderFlight and TestPausedLoadIsNeitherJoinedNorKept.
 func (s *shard) detach(key local.Key) {
-	if g := s.guards[key]; g != nil {
-		g.detached = true
-		delete(s.guards, key)
+	at := s.place(key)
+	if g := *at; g != nil {
+		*at, g.next, g.detached = g.next, nil, true
 	}
 }
 
@@ -96,10 +105,12 @@ func (t *Tiers) outdate(covers func(local.Key) bool, only func(*local.Entry) boo
 
 func (t *Tiers) outdateLocked(covers func(local.Key) bool, only func(*local.Entry) bool, doubt bool) {
 	for i := range t.shards {
-		for key := range t.shards[i].guards {
-			if covers(key) {
-				t.shards[i].detach(key)
+		for g := t.shards[i].guards; g != nil; {
+			next := g.next
+			if covers(g.key) {
+				t.shards[i].detach(g.key)
 			}
+			g = next
 		}
 	}
 	t.L1.Outdate(func(e *local.Entry) bool { return (only == nil || only(e)) && covers(e.Key()) }, doubt)

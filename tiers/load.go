@@ -79,7 +79,7 @@ type claim struct {
 // load joins or starts this node's load of the key.
 func (t *Tiers) load(key local.Key, b *binding, terms loadTerms, asker asker) {
 	s := t.lock(key)
-	if g := s.guards[key]; g != nil && g.load != nil {
+	if g := s.find(key); g != nil && g.load != nil {
 		g.load.joined = append(g.load.joined, claim{asker, terms})
 		s.Unlock()
 		t.counts.coalesced.Add(1)
