@@ -3,6 +3,7 @@ package upstream
 import (
 	"bytes"
 	"crypto/rand"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -42,35 +43,39 @@ for i = 1, n do
 end
 return out`
 
-// ARGV has for each key: the token, the digest that the key had, whether it may
-// have expired since, the TTL, and a count of what follows: nothing to delete the
-// key, a value, or a hash's names and values.
+// ARGV has for each key: the token, the TTL, the terms, and the content. The terms
+// are a count of the content: none to delete the key, a value, or a hash's names and
+// values. A refresh adds the digest that the key had, and whether it may have expired since.
 const fillScript = `
 local keys, spent, out, at = #KEYS / 2, {}, {}, 1
 local tokens = redis.call('MGET', unpack(KEYS, keys + 1))
 for i = 1, keys do
-  local key, was, ttl, n = KEYS[i], ARGV[at+1], ARGV[at+3], tonumber(ARGV[at+4])
+  local key, ttl, n, was, expired = KEYS[i], ARGV[at+1], tonumber(ARGV[at+2])
+  if not n then
+    n, was, expired = string.match(ARGV[at+2], '(%d+) (%x+) (%d)')
+    n = tonumber(n)
+  end
   local ok = tokens[i] == ARGV[at]
   if ok then
     spent[#spent + 1] = KEYS[keys+i]
-    if was == '' and n == 1 then
-      ok = redis.call('SET', key, ARGV[at+5], 'PX', ttl, 'NX')
+    if not was and n == 1 then
+      ok = redis.call('SET', key, ARGV[at+3], 'PX', ttl, 'NX')
     else
       local now = redis.call('DUMP', key)
-      if now then ok = redis.sha1hex(now) == was else ok = was == '' or ARGV[at+2] == '1' end
+      if now then ok = redis.sha1hex(now) == was else ok = not was or expired == '1' end
       if ok and n == 1 then
-        redis.call('SET', key, ARGV[at+5], 'PX', ttl)
+        redis.call('SET', key, ARGV[at+3], 'PX', ttl)
       elseif ok then
         if now then redis.call('DEL', key) end
         if n > 1 then
-          redis.call('HSET', key, unpack(ARGV, at + 5, at + 4 + n))
+          redis.call('HSET', key, unpack(ARGV, at + 3, at + 2 + n))
           redis.call('PEXPIRE', key, ttl)
         end
       end
     end
   end
   out[i] = ok and 1 or 0
-  at = at + 5 + n
+  at = at + 3 + n
 end
 if #spent > 0 then redis.call('DEL', unpack(spent)) end
 return out`
@@ -220,12 +225,16 @@ func (r *Redis) encodeTake(fences []*Fence) []byte {
 func (r *Redis) encodeFill(fences []*Fence) []byte {
 	argc := 0
 	for _, f := range fences {
-		argc += 5 + len(f.content)
+		argc += 3 + len(f.content)
 	}
 	wire, now := r.beginScript(fillScript, fences, argc), local.Now()
 	for _, f := range fences {
-		wire = resp.AppendBulk(resp.AppendBulk(resp.AppendBulk(wire, f.token), f.digest), flag(now >= f.expires))
-		wire = appendNumber(appendNumber(wire, max(f.ttl.Milliseconds(), 1)), int64(len(f.content)))
+		wire = appendNumber(resp.AppendBulk(wire, f.token), max(f.ttl.Milliseconds(), 1))
+		if f.digest == nil {
+			wire = appendNumber(wire, int64(len(f.content)))
+		} else {
+			wire = resp.AppendBulk(wire, fmt.Sprintf("%d %s %s", len(f.content), f.digest, flag(now >= f.expires)))
+		}
 		for _, part := range f.content {
 			wire = resp.AppendBulk(wire, part)
 		}
