@@ -2,6 +2,7 @@ package server
 
 import (
 	"slices"
+	"sync"
 
 	"tiercache/internal/resp"
 	"tiercache/tiers"
@@ -22,6 +23,19 @@ type forwarded struct {
 	spoils     bool              // it leaves state on that connection
 	// amend, if set, replaces the reply.
 	amend func(c *conn, reply resp.Value) resp.Value
+}
+
+var forwardedPool = sync.Pool{New: func() any { return new(forwarded) }}
+
+// recycle takes a command whose reply has been rendered. A short request has
+// been copied whole before Redis can answer it, so its buffer is free too.
+func (f *forwarded) recycle() {
+	const shortRequest = 1 << 10
+	wire := f.Call.Wire
+	if *f = (forwarded{}); cap(wire) <= shortRequest {
+		f.Call.Wire = wire[:0]
+	}
+	forwardedPool.Put(f)
 }
 
 func (f *forwarded) ready() bool { return f.Done() }
@@ -77,8 +91,9 @@ func (c *conn) forward(r *request) {
 
 // prepare encodes a command, and notes what it writes.
 func (c *conn) prepare(r *request, args [][]byte) *forwarded {
-	f := &forwarded{writesAny: r.is(flushes) || r.effect == tiers.Anything && !r.spec.ReadOnly, inRESP3: true, amend: r.amend}
-	f.Call = upstream.Call{Wire: r.encode(nil, args), Count: 1}
+	f := forwardedPool.Get().(*forwarded)
+	f.writesAny, f.inRESP3, f.amend = r.is(flushes) || r.effect == tiers.Anything && !r.spec.ReadOnly, true, r.amend
+	f.Call.Wire, f.Call.Count = r.encode(f.Call.Wire, args), 1
 	f.DB, f.Effect, f.Flush, f.ReadOnly = c.db, r.effect, r.is(flushes), r.spec.ReadOnly
 	f.Writes = r.appendWrites(f.firstWrite[:0], c.db)
 	if r.stores != nil {

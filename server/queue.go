@@ -154,6 +154,9 @@ func (c *conn) collect() {
 		if head.render(c); len(c.out) > fullOutput {
 			c.flush()
 		}
+		if f, ok := head.pendingReply.(*forwarded); ok {
+			f.recycle()
+		}
 	}
 	c.release(len(c.spare))
 	c.spare, c.released, c.rendering = c.spare[:0], 0, false
