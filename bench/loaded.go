@@ -65,7 +65,10 @@ func (c coldReads) start(s *scope) match {
 		return []string{value}, err
 	})
 	ours.name, ours.pids = "tiercache", append(ours.pids, node.PID(), ourRedis.PID())
-	ours.audit = auditFill(s, node.Endpoint, ourRedis)
+	ours.audit = auditFill(s, ourRedis, func() {
+		flushAll(s, node.Endpoint)
+		node.WaitInfo("tiercache_l1_keys", "0") // it frees them in the background, which is no part of a fill
+	})
 	switch {
 	case c.absent:
 		ours.audit = auditFiltered(s, db)
@@ -82,7 +85,7 @@ func (c coldReads) start(s *scope) match {
 		return []string{value}, err
 	})
 	peer.name, peer.pids = "cache-aside on "+db.name, append(peer.pids, theirRedis.PID())
-	peer.audit = auditFill(s, theirRedis.Endpoint, theirRedis)
+	peer.audit = auditFill(s, theirRedis, func() { flushAll(s, theirRedis.Endpoint) })
 	return match{ours: ours, peers: []side{peer}, node: node}
 }
 
@@ -126,12 +129,16 @@ func productReaders(callers, width int, read productReader, next func() (first i
 	})
 }
 
-// auditFill empties the cache through front, and afterwards finds every key that was read in Redis.
-func auditFill(s *scope, front testbed.Endpoint, store *testbed.Redis) func() func(int) {
+func flushAll(s *scope, server testbed.Endpoint) {
+	if reply := server.Do("FLUSHALL"); reply.IsError() {
+		s.Fatalf("FLUSHALL: %s", reply)
+	}
+}
+
+// auditFill empties the cache, and afterwards finds every key that was read in Redis.
+func auditFill(s *scope, store *testbed.Redis, empty func()) func() func(int) {
 	return func() func(int) {
-		if reply := front.Do("FLUSHALL"); reply.IsError() {
-			s.Fatalf("FLUSHALL: %s", reply)
-		}
+		empty()
 		return func(requests int) {
 			if stored := len(productKeysIn(s, store)); stored != requests {
 				s.Fatalf("%d keys were read cold, but Redis holds %d", requests, stored)
