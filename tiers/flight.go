@@ -135,21 +135,23 @@ func (f *flight) enlist(r *Read) {
 
 // Received takes Redis's reply to the flight's read.
 func (f *flight) Received(replies []resp.Value, err error) {
-	if !f.stalled {
-		f.fromRedis(f.parse(&f.call, replies, err))
+	if f.stalled {
+		return
+	}
+	if found, up := f.parse(&f.call, replies, err); up {
+		f.fromRedis(&found)
+	} else {
+		f.fromRedis(nil)
 	}
 }
 
-// parse returns nil if Redis is down.
-func (f *flight) parse(call *upstream.Call, replies []resp.Value, err error) *upstream.Found {
+// parse reports false if Redis is down.
+func (f *flight) parse(call *upstream.Call, replies []resp.Value, err error) (found upstream.Found, up bool) {
 	if err != nil {
-		return nil
+		return found, false
 	}
-	found := upstream.ParseRead(f.want, replies, call.Sent)
-	if upstream.NotServing(found.Refusal) {
-		return nil
-	}
-	return &found
+	found = upstream.ParseRead(f.want, replies, call.Sent)
+	return found, !upstream.NotServing(found.Refusal)
 }
 
 // Stalled stops waiting for Redis, if a loader or a copy can answer.
@@ -207,13 +209,13 @@ func (c *confirmation) Received(replies []resp.Value, err error) {
 	if c.flight = nil; f == nil {
 		return
 	}
-	switch found := f.parse(&c.call, replies, err); {
-	case found == nil || found.Refusal != nil:
+	switch found, up := f.parse(&c.call, replies, err); {
+	case !up || found.Refusal != nil:
 		f.finishLoaded(c.loaded)
 	case found.Kind == local.Absent: // deleted since
 		f.finish(c.loaded.answer(f.binding), f.remove)
 	default:
 		f.call.Sent, f.call.Detoured = c.call.Sent, c.call.Detoured
-		f.finishFound(found, FromSQL)
+		f.finishFound(&found, FromSQL)
 	}
 }

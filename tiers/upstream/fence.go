@@ -169,9 +169,9 @@ func (f *Fence) filled(reply resp.Value) {
 	}
 }
 
-// size is no less than the fence's part of either script.
+// size is about the fence's part of its next script.
 func (f *Fence) size() int {
-	size := 2*len(f.Name) + 192
+	size := 2*len(f.Name) + 48 + 2*len(f.token)
 	for _, part := range f.content {
 		size += len(part) + 16
 	}
