@@ -13,10 +13,10 @@ import (
 	"tiercache/internal/testbed"
 )
 
-// The sizes of L1: room for every key of any row, and for a few in a hundred of the default keys.
+// The sizes of L1: room for every key of any row, and for about two in a hundred of the default keys.
 const (
 	ampleL1 = "1GB"
-	tinyL1  = "1MB"
+	tinyL1  = "512KB"
 )
 
 // hits reads keys that are all in L1, beside Redis and Valkey.
