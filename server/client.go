@@ -97,7 +97,7 @@ func (c *conn) describe() string {
 	}
 	user, _ := Credentials(c.tiers.Config())
 	return fmt.Sprintf("id=%d addr=%s laddr=%s name=%s age=%d flags=%s db=%d user=%s resp=%d lib-name=%s lib-ver=%s\n",
-		c.id, c.sock.RemoteAddr(), c.sock.LocalAddr(), i.name, time.Since(i.since)/time.Second, flags, i.db, user, i.proto, i.library, i.libVersion)
+		c.id, c.sock.remote, c.sock.local, i.name, time.Since(i.since)/time.Second, flags, i.db, user, i.proto, i.library, i.libVersion)
 }
 
 func (c *conn) clientInfo(*request) { c.out = c.proto.AppendText(c.out, c.describe()) }
@@ -112,9 +112,9 @@ func (c *conn) clientFilter(filter []byte, value string) (fits func(*conn) bool,
 		}
 		return func(other *conn) bool { return other.id == id }, nil
 	case isWord(filter, "ADDR"):
-		return func(other *conn) bool { return other.sock.RemoteAddr().String() == value }, nil
+		return func(other *conn) bool { return other.sock.remote.String() == value }, nil
 	case isWord(filter, "LADDR"):
-		return func(other *conn) bool { return other.sock.LocalAddr().String() == value }, nil
+		return func(other *conn) bool { return other.sock.local.String() == value }, nil
 	case isWord(filter, "USER"):
 		user, _ := Credentials(c.tiers.Config())
 		return func(*conn) bool { return user == value }, nil

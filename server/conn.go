@@ -36,13 +36,13 @@ const (
 	killed
 )
 
-// conn is one client. A single goroutine reads its requests and writes its
-// replies, so it needs no lock; others reach it through the last group of fields.
+// conn is one client. Its goroutine reads its requests and writes its replies, or a
+// poller does while that waits, so it needs no lock; others reach it through the last group of fields.
 type conn struct {
 	srv   *Server
 	tiers *tiers.Tiers
 	cache *tiers.Client
-	sock  *socket
+	sock  socket
 	wire  io.ReadWriter // sock, or TLS over it
 
 	*buffers // nil while there is nothing in them
@@ -57,6 +57,7 @@ type conn struct {
 	anonymous bool
 	// special says that reads need more than a lookup: see updateMode.
 	special bool
+	polled  bool // a poller is running it, so nothing may block
 	begun   bool // the clock was read for the requests at hand
 	stalled bool // nothing more runs until the queue is empty
 	retry   bool // the command at hand has to wait, and is not consumed
@@ -96,42 +97,31 @@ var bufferPool = sync.Pool{New: func() any {
 
 func newConn(s *Server, id int64, nc *net.TCPConn) (*conn, error) {
 	c := &conn{srv: s, tiers: s.tiers, id: id, proto: resp.RESP2}
-	var err error
-	if c.sock, err = newSocket(nc, c); err != nil {
-		return nil, err
-	}
-	c.wire = c.sock
-	if secure := s.tls.Load(); secure != nil {
-		c.wire = tls.Server(c.sock, secure)
-	}
 	c.signal, c.window = make(chan struct{}, 1), firstWindow
 	c.identity.identity = identity{since: time.Now(), proto: c.proto}
 	c.resetAuth()
-	return c, nil
+	c.sock = socket{c: c, local: nc.LocalAddr(), remote: nc.RemoteAddr()}
+	var err error
+	if secure := s.tls.Load(); secure != nil {
+		c.sock.transport, c.wire = netTransport{nc}, tls.Server(underTLS{nc, &c.sock}, secure)
+	} else {
+		c.wire = &c.sock
+		c.sock.transport, err = s.pollers.adopt(nc, c)
+	}
+	return c, err
 }
 
 func (c *conn) serve() {
-	host, _, _ := net.SplitHostPort(c.sock.RemoteAddr().String())
+	host, _, _ := net.SplitHostPort(c.sock.remote.String())
 	c.cache = c.tiers.NewClient(host)
 	defer c.close()
-	secure, isTLS := c.wire.(*tls.Conn)
-	if isTLS && !c.sock.shakeHands(secure) {
+	if secure, ok := c.wire.(*tls.Conn); ok && !shakeHands(secure) {
 		return
 	}
-	for more := true; more; {
-		var err error
-		if isTLS {
-			c.rest()
-			err = c.receive(secure)
-		} else if more, err = c.sock.pump(); !more {
-			return
+	for more := true; more; more = c.step() {
+		if c.rest(); c.sock.awaitInput() {
+			c.receive()
 		}
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			c.sock.resume()
-		} else if err != nil {
-			c.eof = true
-		}
-		more = c.step()
 	}
 }
 
@@ -147,10 +137,10 @@ func (c *conn) close() {
 }
 
 // receive reads once into the input buffer.
-func (c *conn) receive(from io.Reader) error {
-	n, err := from.Read(c.room())
+func (c *conn) receive() {
+	n, err := c.wire.Read(c.room())
 	c.in = c.in[:len(c.in)+n]
-	return err
+	c.eof = c.eof || err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // room is where input goes. It grows with what has arrived, never with what a request declares.
@@ -248,9 +238,9 @@ func (c *conn) execute() {
 		return
 	}
 	c.followLock()
-	for c.begun = false; c.start < len(c.in) && !c.stalled && !c.quit; {
+	for c.begun = c.polled; c.start < len(c.in) && !c.stalled && !c.quit; {
 		if c.special || !c.parser.Idle() || !c.serveGets() {
-			if !c.executeOne() {
+			if c.polled || !c.executeOne() {
 				break
 			}
 		}
@@ -300,7 +290,7 @@ func (c *conn) later() { c.stalled, c.retry = true, true }
 // relieve keeps the output and the queue within their bounds.
 func (c *conn) relieve() {
 	switch {
-	case len(c.pending) > 0:
+	case len(c.pending) > 0 || c.polled:
 		c.stalled = c.stalled || len(c.out) > fullOutput || c.weight >= c.window
 	case len(c.out) > fullOutput:
 		c.flush()

@@ -5,6 +5,29 @@ import "tiercache/internal/resp"
 // getBatch is how many GETs are looked up together.
 const getBatch = 64
 
+// serveHits is a poller's turn at a connection that has input. It answers the hits
+// at the start of it without blocking, and reports whether it has left nothing to do.
+func (c *conn) serveHits() bool {
+	if c.special || c.buffers != nil || len(c.pending) > 0 || c.eof {
+		return false
+	}
+	if c.receive(); !c.cache.TryBegin() {
+		return false
+	}
+	c.polled = true
+	c.execute()
+	c.polled = false
+	if len(c.pending) > 0 || c.start < len(c.in) || c.eof {
+		return false
+	}
+	if len(c.out) > 0 {
+		written, _ := c.sock.writeWithin(c.out, 0) // the goroutine will meet an error again
+		c.out = c.out[:copy(c.out, c.out[written:])]
+	}
+	c.rest()
+	return c.buffers == nil
+}
+
 // serveGets is the hit path. It takes a run of GETs off the input, and reports whether there was one.
 func (c *conn) serveGets() bool {
 	b, count := c.buffers, 0
@@ -37,9 +60,12 @@ func (c *conn) serveGets() bool {
 			c.ran++
 			continue
 		}
-		if hit {
+		switch {
+		case hit:
 			c.send(value)
-		} else {
+		case c.polled:
+			c.later()
+		default:
 			c.missedGet(b.names[i])
 		}
 		c.consume(b.sizes[i])

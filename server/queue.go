@@ -192,7 +192,7 @@ func (c *conn) send(reply []byte) {
 	switch {
 	case len(reply) < largeReply && len(c.out) <= 2*fullOutput:
 		c.out = append(c.out, reply...)
-	case c.writable() != &c.out:
+	case c.writable() != &c.out || c.polled:
 		c.enqueue(finishedReply(reply), 0)
 	case len(reply) < largeReply:
 		c.flush()

@@ -30,6 +30,7 @@ type Server struct {
 	started time.Time
 
 	listener net.Listener
+	pollers  pollers
 	tls      atomic.Pointer[tls.Config]
 	tracker  tracker
 	spooled  atomic.Int64 // bytes of input read ahead for clients that are not reading
@@ -61,6 +62,10 @@ func Listen(t *tiers.Tiers, version string, log *slog.Logger) (*Server, error) {
 	s.tls.Store(secure)
 	if s.listener, err = net.Listen("tcp", t.Config().Listen); err != nil {
 		return nil, t.Config().Errorf("listen", "%w", err)
+	}
+	if s.pollers, err = startPollers(); err != nil {
+		_ = s.listener.Close()
+		return nil, err
 	}
 	return s, nil
 }
@@ -138,7 +143,7 @@ func (s *Server) forget(c *conn) {
 }
 
 func (s *Server) evicted(c *conn, why string) {
-	s.log.Warn("closing a client that does not read", "client", c.sock.RemoteAddr(), "cause", why)
+	s.log.Warn("closing a client that does not read", "client", c.sock.remote, "cause", why)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.counts.Evicted++
@@ -189,4 +194,5 @@ func (s *Server) Shutdown(ctx context.Context) {
 		}
 	})()
 	s.serving.Wait()
+	s.pollers.close()
 }

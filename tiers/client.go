@@ -41,6 +41,15 @@ func (c *Client) Begin() {
 	c.Reader.Begin()
 }
 
+// TryBegin is Begin, unless that would have to wait.
+func (c *Client) TryBegin() bool {
+	inStep := c.t.inStep()
+	if inStep {
+		c.Reader.Begin()
+	}
+	return inStep
+}
+
 // End publishes the counts of the answers so far.
 func (c *Client) End() { c.tally.flush() }
 

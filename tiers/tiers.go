@@ -186,14 +186,16 @@ func (t *Tiers) sourceOf(link *upstream.Link) local.SourceID {
 	return link.Source()
 }
 
+func (t *Tiers) inStep() bool { return !t.inGroup || t.Peers.InStep() }
+
 // awaitStep holds a read back while a peer has yet to take this node on, since
 // that peer does not wait for our acknowledgements, and may know of deletes that we do not.
 // See TestJoiningNodeWaitsToBeTakenOn.
 func (t *Tiers) awaitStep() {
-	if !t.inGroup || t.Peers.InStep() {
+	if t.inStep() {
 		return
 	}
-	for deadline := time.Now().Add(2 * t.timeout); !t.Peers.InStep() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(2 * t.timeout); !t.inStep() && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
 }

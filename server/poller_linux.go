@@ -1,0 +1,130 @@
+//go:build amd64 || arm64
+
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A poller waits for input on its share of the connections, and answers their hits
+// itself. That spares waking a goroutine whose stack has left the CPU's caches, and
+// keeps the order of arrival. Anything that could block goes to the connection's goroutine.
+type poller struct {
+	epoll   *os.File // so that Go's own poller does the sleeping, and no thread is held
+	fd      int
+	stopped sync.WaitGroup
+
+	mu         sync.Mutex
+	transports map[int32]*polledTransport
+
+	events []unix.EpollEvent
+	ready  []*polledTransport
+}
+
+// pollers has one for each core.
+type pollers []*poller
+
+func startPollers() (all pollers, err error) {
+	for range runtime.GOMAXPROCS(0) {
+		p, err := startPoller()
+		if err != nil {
+			all.close()
+			return nil, fmt.Errorf("cannot poll connections: %w", err)
+		}
+		all = append(all, p)
+	}
+	return all, nil
+}
+
+func startPoller() (*poller, error) {
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	_ = unix.SetNonblock(fd, true) // which it takes for os.NewFile to poll it; the descriptor is valid
+	p := &poller{epoll: os.NewFile(uintptr(fd), "epoll"), fd: fd, transports: make(map[int32]*polledTransport), events: make([]unix.EpollEvent, 128)}
+	raw, _ := p.epoll.SyscallConn() // it fails only for a nil file
+	p.stopped.Go(func() {
+		_ = raw.Read(func(uintptr) bool { // until the file is closed
+			p.serveRound()
+			return false
+		})
+	})
+	return p, nil
+}
+
+// close comes after the last connection has ended.
+func (all pollers) close() {
+	for _, p := range all {
+		_ = p.epoll.Close()
+		p.stopped.Wait()
+	}
+}
+
+// serveRound takes every event there is, since only a new one would start another round.
+func (p *poller) serveRound() {
+	n := p.poll(p.events)
+	for n == len(p.events) {
+		p.events = append(p.events, make([]unix.EpollEvent, n)...)
+		n += p.poll(p.events[n:])
+	}
+	p.mu.Lock()
+	for _, event := range p.events[:n] {
+		if s := p.transports[event.Fd]; s != nil {
+			if event.Events&(unix.EPOLLRDHUP|unix.EPOLLHUP|unix.EPOLLERR|unix.EPOLLPRI) != 0 {
+				s.readToEnd.Store(true)
+			}
+			p.ready = append(p.ready, s)
+		}
+	}
+	p.mu.Unlock()
+	for _, s := range p.ready {
+		s.onEvent()
+	}
+	clear(p.ready)
+	p.ready = p.ready[:0]
+}
+
+// poll does not wait, so it cannot be interrupted, and it skips the scheduler's bookkeeping.
+func (p *poller) poll(into []unix.EpollEvent) int {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.fd), uintptr(unsafe.Pointer(&into[0])), uintptr(len(into)), 0, 0, 0)
+	if errno != 0 {
+		return 0
+	}
+	return int(n)
+}
+
+// adopt takes a connection away from Go's poller, which would otherwise hear of each request too.
+func (all pollers) adopt(nc *net.TCPConn, c *conn) (transport, error) {
+	s := &polledTransport{poller: all[c.id%int64(len(all))], c: c, news: make(chan struct{}, 1)}
+	var err error
+	if closed := control(nc, func(fd int) { s.fd, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0) }); closed != nil || err != nil {
+		return nil, errors.Join(closed, err)
+	}
+	s.turn.Lock()
+	s.poller.mu.Lock()
+	s.poller.transports[int32(s.fd)] = s
+	s.poller.mu.Unlock()
+	const events = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLET
+	if err := unix.EpollCtl(s.poller.fd, unix.EPOLL_CTL_ADD, s.fd, &unix.EpollEvent{Events: events, Fd: int32(s.fd)}); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	_ = nc.Close()
+	return s, nil
+}
+
+func (p *poller) forget(s *polledTransport) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.transports, int32(s.fd))
+}
