@@ -27,14 +27,22 @@ type polledTransport struct {
 	poller      *poller
 }
 
-// onEvent runs on the poller.
-func (s *polledTransport) onEvent() {
-	s.readable.Store(true)
+func (s *polledTransport) note(events uint32) {
+	if events&^(syscall.EPOLLIN|syscall.EPOLLOUT) != 0 {
+		s.readToEnd.Store(true)
+	}
+	if events != syscall.EPOLLOUT {
+		s.readable.Store(true)
+	}
+}
+
+// serve runs on the poller.
+func (s *polledTransport) serve() {
 	if !s.turn.TryLock() {
 		s.wake()
 		return
 	}
-	done := s.c.serveHits() && !s.readable.Load()
+	done := !s.readable.Load() || s.c.serveHits() && !s.readable.Load()
 	s.turn.Unlock()
 	if !done {
 		s.interrupt()
@@ -115,5 +123,6 @@ func (s *polledTransport) CloseWrite() error { return syscall.Shutdown(s.fd, sys
 // Close keeps the turn, so that a late event cannot use the descriptor's next owner.
 func (s *polledTransport) Close() error {
 	s.poller.forget(s)
+	s.c = nil // the poller may remember s
 	return syscall.Close(s.fd)
 }

@@ -26,9 +26,16 @@ type poller struct {
 	mu         sync.Mutex
 	transports map[int32]*polledTransport
 
+	// The goroutine's own.
 	events []unix.EpollEvent
 	ready  []*polledTransport
+	sole   *polledTransport // the only one that was ready,
+	streak int              // in this many rounds in a row
 }
+
+// soleAfter is the streak from which a connection is read before the poll, so that
+// a lone client that waits for each reply does not wait for that system call too.
+const soleAfter = 4
 
 // pollers has one for each core.
 type pollers []*poller
@@ -70,28 +77,40 @@ func (all pollers) close() {
 	}
 }
 
-// serveRound takes every event there is, since only a new one would start another round.
 func (p *poller) serveRound() {
+	if p.streak >= soleAfter {
+		p.sole.readable.Store(true)
+		p.sole.serve()
+	}
+	p.gather()
+	for _, s := range p.ready {
+		s.serve()
+	}
+	switch {
+	case len(p.ready) == 1 && p.ready[0] == p.sole:
+		p.streak++
+	case len(p.ready) > 0:
+		p.sole, p.streak = p.ready[0], 0
+	}
+	clear(p.ready)
+	p.ready = p.ready[:0]
+}
+
+// gather takes every event there is, since only a new one would start another round.
+func (p *poller) gather() {
 	n := p.poll(p.events)
 	for n == len(p.events) {
 		p.events = append(p.events, make([]unix.EpollEvent, n)...)
 		n += p.poll(p.events[n:])
 	}
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	for _, event := range p.events[:n] {
 		if s := p.transports[event.Fd]; s != nil {
-			if event.Events&(unix.EPOLLRDHUP|unix.EPOLLHUP|unix.EPOLLERR|unix.EPOLLPRI) != 0 {
-				s.readToEnd.Store(true)
-			}
+			s.note(event.Events)
 			p.ready = append(p.ready, s)
 		}
 	}
-	p.mu.Unlock()
-	for _, s := range p.ready {
-		s.onEvent()
-	}
-	clear(p.ready)
-	p.ready = p.ready[:0]
 }
 
 // poll does not wait, so it cannot be interrupted, and it skips the scheduler's bookkeeping.
