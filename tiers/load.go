@@ -56,13 +56,12 @@ func (a awaitedLoad) loadEnded(result *loaded) { a <- result }
 // It has no goroutine. Each step starts the next, and is run by whoever had the
 // answer to the last, so the keys of one batch stay together for the next.
 type load struct {
-	t       *Tiers
-	binding *binding
-	link    *upstream.Link
-	guard   *guard
-	own     *loaded // see ownCopy
-	first   claim
-	joined  []claim // under the shard's lock
+	t      *Tiers
+	link   *upstream.Link
+	guard  *guard
+	own    *loaded // see ownCopy
+	first  claim
+	joined []claim // under the shard's lock
 
 	fence  upstream.Fence
 	fenced bool
@@ -72,20 +71,21 @@ type load struct {
 
 // claim is one asker of a load.
 type claim struct {
-	asker asker
-	terms loadTerms
+	asker   asker
+	binding *binding // a reload may come between two claims
+	terms   loadTerms
 }
 
 // load joins or starts this node's load of the key.
 func (t *Tiers) load(key local.Key, b *binding, terms loadTerms, asker asker) {
 	s := t.lock(key)
 	if g := s.find(key); g != nil && g.load != nil {
-		g.load.joined = append(g.load.joined, claim{asker, terms})
+		g.load.joined = append(g.load.joined, claim{asker, b, terms})
 		s.Unlock()
 		t.counts.coalesced.Add(1)
 		return
 	}
-	l := &load{t: t, binding: b, guard: s.hold(key), own: t.ownCopy(key, terms), first: claim{asker, terms}}
+	l := &load{t: t, guard: s.hold(key), own: t.ownCopy(key, terms), first: claim{asker, b, terms}}
 	l.guard.load = l
 	s.Unlock()
 
@@ -110,15 +110,15 @@ func (l *load) Taken(fenced bool, found *upstream.Found) {
 	case !fenced && l.own != nil:
 		l.end(l.own)
 	case l.first.terms.background:
-		l.binding.Start(l.guard.key.Name(), loader.Background, l)
+		l.first.binding.Start(l.guard.key.Name(), loader.Background, l)
 	default:
-		l.binding.Start(l.guard.key.Name(), loader.Waiting, l)
+		l.first.binding.Start(l.guard.key.Name(), loader.Waiting, l)
 	}
 }
 
 // Loaded fills Redis with the row.
 func (l *load) Loaded(row loader.Row, err error) {
-	b, now := l.binding, local.Now()
+	b, now := l.first.binding, local.Now()
 	if err != nil {
 		l.end(&loaded{err: loadError(b, err)})
 		return
@@ -147,7 +147,7 @@ func (l *load) end(result *loaded) {
 	g.shard.Lock()
 	if !g.detached && result.err == nil && result != l.own &&
 		(result.outcome == upstream.Unfenced || result.outcome == upstream.Stored && result.kind == local.Absent) {
-		l.t.keepLoaded(g.key, l.binding, result, true)
+		l.t.keepLoaded(g.key, l.first.binding, result, true)
 		result.kept = true
 	}
 	g.load = nil
@@ -159,7 +159,7 @@ func (l *load) end(result *loaded) {
 	gaveWay := l.first.terms.background && resp.Value(result.err).Code() == "OVERLOADED"
 	for _, c := range l.joined {
 		if gaveWay && !c.terms.background {
-			l.t.load(g.key, l.binding, c.terms, c.asker)
+			l.t.load(g.key, c.binding, c.terms, c.asker)
 		} else {
 			c.asker.loadEnded(result)
 		}
@@ -179,7 +179,7 @@ func (t *Tiers) ownCopy(key local.Key, terms loadTerms) *loaded {
 
 // encode sets the result to the row as a copy holds it, and returns the row as a fill takes it.
 func (l *load) encode(row loader.Row) (content [][]byte) {
-	switch format := l.binding.Conf.Format; {
+	switch format := l.first.binding.Conf.Format; {
 	case format == conf.FormatHash && len(row.Fields) > 0:
 		l.result.kind, l.result.body = local.Hash, resp.AppendCommand(nil, row.Fields...)
 		return row.Fields

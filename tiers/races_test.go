@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"tiercache/conf"
 	"tiercache/internal/testbed"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
@@ -285,4 +286,38 @@ func TestReadThatJoinsAfterTheExpiryAsksAgain(t *testing.T) {
 	late := n.get("banner")
 	replies.Release()
 	late.is(none)
+}
+
+func TestClientBehindARefusedRefreshLoadsByThePresentSettings(t *testing.T) {
+	r := newRig(t, 1)
+	n, key := r.nodes[0], local.KeyOf(0, "product:2")
+	reload := func(slots int, timeout time.Duration) {
+		cfg, shop := *n.Config(), *n.Config().Databases["shop"]
+		shop.MaxConcurrency, shop.Timeout = slots, timeout
+		cfg.Databases = map[string]*conf.Database{"shop": &shop}
+		if err := n.Reload(&cfg); err != nil {
+			t.Fatal(err)
+		}
+	}
+	r.db.Exec("INSERT INTO products VALUES (2, 20)")
+	pause := r.db.Pause(1, 10)
+	defer pause.Resume()
+	n.get(product)
+	pause.Wait(1)
+
+	reload(1, 300*time.Millisecond) // that slot is taken
+	refresh := make(awaitedLoad, 1)
+	replies := n.proxy.Hold(testbed.ToClient)
+	n.load(key, n.bindingOf(key), loadTerms{due: whenAbsent, background: true}, refresh)
+	reload(2, time.Minute)
+	client := make(awaitedLoad, 1)
+	n.load(key, n.bindingOf(key), loadTerms{due: whenAbsent}, client)
+	replies.Release()
+
+	if result := <-refresh; result.err == nil {
+		t.Fatal("the refresh was given a slot")
+	}
+	if result := <-client; result.err != nil {
+		t.Errorf("the client got %q", result.err)
+	}
 }
