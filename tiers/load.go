@@ -79,6 +79,15 @@ type claim struct {
 // load joins or starts this node's load of the key.
 func (t *Tiers) load(key local.Key, b *binding, terms loadTerms, asker asker) {
 	s := t.lock(key)
+	// A reload has overtaken the asker, so nobody else may join or keep its answer.
+	// See TestLoadByAReplacedLoaderIsNotKept.
+	if t.rules.Load().bindings[b.Loader] != b && !sameAnswers(b, t.bindingOf(key)) {
+		s.Unlock()
+		l := &load{t: t, guard: &guard{key: key, shard: s, holders: 1, detached: true}, first: claim{asker, b, terms}}
+		l.result.born = local.Now()
+		l.Taken(false, nil)
+		return
+	}
 	if g := s.find(key); g != nil && g.load != nil {
 		g.load.joined = append(g.load.joined, claim{asker, b, terms})
 		s.Unlock()

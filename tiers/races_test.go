@@ -321,3 +321,18 @@ func TestClientBehindARefusedRefreshLoadsByThePresentSettings(t *testing.T) {
 		t.Errorf("the client got %q", result.err)
 	}
 }
+
+func TestLoadByAReplacedLoaderIsNotKept(t *testing.T) {
+	n := newRig(t, 1).nodes[0]
+	replies := n.proxy.Hold(testbed.ToClient)
+	first := n.get("product:2")
+	cfg, changed := *n.Config(), *n.Config().Loaders["product"]
+	changed.Query = "SELECT price FROM products WHERE id = :id - 1"
+	cfg.Loaders = map[string]*conf.Loader{"product": &changed}
+	if err := n.Reload(&cfg); err != nil {
+		t.Fatal(err)
+	}
+	replies.Release()
+	first.is(none)
+	n.get("product:2").is("10")
+}
