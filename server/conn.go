@@ -95,20 +95,18 @@ var bufferPool = sync.Pool{New: func() any {
 	return &buffers{in: make([]byte, 0, inputBuffer), out: make([]byte, 0, firstOutput)}
 }}
 
-func newConn(s *Server, id int64, nc *net.TCPConn) (*conn, error) {
+func newConn(s *Server, id int64, nc *net.TCPConn) *conn {
 	c := &conn{srv: s, tiers: s.tiers, id: id, proto: resp.RESP2}
 	c.signal, c.window = make(chan struct{}, 1), firstWindow
 	c.identity.identity = identity{since: time.Now(), proto: c.proto}
 	c.resetAuth()
 	c.sock = socket{c: c, local: nc.LocalAddr(), remote: nc.RemoteAddr()}
-	var err error
 	if secure := s.tls.Load(); secure != nil {
 		c.sock.transport, c.wire = netTransport{nc}, tls.Server(underTLS{nc, &c.sock}, secure)
 	} else {
-		c.wire = &c.sock
-		c.sock.transport, err = s.pollers.adopt(nc, c)
+		c.sock.transport, c.wire = s.pollers.adopt(nc, c), &c.sock
 	}
-	return c, err
+	return c
 }
 
 func (c *conn) serve() {

@@ -3,7 +3,6 @@
 package server
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -123,11 +122,12 @@ func (p *poller) poll(into []unix.EpollEvent) int {
 }
 
 // adopt takes a connection away from Go's poller, which would otherwise hear of each request too.
-func (all pollers) adopt(nc *net.TCPConn, c *conn) (transport, error) {
+// If it cannot, as when the connection took the last descriptor, the goroutine serves it alone.
+func (all pollers) adopt(nc *net.TCPConn, c *conn) transport {
 	s := &polledTransport{poller: all[c.id%int64(len(all))], c: c, news: make(chan struct{}, 1)}
 	var err error
 	if closed := control(nc, func(fd int) { s.fd, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0) }); closed != nil || err != nil {
-		return nil, errors.Join(closed, err)
+		return netTransport{nc}
 	}
 	s.turn.Lock()
 	s.poller.mu.Lock()
@@ -136,10 +136,10 @@ func (all pollers) adopt(nc *net.TCPConn, c *conn) (transport, error) {
 	const events = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLET
 	if err := unix.EpollCtl(s.poller.fd, unix.EPOLL_CTL_ADD, s.fd, &unix.EpollEvent{Events: events, Fd: int32(s.fd)}); err != nil {
 		_ = s.Close()
-		return nil, err
+		return netTransport{nc}
 	}
 	_ = nc.Close()
-	return s, nil
+	return s
 }
 
 func (p *poller) forget(s *polledTransport) {

@@ -11,4 +11,4 @@ func startPollers() (pollers, error) { return pollers{}, nil }
 
 func (pollers) close() {}
 
-func (pollers) adopt(nc *net.TCPConn, _ *conn) (transport, error) { return netTransport{nc}, nil }
+func (pollers) adopt(nc *net.TCPConn, _ *conn) transport { return netTransport{nc} }

@@ -125,11 +125,7 @@ func (s *Server) admit(nc *net.TCPConn) {
 	s.full = s.full && len(s.conns) > limit*9/10
 	s.lastID++
 	s.counts.Accepted++
-	c, err := newConn(s, s.lastID, nc)
-	if err != nil {
-		_ = nc.Close()
-		return
-	}
+	c := newConn(s, s.lastID, nc)
 	s.conns[c.id] = c
 	s.serving.Go(c.serve)
 }

@@ -24,7 +24,7 @@ type transport interface {
 	CloseWrite() error
 }
 
-// netTransport is the transport for TLS, and for systems that have no poller.
+// netTransport is the transport for TLS, and for any other connection that no poller has.
 type netTransport struct{ *net.TCPConn }
 
 var longAgo = time.Unix(1, 0)
