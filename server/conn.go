@@ -141,6 +141,14 @@ func (c *conn) receive() {
 	c.eof = c.eof || err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
+// receiveLast takes in what has arrived, and ends the input there.
+func (c *conn) receiveLast() {
+	c.sock.readAhead()
+	for c.sock.spoolOnly = true; !c.eof; {
+		c.receive()
+	}
+}
+
 // room is where input goes. It grows with what has arrived, never with what a request declares.
 func (c *conn) room() []byte {
 	if c.buffers == nil {
@@ -184,6 +192,10 @@ func (c *conn) step() bool {
 		c.collect()
 		c.execute()
 		fate := c.fate.Load()
+		if fate == finishing && !c.eof {
+			c.receiveLast()
+			continue
+		}
 		ending := c.eof || c.quit || fate != open
 		waiting := len(c.pending) > 0
 		switch {

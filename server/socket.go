@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"os"
 	"syscall"
@@ -27,6 +28,7 @@ type socket struct {
 	c             *conn
 	spool         [][]byte
 	spooled       int64 // its bytes
+	spoolOnly     bool  // the input ends with it
 	local, remote net.Addr
 }
 
@@ -50,6 +52,9 @@ func (s *socket) awaitInput() bool { return len(s.spool) > 0 || s.transport.awai
 func (s *socket) Read(p []byte) (int, error) {
 	if n := s.unspool(p); n > 0 {
 		return n, nil
+	}
+	if s.spoolOnly {
+		return 0, io.EOF
 	}
 	return s.transport.Read(p)
 }

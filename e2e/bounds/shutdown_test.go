@@ -48,3 +48,36 @@ func TestSIGTERMFinishesRequestsInFlight(t *testing.T) {
 		t.Errorf("exit code %d", code)
 	}
 }
+
+func TestSIGTERMAnswersRequestsNotYetRead(t *testing.T) {
+	t.Parallel()
+	for name, certs := range map[string]*testbed.Certs{"TCP": nil, "TLS": testbed.NewCerts(t)} {
+		t.Run(name, func(t *testing.T) {
+			wire := testbed.StartProxy(t, testbed.StartRedis(t).Addr)
+			config := fmt.Sprintf("upstream: {url: redis://%s, timeout: 20s, dead_after: 30s}\n", wire.Addr)
+			if certs != nil {
+				config += fmt.Sprintf("tls: {cert: %q, key: %q}", certs.Cert, certs.Key)
+			}
+			node := testbed.StartNode(t, config, testbed.TLS(certs))
+			node.WaitInfo("tiercache_upstream", "up")
+			busy, idle := node.Dial(), node.Dial()
+			idle.Do("PING")
+
+			reads := wire.HoldOn(testbed.ToServer, "absent")
+			busy.SendRaw("EXISTS" + strings.Repeat(" absent", 2000) + "\r\n") // of so many keys that nothing is read meanwhile
+			reads.Wait()
+			busy.Send("INCR", "count")
+			node.Signal(syscall.SIGTERM)
+			if reply, err := idle.TryReceive(testbed.Patience); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+				t.Fatalf("an idle client got %q, %v", reply, err)
+			}
+			reads.Release()
+
+			for _, want := range []string{"0", "1"} {
+				if reply, err := busy.TryReceive(testbed.Patience); err != nil || reply.String() != want {
+					t.Fatalf("got %q, %v, want %s", reply, err, want)
+				}
+			}
+		})
+	}
+}
