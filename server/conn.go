@@ -198,8 +198,11 @@ func (c *conn) step() bool {
 		}
 		ending := c.eof || c.quit || fate != open
 		waiting := len(c.pending) > 0
+		leavesBlocked := ending && c.blockedOn.Load() != nil && !c.headReady()
 		switch {
-		case fate == killed || ending && c.blockedOn.Load() != nil && !c.headReady():
+		case leavesBlocked && fate == finishing && c.unblocksForShutdown():
+			continue
+		case leavesBlocked || fate == killed:
 			c.flush()
 			return false
 		case !waiting && c.stalled, waiting && (c.headReady() || c.waitBriefly()):
@@ -218,25 +221,6 @@ func (c *conn) step() bool {
 			}
 		default:
 			return true
-		}
-	}
-}
-
-// awaitSignal waits for news while the input buffer takes no more. It reports false if a
-// blocked client hangs up, which shows only behind all that it sent, so that is spooled.
-func (c *conn) awaitSignal() bool {
-	var look <-chan time.Time
-	if c.blockedOn.Load() != nil {
-		look = time.Tick(spoolInterval)
-	}
-	for {
-		select {
-		case <-c.signal:
-			return true
-		case <-look:
-			if c.sock.readAhead() {
-				return c.headReady()
-			}
 		}
 	}
 }

@@ -3,6 +3,7 @@ package bounds_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -79,5 +80,34 @@ func TestSIGTERMAnswersRequestsNotYetRead(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestSIGTERMLosesNoJobThatIsOnItsWay(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	node := testbed.StartNode(t, fmt.Sprintf("upstream: {url: %q, timeout: 20s, dead_after: 30s}", redis.URL()))
+	node.WaitInfo("tiercache_upstream", "up")
+	redis.Do("RPUSH", "jobs", "first", "second")
+	worker, idle := node.Dial(), node.Dial()
+	worker.Do("BLPOP", "jobs", "0") // which leaves a connection to Redis ready for the next
+	idle.Do("PING")
+
+	redis.Freeze()
+	worker.SendRaw("BLPOP jobs 0\r\nBLPOP jobs 0\r\n")
+	node.Signal(syscall.SIGTERM)
+	if reply, err := idle.TryReceive(testbed.Patience); !errors.Is(err, io.EOF) {
+		t.Fatalf("the idle client got %q, %v", reply, err)
+	}
+	redis.Thaw()
+
+	if reply := worker.Receive(); !strings.Contains(string(reply), "second") {
+		t.Errorf("the worker got %q", reply)
+	}
+	if reply, err := worker.TryReceive(testbed.Patience); !errors.Is(err, io.EOF) {
+		t.Errorf("with no job left, the worker got %q, %v", reply, err)
+	}
+	if code := node.Wait(); code != 0 {
+		t.Errorf("exit code %d", code)
 	}
 }

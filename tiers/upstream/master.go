@@ -134,6 +134,15 @@ func (c Private) Spoil() {
 	}
 }
 
+// HangUp tells Redis that the client is leaving, but still takes a reply that is on its way.
+func (c Private) HangUp() {
+	c.Spoil()
+	c.pipe.mu.Lock()
+	c.pipe.hangingUp = true
+	c.pipe.mu.Unlock()
+	c.pipe.wakeWriter()
+}
+
 // Return gives back a connection on which no call waits and no state is left.
 func (c Private) Return() {
 	m := c.pipe.master

@@ -41,6 +41,7 @@ type pipe struct {
 	backlog      int
 	err          error // why it is closed
 	draining     bool
+	hangingUp    bool // the sending side is closed after the calls so far
 	conn         net.Conn
 
 	id     atomic.Int64 // Redis's number for the connection
@@ -84,10 +85,14 @@ func (p *pipe) Send(call *Call) {
 	}
 	p.mu.Unlock()
 	if idle {
-		select {
-		case p.work <- struct{}{}:
-		default:
-		}
+		p.wakeWriter()
+	}
+}
+
+func (p *pipe) wakeWriter() {
+	select {
+	case p.work <- struct{}{}:
+	default:
 	}
 }
 
@@ -189,6 +194,7 @@ func (p *pipe) write(conn net.Conn) {
 			call.written, wires = true, append(wires, call.Wire)
 		}
 		p.unsent = nil
+		hangingUp := p.hangingUp
 		if p.stream != nil { // its calls get no replies of their own
 			p.oldest, p.last, p.backlog = nil, nil, 0
 		}
@@ -200,6 +206,10 @@ func (p *pipe) write(conn net.Conn) {
 		wires = wires[:0]
 		if err := out.Flush(); err != nil {
 			p.close(err)
+			return
+		}
+		if hangingUp {
+			_ = conn.(interface{ CloseWrite() error }).CloseWrite() // TCP, TLS and unix sockets all have it
 			return
 		}
 	}
