@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"sync"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -56,9 +57,16 @@ func startPoller() (*poller, error) {
 	if err != nil {
 		return nil, err
 	}
-	_ = unix.SetNonblock(fd, true) // which it takes for os.NewFile to poll it; the descriptor is valid
+	_ = unix.SetNonblock(fd, true) // or os.NewFile would not poll it
 	p := &poller{epoll: os.NewFile(uintptr(fd), "epoll"), fd: fd, transports: make(map[int32]*polledTransport), events: make([]unix.EpollEvent, 128)}
-	raw, _ := p.epoll.SyscallConn() // it fails only for a nil file
+	raw, err := p.epoll.SyscallConn()
+	if err == nil {
+		err = p.epoll.SetReadDeadline(time.Time{}) // which fails unless Go's poller has taken it
+	}
+	if err != nil {
+		_ = p.epoll.Close()
+		return nil, err
+	}
 	p.stopped.Go(func() {
 		_ = raw.Read(func(uintptr) bool { // until the file is closed
 			p.serveRound()

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// transport carries a client's bytes. Only interrupt may be called by other goroutines than the connection's.
+// transport carries a client's bytes. Only interrupt may be called while another goroutine runs the connection.
 type transport interface {
 	// awaitInput comes before Read. If it reports false, there is other news and nothing to read.
 	awaitInput() bool

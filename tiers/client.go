@@ -13,7 +13,7 @@ import (
 // Notifier is told when a Read or a Command is done. Notify never blocks.
 type Notifier interface{ Notify() }
 
-// Client serves the reads of one connection, from one goroutine.
+// Client serves the reads of one connection, from one goroutine at a time.
 type Client struct {
 	local.Reader
 	t      *Tiers

@@ -15,7 +15,7 @@ const (
 	roundsPerTurnover = 2
 )
 
-// Reader serves one client's hits. It belongs to one goroutine.
+// Reader serves one client's hits. One goroutine at a time may use it.
 type Reader struct {
 	cache *Cache
 
