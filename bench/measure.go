@@ -22,6 +22,8 @@ type match struct {
 	node  *testbed.Node // the one to profile
 	// rate is the requests a second offered to every side; 0 is as many as each takes.
 	rate float64
+	// pieces, if set, cuts each round into as many.
+	pieces int
 }
 
 // A side is one contestant.
@@ -57,12 +59,13 @@ func measure(s *scope, r row) outcome {
 		contestant.round(s, s.round/2, m.rate) // to warm up
 	}
 	samples := make([][]sample, len(sides))
-	for round := range s.rounds {
+	pieces := max(m.pieces, 1)
+	for round := range s.rounds * pieces {
 		for i := range sides {
 			if round%2 == 1 {
 				i = len(sides) - 1 - i
 			}
-			samples[i] = append(samples[i], sides[i].round(s, s.round, m.rate))
+			samples[i] = append(samples[i], sides[i].round(s, s.round/time.Duration(pieces), m.rate))
 		}
 	}
 	if s.profiles != "" {

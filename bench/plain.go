@@ -85,7 +85,8 @@ func (h hits) start(s *scope) match {
 	}
 	s.moveTo(s.cores.generator)
 	if h.halfLoad {
-		m.rate = math.Inf(1)
+		// One stall of the machine decides a round's p99, so most rounds must be too short to have one.
+		m.rate, m.pieces = math.Inf(1), 10
 		for _, c := range append([]side{m.ours}, m.peers...) {
 			m.rate = min(m.rate, c.round(s, s.round, 0).perSecond/2)
 		}
