@@ -3,8 +3,11 @@ package faults_test
 import (
 	"flag"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
+	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -108,24 +111,46 @@ func (w *world) checkRedisIsOrdinary() {
 }
 
 // level is what the nodes hold between them, since the change stream may move from one to another.
-type level struct{ goroutines, descriptors, megabytes int }
+type level struct{ goroutines, descriptors, residentMB, liveKB int }
 
 func (w *world) levels() (sum level) {
 	for _, n := range w.nodes {
 		goroutines, _ := strconv.Atoi(n.Info()["tiercache_goroutines"])
 		sum.goroutines += goroutines
 		sum.descriptors += n.Descriptors()
-		sum.megabytes += n.Resident() >> 20
+		sum.residentMB += n.Resident() >> 20
+		sum.liveKB += w.liveHeap(n) >> 10
 	}
 	return sum
 }
 
+var heapAlloc = regexp.MustCompile(`# HeapAlloc = (\d+)`)
+
+// liveHeap is the bytes that a collection leaves.
+func (w *world) liveHeap(n *member) int {
+	request, _ := http.NewRequest(http.MethodGet, "http://"+n.Admin+"/debug/pprof/heap?gc=1&debug=1", nil)
+	request.Close = true // or the connection would count against the node
+	reply, err := http.DefaultClient.Do(request)
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	defer reply.Body.Close()
+	profile, err := io.ReadAll(reply.Body)
+	found := heapAlloc.FindSubmatch(profile)
+	if err != nil || found == nil {
+		w.t.Fatalf("no heap profile: %s, %v", reply.Status, err)
+	}
+	size, _ := strconv.Atoi(string(found[1]))
+	return size
+}
+
 func (w *world) checkLevels(before level) {
 	// A full L1 and the collector's headroom are no leak.
-	most := level{before.goroutines + 15, before.descriptors + 15, before.megabytes*3/2 + nodeCount*16}
+	most := level{before.goroutines + 15, before.descriptors + 15, before.residentMB*3/2 + nodeCount*16, before.liveKB + nodeCount*4096}
 	var after level
 	for deadline := now() + testbed.Patience; now() < deadline; time.Sleep(100 * time.Millisecond) {
-		if after = w.levels(); after.goroutines <= most.goroutines && after.descriptors <= most.descriptors && after.megabytes <= most.megabytes {
+		if after = w.levels(); after.goroutines <= most.goroutines && after.descriptors <= most.descriptors &&
+			after.residentMB <= most.residentMB && after.liveKB <= most.liveKB {
 			w.t.Logf("the three nodes held %+v before the faults, and %+v after", before, after)
 			return
 		}

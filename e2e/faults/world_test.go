@@ -98,7 +98,8 @@ func (w *world) startNodes() {
 	}
 	for i, n := range w.nodes {
 		n.Node = testbed.StartNode(w.t, fmt.Sprintf(config, n.toRedis.Addr, timeout, deadAfter,
-			listen[i], advertise[i], strings.Join(advertise[:], ", "), testbed.ClusterSecret, w.db.URLAt(n.toSQL.Addr), budget))
+			listen[i], advertise[i], strings.Join(advertise[:], ", "), testbed.ClusterSecret, w.db.URLAt(n.toSQL.Addr), budget),
+			testbed.Env("TIERCACHE_PPROF=1"))
 		w.t.Logf("node %d is %s, and %s to its peers", i, n.Addr, advertise[i])
 	}
 	w.await(allWell)
