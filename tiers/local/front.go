@@ -64,7 +64,7 @@ func (c *Cache) growFront() {
 	for c.crowded() {
 		old := *c.front.Swap(newTable(2 * len(*c.front.Load())))
 		for i := range old {
-			if e := old[i].Load(); e != nil {
+			if e := old[i].Swap(nil); e != nil { // an idle Reader keeps the old table, but must keep no entry
 				c.link(e, c.Hash(e.Key()))
 			}
 			if i%4096 == 0 {
