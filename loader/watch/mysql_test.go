@@ -57,7 +57,10 @@ func TestMySQLUnusualTransactions(t *testing.T) {
 	r.expect("SET binlog_row_image = MINIMAL; UPDATE products SET name = 'a'", "product:1")
 	r.expect("SET binlog_row_image = MINIMAL; UPDATE plain SET code = 11", "plain:11", "doubt plain")
 	r.expect("SET binlog_format = STATEMENT; UPDATE products SET name = 'b'", "purge product")
-	r.expect("CREATE TABLE next (name text, id int); RENAME TABLE products TO old, next TO products", "purge product")
+	r.Exec("CREATE TABLE next (name text, id int); RENAME TABLE products TO old, next TO products")
+	r.await("purge product")
+	r.sink.forget("doubt product") // a look at the catalog may have found the new table before the log did
+	r.expect("", "purge product")
 	r.expect("INSERT INTO products VALUES ('a', 3); DELETE FROM old", "product:3")
 }
 

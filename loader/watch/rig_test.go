@@ -49,6 +49,12 @@ func (r *recorder) take() []string {
 	return slices.Compact(events)
 }
 
+func (r *recorder) forget(event string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.events = slices.DeleteFunc(r.events, func(e string) bool { return e == event })
+}
+
 // rig is a database with the tables products, brands and marks, and one sink for all its nodes.
 type rig struct {
 	t *testing.T
