@@ -38,7 +38,8 @@ func limitMemory(ctx context.Context, cfg *conf.Config, log *slog.Logger) {
 	go func() {
 		for ticks := time.Tick(100 * time.Millisecond); ctx.Err() == nil; <-ticks {
 			live, beside := memoryInUse()
-			limit.moveTo(min(max(l1, live)+beside+headroom, ceiling))
+			room := min(max(l1+headroom*5/4-live, headroom/2), headroom) // clients that hold much leave less for garbage
+			limit.moveTo(min(max(l1, live)+beside+room, ceiling))
 			percent.moveTo(min(max(100*min(headroom, 4*leastHeadroom)/max(live, 1), 25), 400)) // a small heap need not be collected so often
 		}
 	}()
