@@ -24,11 +24,11 @@ type Proxy struct {
 	// Addr is where clients connect.
 	Addr string
 
-	t      TB
-	target string
-	wg     sync.WaitGroup
+	t  TB
+	wg sync.WaitGroup
 
 	mu       sync.Mutex
+	target   string
 	listener net.Listener       // nil while cut
 	session  context.Context    // ends with the connections that are open now
 	hangUp   context.CancelFunc // ends session
@@ -96,11 +96,19 @@ func (p *Proxy) Heal() {
 				return
 			}
 			p.mu.Lock()
-			session := p.session
+			session, target := p.session, p.target
 			p.mu.Unlock()
-			p.wg.Go(func() { p.relay(session, client) })
+			p.wg.Go(func() { p.relay(session, client, target) })
 		}
 	})
+}
+
+// Retarget sends new connections to addr and leaves the open ones where they
+// are, as a managed Redis's DNS name does in a failover.
+func (p *Proxy) Retarget(addr string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = addr
 }
 
 // Delay adds latency to each byte from now on, without limiting throughput.
@@ -170,9 +178,9 @@ type chunk struct {
 	holds []*Hold
 }
 
-func (p *Proxy) relay(session context.Context, client net.Conn) {
+func (p *Proxy) relay(session context.Context, client net.Conn, target string) {
 	defer client.Close()
-	server, err := new(net.Dialer).DialContext(session, "tcp", p.target)
+	server, err := new(net.Dialer).DialContext(session, "tcp", target)
 	if err != nil {
 		return
 	}
