@@ -11,7 +11,7 @@ func rows() []command {
 		control   = runsInMulti
 		write     = flat | replaces
 		notAtomic = "Each key is read by itself, so the keys are no snapshot of one instant; read them in `MULTI` for that."
-		scripted  = "A script loads nothing. A change to a key that it does not declare is seen when its invalidation arrives. It shares a connection, so while it runs too long other clients wait or get `UNAVAILABLE`, not `BUSY`."
+		scripted  = "A script loads nothing. A change to a key that it does not declare is seen when its invalidation arrives. It shares a connection, so while it runs too long other clients wait, or meet an outage, and get no `BUSY`."
 		splitUp   = "On Redis Cluster it is split by slot, and is atomic only within each."
 	)
 	return []command{
@@ -89,7 +89,7 @@ func rows() []command {
 		{name: "bf.info", arity: -2, keys: oneKey, flags: readOnly, script: describeFilter, amend: shapeFilterInfo},
 
 		// Transactions and pub/sub.
-		{name: "multi", arity: 1, run: (*conn).multi, flags: control, differs: "The node queues the commands, and Redis first sees them at `EXEC`. So an error that Redis would give while queueing (`OOM`, `NOPERM`, `BUSY`) shows only then, as `EXECABORT`. `HELLO`, `AUTH`, the subscribe commands, `CLIENT KILL`, `UNBLOCK`, `TRACKING` and `CACHING`, and `TIERCACHE EXPLAIN` and `PURGE` cannot be queued."},
+		{name: "multi", arity: 1, run: (*conn).multi, flags: control, differs: "The node queues the commands, and Redis first sees them at `EXEC`. So an error that Redis would give while queueing shows only then: as itself if it is about Redis's state (`OOM`, `READONLY`, `LOADING`, `BUSY`), and otherwise as `EXECABORT`. `HELLO`, `AUTH`, the subscribe commands, `CLIENT KILL`, `UNBLOCK`, `TRACKING` and `CACHING`, and `TIERCACHE EXPLAIN` and `PURGE` cannot be queued."},
 		{name: "exec", arity: 1, run: (*conn).exec, flags: control, differs: "A transaction of nothing but the reads that copies answer is answered from copies if it names one key, or only loader keys, or if Redis is down. On Redis Cluster the keys of any other must share a slot. Loader keys are loaded before the transaction runs, so one that it deletes and then reads is nil."},
 		{name: "discard", arity: 1, run: (*conn).discard, flags: control},
 		{name: "watch", arity: -2, keys: allKeys, run: (*conn).watchKeys, flags: control | readOnly, differs: "It loads its loader keys first."},

@@ -34,15 +34,20 @@ var (
 func (c *conn) dispatch(args [][]byte) {
 	r := &c.request
 	if refusal := c.resolve(r, args); refusal != nil {
-		c.refuse(r, refusal)
+		if string(refusal) != string(tiers.ErrNotApplied) || !c.patience.queues || !c.holdsFor(downLink(c.tiers.Redis.AnyMaster().Link(0)), nil) {
+			c.refuse(r, refusal)
+		}
 		return
 	}
+	c.patience.recognize(r)
 	switch {
 	case c.transaction != nil && !r.is(runsInMulti):
 		c.queueInTransaction(r)
 		return
 	case r.is(waits) && len(c.pending) > 0:
 		c.later()
+		return
+	case c.holds(r):
 		return
 	}
 	if c.tracking != nil {

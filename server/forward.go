@@ -42,10 +42,12 @@ func (f *forwarded) ready() bool { return f.Done() }
 
 func (f *forwarded) render(c *conn) {
 	reply := f.finish(c)
-	if f.inRESP3 && c.proto == resp.RESP2 {
+	switch {
+	case f.Failed && c.disconnects(reply):
+	case f.inRESP3 && c.proto == resp.RESP2:
 		c.largest = max(c.largest, len(reply))
 		c.sendInRESP2(reply)
-	} else {
+	default:
 		c.send(reply)
 	}
 }

@@ -82,5 +82,7 @@ var getName = []byte("GET")
 func (c *conn) missedGet(name []byte) {
 	c.parser.Args = append(c.parser.Args[:0], getName, name)
 	c.request = request{command: getCommand, spec: getCommand.own, args: c.parser.Args, keys: append(c.request.keys[:0], 1)}
-	c.readMissed(&c.request)
+	if c.patience.greeted = true; !c.holds(&c.request) {
+		c.readMissed(&c.request)
+	}
 }

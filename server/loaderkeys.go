@@ -55,7 +55,7 @@ func (c *conn) mustAwaitLoads(r *request, loaderKeys []int) bool {
 
 var readRow = &cachedRead{want: upstream.WantRow}
 
-var errNotInRedis = resp.Error("UNAVAILABLE Redis does not hold this loader key now, and only Redis can answer this command")
+var errNotInRedis = resp.Error("LOADING Redis does not hold this loader key now, and only Redis can answer this command")
 
 // load makes sure that Redis has the rows that a command is about to read there.
 // If it cannot be made to, the command must not run: its nil would be false.

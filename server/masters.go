@@ -8,6 +8,7 @@ import (
 	"github.com/tidwall/redcon"
 
 	"tiercache/internal/resp"
+	"tiercache/tiers"
 	"tiercache/tiers/upstream"
 )
 
@@ -86,8 +87,9 @@ func (g *gathered) render(c *conn) {
 		c.sendInRESP2(g.merge(replies))
 	case failed < 0:
 		c.send(g.merge(replies))
-	case len(g.parts) > 1 && g.parts[failed].unserved(): // Redis's word for it would have the client send all of it again
-		c.fail("UNAVAILABLE a Redis master cannot be reached; the command may have been applied in part")
+	case g.parts[failed].unserved() && slices.ContainsFunc(g.parts, (*forwarded).mayHaveApplied): // an error would say that none of it ran
+		c.disconnect()
+	case g.parts[failed].Failed && c.disconnects(replies[failed]):
 	default:
 		c.send(replies[failed])
 	}
@@ -96,6 +98,10 @@ func (g *gathered) render(c *conn) {
 // unserved reports a write that failed for want of a master to take it.
 func (f *forwarded) unserved() bool {
 	return !f.ReadOnly && (f.Failed || f.Redirected || upstream.NotServing(f.Reply))
+}
+
+func (f *forwarded) mayHaveApplied() bool {
+	return !f.Reply.IsError() || string(f.Reply) == string(tiers.ErrUncertain)
 }
 
 // keepOrder follows the sending of a command that was routed no earlier than the

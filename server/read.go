@@ -56,7 +56,9 @@ func (c *conn) quick(answer *tiers.Answer, name []byte, want upstream.Want) bool
 
 func (c *conn) answer(read *cachedRead, answers []tiers.Answer, args [][]byte) {
 	for i := range answers {
-		c.cache.Count(&answers[i])
+		if c.cache.Count(&answers[i]); answers[i].Origin == tiers.FromError {
+			c.disconnects(answers[i].Err)
+		}
 	}
 	read.render(c, answers, args)
 	clear(answers)

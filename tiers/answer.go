@@ -76,13 +76,15 @@ func satisfies(e *local.Entry, want upstream.Want) bool {
 
 func failure(reply resp.Value) Answer { return Answer{Err: reply, Origin: FromError} }
 
-// The error replies. None names an address, SQL or a credential.
+// The error replies. None names an address, SQL or a credential. LOADING is the
+// one word that every client takes for "Redis is away, and ran none of this".
 var (
-	errNoCopy    = resp.Error("UNAVAILABLE Redis cannot be reached, and this node has no usable copy of the key")
-	errUnread    = resp.Error("UNAVAILABLE Redis cannot be reached")
-	errUncertain = resp.Error("UNAVAILABLE the connection to Redis was lost; the command may have been applied")
+	errNoCopy = resp.Error("LOADING Redis cannot be reached, and this node has no usable copy of the key")
+	errUnread = resp.Error("LOADING Redis cannot be reached")
+	// ErrUncertain stands for the reply to a write that may have reached Redis. A client is disconnected instead.
+	ErrUncertain = resp.Error("UNAVAILABLE the connection to Redis was lost; the command may have been applied")
 	// ErrNotApplied answers a command that certainly did not reach Redis.
-	ErrNotApplied = resp.Error("UNAVAILABLE Redis cannot be reached; the command was not applied")
+	ErrNotApplied = resp.Error("LOADING Redis cannot be reached; the command was not applied")
 )
 
 func overloaded(b *binding, cause string) resp.Value {

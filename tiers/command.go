@@ -151,17 +151,27 @@ func notTaken(reply resp.Value) bool {
 	return true
 }
 
+// clientsReply is the last. But clients take EXECABORT for a fault of their own, so a
+// transaction that Redis's state made it refuse gets the error that they know to retry on.
+func clientsReply(replies []resp.Value) resp.Value {
+	last := replies[len(replies)-1]
+	if last.Code() != "EXECABORT" {
+		return last
+	}
+	return replies[slices.IndexFunc(replies, func(reply resp.Value) bool { return notTaken(reply) && !upstream.IsRedirection(reply) })]
+}
+
 func (c *Command) takeReply(replies []resp.Value, err error) {
 	c.Failed, c.mayHaveRun = err != nil, err == nil || upstream.MayHaveRun(err)
 	switch {
 	case err == nil && string(replies[len(replies)-1]) == string(resp.OK):
 		c.Reply = resp.OK
 	case err == nil:
-		c.Reply = upstream.Keep(replies[len(replies)-1])
+		c.Reply = upstream.Keep(clientsReply(replies))
 	case c.ReadOnly:
 		c.Reply = errUnread
 	case c.mayHaveRun:
-		c.Reply = errUncertain
+		c.Reply = ErrUncertain
 	default:
 		c.Reply = ErrNotApplied
 	}

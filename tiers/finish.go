@@ -153,6 +153,14 @@ func (f *flight) finishFailed(reply resp.Value) {
 	f.finishLocked(answer, nil)
 }
 
+// Outlives reports whether a read of the key has somewhere to turn while Redis is down.
+func (t *Tiers) Outlives(key local.Key, want upstream.Want) bool {
+	defer t.lock(key).Unlock()
+	f := t.planFlight(key, want)
+	_, hasCopy := f.lastResort()
+	return hasCopy || f.loads
+}
+
 // lastResort is the copy that stale_if_error allows. It is looked up now, so that no dropped one is served.
 func (f *flight) lastResort() (*local.Entry, bool) {
 	e, now := f.t.L1.Peek(f.key), local.Now()

@@ -68,7 +68,7 @@ func TestPausedLoadIsNeitherJoinedNorKept(t *testing.T) {
 	first := asker.get(product)
 	pause.Wait(1)
 	r.db.Exec("UPDATE products SET price = 12")
-	writer.del(product).is("UNAVAILABLE")
+	writer.del(product).is("LOADING")
 
 	writer.get(product).is("12")
 	pause.Resume()
@@ -168,7 +168,7 @@ func TestOwnerNeverHandsOnAnotherNodesAnswer(t *testing.T) {
 	r.await("the second round is under way", middle.notes.reached.Load)
 	writer.get(product).wait() // the writer has had its last drop, and keeps what it is given
 	middle.notes.open()
-	del.is("UNAVAILABLE")
+	del.is("LOADING")
 	writer.get(product).is("12")
 }
 
@@ -195,7 +195,7 @@ func TestJoiningNodeWaitsToBeTakenOn(t *testing.T) {
 	member.get(product).is("10")
 	member.loseRedis()
 	r.db.Exec("UPDATE products SET price = 12")
-	member.del(product).is("UNAVAILABLE")
+	member.del(product).is("LOADING")
 
 	member.handover.shut()
 	joiner := r.join() // it reaches Redis, which still holds 10

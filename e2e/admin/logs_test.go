@@ -78,7 +78,7 @@ func TestFailingRequestsAreNotLoggedOneByOne(t *testing.T) {
 	redis.Kill()
 	node.WaitInfo("tiercache_upstream", "down")
 	for range 200 {
-		equal(t, "the error", conn.Do("SET", "plain", "1").Code(), "UNAVAILABLE")
+		equal(t, "the error", conn.Do("SET", "plain", "1").Code(), "LOADING")
 	}
 	contains(t, node.Log(), "no such table", "Redis is down")
 	if lines := strings.Count(node.Log(), "\n"); lines > 20 {

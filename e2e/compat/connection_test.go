@@ -28,7 +28,7 @@ func TestHandshakeWithRedisDown(t *testing.T) {
 		c.send("CLIENT SETINFO LIB-NAME test", "CLIENT GETNAME", "CLIENT ID", "SELECT 1", "PING", "ECHO hi", "CLIENT TRACKING ON OPTIN", "CLIENT MAINT_NOTIFICATIONS ON")
 		c.next("+OK", "app", ":*", "+OK", "+PONG", "hi", "+OK", "-ERR unknown subcommand*")
 		c.send("SELECT 0", "CLUSTER SLOTS", "SENTINEL MASTERS", "CONFIG GET save", "COMMAND DOCS", "RESET")
-		c.next("+OK", "-ERR This instance has cluster support disabled", "-ERR SENTINEL is refused*", "-UNAVAILABLE*", "-UNAVAILABLE*", "+RESET")
+		c.next("+OK", "-ERR This instance has cluster support disabled", "-ERR SENTINEL is refused*", "-LOADING*", "-LOADING*", "+RESET")
 		info := c.do("INFO").String()
 		for _, field := range []string{"loading:0", "role:master", "redis_version:" + version, "redis_mode:standalone", "blocked_clients:0"} {
 			if !strings.Contains(info, field+"\r\n") {

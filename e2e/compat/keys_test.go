@@ -91,7 +91,7 @@ func TestScriptDropsItsKeysOnANodeThatNeverReachedRedis(t *testing.T) {
 	c := dial(t, testbed.StartNode(t, upstreamAt("redis://"+testbed.FreeAddr(t))+loaders).Endpoint, resp.RESP2)
 	c.want("GET name:1", "mug1")
 	db.Exec("UPDATE products SET name = 'cup'")
-	c.want("EVAL return(redis.call('DEL',KEYS[1])) 1 name:1", "-UNAVAILABLE*")
+	c.want("EVAL return(redis.call('DEL',KEYS[1])) 1 name:1", "-LOADING*")
 	c.want("GET name:1", "cup")
 }
 

@@ -32,7 +32,7 @@ func TestGoRedisWithDefaults(t *testing.T) {
 	defer c.Close()
 	wantResult(t, "PONG")(c.Ping(ctx).Result())
 	wantResult(t, "mug1")(c.Get(ctx, "name:1").Result())
-	if err := c.Set(ctx, "k", "v", 0).Err(); !goredis.HasErrorPrefix(err, "UNAVAILABLE") {
+	if err := c.Set(ctx, "k", "v", 0).Err(); !goredis.HasErrorPrefix(err, "LOADING") {
 		t.Fatalf("a write with Redis down: %v", err)
 	}
 

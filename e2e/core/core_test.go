@@ -107,11 +107,11 @@ func TestReadsOutliveRedisAndTheDatabase(t *testing.T) {
 	if got, err := n.Client().Get(t.Context(), "read").Result(); got != "r" { // after a whole handshake
 		t.Errorf("a new client got %q, %v", got, err)
 	}
-	shop.Want(t, n, "UNAVAILABLE", "GET", "unknown")
-	shop.Want(t, n, "UNAVAILABLE", "GET", "absent")
+	shop.Want(t, n, "LOADING", "GET", "unknown")
+	shop.Want(t, n, "LOADING", "GET", "absent")
 	shop.Want(t, n, "LOADFAILED", "GET", "product:3")
 	shop.Want(t, n, "LOADFAILED", "MGET", "product:1", "product:3")
-	if reply := n.Do("SET", "written", "again"); reply.Code() != "UNAVAILABLE" || !strings.Contains(reply.String(), "not applied") {
+	if reply := n.Do("SET", "written", "again"); reply.Code() != "LOADING" || !strings.Contains(reply.String(), "not applied") {
 		t.Errorf("a write got %q", reply)
 	}
 

@@ -190,7 +190,7 @@ func (c *checker) read(k *key, r read) {
 	c.count(readsOutlive, r.span, mayFail)
 	if r.hungUp || r.failure != "" {
 		code, _, _ := strings.Cut(r.failure, " ")
-		if !mayFail || !r.hungUp && !slices.Contains([]string{"UNAVAILABLE", "OVERLOADED", "LOADFAILED"}, code) {
+		if !mayFail || !r.hungUp && !slices.Contains([]string{"LOADING", "OVERLOADED", "LOADFAILED"}, code) {
 			c.violate(readsOutlive, "GET %s on node %d during %v: %s", k.name, r.node, r.span, r.failure)
 		}
 		return

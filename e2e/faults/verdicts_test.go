@@ -111,11 +111,11 @@ func TestCheckerTellsRightFromWrong(t *testing.T) {
 		}, {
 			"an error for a loader key while only Redis is away", product, readsOutlive,
 			func(h history) { h.had(redisAway, anyNode, ms(0, 100)); h.had(sqlAway, anyNode, ms(50, 100)) },
-			func(h history) { h.got("OVERLOADED", ms(60, 70)) }, func(h history) { h.got("UNAVAILABLE", ms(10, 20)) },
+			func(h history) { h.got("OVERLOADED", ms(60, 70)) }, func(h history) { h.got("LOADING", ms(10, 20)) },
 		}, {
 			"an error in spite of a copy", banner, readsOutlive,
 			func(h history) { h.had(redisAway, anyNode, ms(0, 100)); h.had(cold, 0, ms(50, 100)) },
-			func(h history) { h.got("UNAVAILABLE", ms(60, 70)) }, func(h history) { h.got("UNAVAILABLE", ms(10, 20)) },
+			func(h history) { h.got("LOADING", ms(60, 70)) }, func(h history) { h.got("LOADING", ms(10, 20)) },
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {

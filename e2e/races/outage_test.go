@@ -51,8 +51,8 @@ func TestDeleteInAnOutageOutlivesTheSnapshotAndItsNode(t *testing.T) {
 	s := newShop(t)
 	writer := s.Start(3)
 	snapshotAndKill(t, s)
-	shop.Want(t, writer, "UNAVAILABLE", "DEL", "product:1")
-	shop.Want(t, writer, "UNAVAILABLE", "EXPIRE", "product:2", "60") // which costs no copy
+	shop.Want(t, writer, "LOADING", "DEL", "product:1")
+	shop.Want(t, writer, "LOADING", "EXPIRE", "product:2", "60") // which costs no copy
 	s.Everywhere(t, "10", "GET", "product:2")
 	writer.Kill()
 	readThroughRestart(t, s, "product:1")
@@ -63,7 +63,7 @@ func TestRememberedDeletesAreHandedToANodeThatJoins(t *testing.T) {
 	s := newShop(t)
 	writer := s.Start(2)
 	snapshotAndKill(t, s)
-	shop.Want(t, writer, "UNAVAILABLE", "DEL", "product:1")
+	shop.Want(t, writer, "LOADING", "DEL", "product:1")
 	replaceNodes(t, s)
 	readThroughRestart(t, s, "product:1")
 }
@@ -73,14 +73,14 @@ func TestTooManyRememberedDeletesBecomeAPurge(t *testing.T) {
 	writer := s.Timeout(20 * time.Second).Start(2)
 	shop.Want(t, writer, "10", "GET", "brand:1")
 	snapshotAndKill(t, s)
-	shop.Want(t, writer, "UNAVAILABLE", "DEL", "product:1")
+	shop.Want(t, writer, "LOADING", "DEL", "product:1")
 	const most, atOnce = 100_000, 5000
 	for first := 1000; first < 1000+most; first += atOnce {
 		del := []string{"DEL"}
 		for i := range atOnce {
 			del = append(del, shop.Key("product", first+i))
 		}
-		shop.Want(t, writer, "UNAVAILABLE", del...)
+		shop.Want(t, writer, "LOADING", del...)
 	}
 	for _, n := range s.Nodes {
 		if owed, purges := shop.Sum("owed_deletes", n), shop.Sum("pending_purges", n); owed > most || purges == 0 {
@@ -172,9 +172,9 @@ func TestTroubledRedis(t *testing.T) {
 		// The replies to a SET, to a DEL, and to a GET of a plain key with no copy.
 		set, del, unknown string
 	}{
-		"frozen":    {frozen, "UNAVAILABLE", "UNAVAILABLE", "UNAVAILABLE"},
-		"loading":   {loading, "LOADING", "LOADING", "UNAVAILABLE"},
-		"busy":      {busy, "BUSY", "BUSY", "UNAVAILABLE"},
+		"frozen":    {frozen, closed, closed, "LOADING"},
+		"loading":   {loading, "LOADING", "LOADING", "LOADING"},
+		"busy":      {busy, "BUSY", "BUSY", "LOADING"},
 		"full":      {full, "OOM", "1", shop.Nil},
 		"read-only": {readOnly, "READONLY", "READONLY", shop.Nil},
 	} {

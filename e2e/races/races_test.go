@@ -3,7 +3,9 @@
 package races_test
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -87,10 +89,14 @@ func pauseLoad(s *shop.Shop, n *testbed.Node, loader string, id int) (*testbed.P
 	return pause, conn
 }
 
+// closed is the reply that wantReply makes of the connection's end.
+const closed = "(closed)"
+
 func wantReply(t *testing.T, conn *testbed.Conn, want string) {
 	t.Helper()
-	if reply := conn.Receive(); shop.Text(reply) != want {
-		t.Fatalf("got %q, want %q", []byte(reply), want)
+	reply, err := conn.TryReceive(testbed.Patience)
+	if errors.Is(err, io.EOF) != (want == closed) || want != closed && shop.Text(reply) != want {
+		t.Fatalf("got %q and %v, want %q", []byte(reply), err, want)
 	}
 }
 

@@ -155,7 +155,7 @@ func TestTLSOnBothSides(t *testing.T) {
 		expectCheck(t, config, false, "certificate")
 		node := testbed.StartNode(t, config, testbed.Password("secret"))
 		node.WaitLog("certificate")
-		expectError(t, node, "SET k v", "UNAVAILABLE")
+		expectError(t, node, "SET k v", "LOADING")
 	})
 }
 

@@ -177,9 +177,11 @@ func TestClusterLooksLikeOneRedis(t *testing.T) {
 		cache(t, node, "{"+lost+"}copied", "old")
 		dead.Kill()
 		node.WaitLog("Redis is down")
-		expectError(t, node, "GET "+lost, "UNAVAILABLE")
-		expectError(t, node, "MSET "+lost+" 1 "+kept+" 1", "UNAVAILABLE")
-		expectError(t, node, "DBSIZE", "UNAVAILABLE")
+		expectError(t, node, "GET "+lost, "LOADING")
+		if reply, err := node.Try("MSET", lost, "1", kept, "1"); err == nil {
+			t.Errorf("an MSET that was applied in part got %q, and kept its connection", reply)
+		}
+		expectError(t, node, "DBSIZE", "LOADING")
 		expect(t, node, "GET {"+lost+"}copied", "old")
 		expect(t, node, "GET tag:{"+lost+"}", "{"+lost+"}=6")
 		expect(t, node, "INCR "+kept, "2")
@@ -217,10 +219,11 @@ func TestStartWhileEveryClusterNodeIsDown(t *testing.T) {
 	node := testbed.StartNode(t, db.config(viaCluster(c)))
 	node.WaitLog("no Redis Cluster node says where the slots are")
 	expect(t, node, "GET product:1", "product:1=0")
-	expectError(t, node, "MSET a 1 b 2", "UNAVAILABLE")
+	expectError(t, node, "MSET a 1 b 2", "LOADING")
 	for _, r := range c.All() {
 		r.Restart()
 	}
+	node.WaitInfo("tiercache_upstream", "up")
 	await(t, node, "MSET a 1 b 2", "OK")
 	await(t, node, "DBSIZE", "2")
 }

@@ -1,6 +1,8 @@
 package topology_test
 
 import (
+	"errors"
+	"io"
 	"strconv"
 	"strings"
 	"testing"
@@ -54,8 +56,8 @@ func TestSentinelFailoverOnCommandUnderLoad(t *testing.T) {
 	tr.lossy(s.Master, "probe", s.Failover)
 
 	// Neither may go on waiting on the old master.
-	if reply := blocked.Receive(); reply.Code() != "UNAVAILABLE" {
-		t.Errorf("BLPOP: %q", reply)
+	if reply, err := blocked.TryReceive(testbed.Patience); !errors.Is(err, io.EOF) {
+		t.Errorf("BLPOP: %q, %v", reply, err)
 	}
 	if reply, err := subscriber.TryReceive(testbed.Patience); err == nil || isTimeout(err) {
 		t.Errorf("the subscriber is still connected: %q, %v", reply, err)
@@ -141,7 +143,7 @@ func TestReplicaThatSentinelNamesIsNotUsed(t *testing.T) {
 	config := db.config(viaSentinel(laggard(t, replica).Addr))
 	node := testbed.StartNode(t, config)
 	node.WaitLog("it is a replica")
-	expectError(t, node, "GET k", "UNAVAILABLE")
+	expectError(t, node, "GET k", "LOADING")
 	expectCheck(t, config, false, "it is a replica")
 }
 
@@ -154,7 +156,7 @@ func TestStartWhileEverySentinelIsDown(t *testing.T) {
 	node := testbed.StartNode(t, config)
 	node.WaitLog("a Sentinel does not say where the master is")
 	expect(t, node, "GET product:1", "product:1=0")
-	expectError(t, node, "SET k v", "UNAVAILABLE")
+	expectError(t, node, "SET k v", "LOADING")
 	expectCheck(t, config, false, "upstream.sentinel")
 
 	sentinel.Heal()

@@ -81,6 +81,6 @@ func TestNoMemoryKeepsNoCopy(t *testing.T) {
 	expect(t, node, "GET product:1", "product:1=0")
 	expect(t, redis, "GET product:1", "product:1=0")
 	redis.Kill()
-	expectError(t, node, "GET k", "UNAVAILABLE")
+	expectError(t, node, "GET k", "LOADING")
 	expect(t, node, "GET product:1", "product:1=0")
 }

@@ -132,8 +132,13 @@ func (tr *traffic) lossy(old *testbed.Redis, key string, failover func() *testbe
 }
 
 func (w *worker) do(turn int, args ...string) resp.Value {
-	reply, err := w.conns[turn%len(w.conns)].Try(args...)
+	conn := w.conns[turn%len(w.conns)]
+	reply, err := conn.Try(args...)
 	if err != nil {
+		if next, err := testbed.At(nil, conn.RemoteAddr().String()).TryDial(); err == nil {
+			conn.Close()
+			*conn = *next
+		}
 		return resp.Error("DISCONNECTED " + err.Error())
 	}
 	return reply
@@ -145,7 +150,7 @@ func (w *worker) calm(since int64) bool { return since%2 == 0 && w.phase.Load() 
 // excused reports an error that an outage of Redis explains.
 func (w *worker) excused(since int64, reply resp.Value) bool {
 	code := reply.Code()
-	return !w.calm(since) && w.outage.Load() && (code == "UNAVAILABLE" || code == "CLUSTERDOWN")
+	return !w.calm(since) && w.outage.Load() && (code == "LOADING" || code == "DISCONNECTED" || code == "CLUSTERDOWN")
 }
 
 func count(key string) func(*worker, int) error {
@@ -154,7 +159,7 @@ func count(key string) func(*worker, int) error {
 		phase := w.phase.Load()
 		reply := w.do(turn, "INCR", key)
 		if w.excused(phase, reply) {
-			if strings.Contains(reply.String(), "may") {
+			if reply.Code() == "DISCONNECTED" {
 				most++
 			}
 			return nil

@@ -32,7 +32,7 @@ type Link struct {
 	source *local.Source
 
 	pipe      atomic.Pointer[pipe]
-	down      atomic.Bool
+	downSince atomic.Int64 // a local.Time; 0 while it is up
 	untracked atomic.Bool
 	// refusedFill is the key of a fill that Redis would not take, until it takes one again.
 	refusedFill atomic.Pointer[string]
@@ -52,7 +52,10 @@ type Link struct {
 func (l *Link) Send(call *Call) { l.pipe.Load().Send(call) }
 
 // Down reports that nothing which a copy or a loader can answer should wait for Redis.
-func (l *Link) Down() bool { return l.down.Load() }
+func (l *Link) Down() bool { return l.DownSince() != 0 }
+
+// DownSince is when the present outage began, or 0.
+func (l *Link) DownSince() local.Time { return local.Time(l.downSince.Load()) }
 
 // Fillable reports that Redis is up, and neither full nor read-only.
 func (l *Link) Fillable() bool { return !l.Down() && l.refusedFill.Load() == nil }
@@ -124,6 +127,7 @@ func (l *Link) lost(p *pipe, cause error) {
 	l.setDown(cause)
 	l.wasLost = true
 	if p.began != 0 {
+		l.master.beginEpoch()
 		l.master.closeIdle()
 	}
 }
@@ -131,7 +135,10 @@ func (l *Link) lost(p *pipe, cause error) {
 func (l *Link) setDown(cause error) {
 	r := l.master.redis
 	l.source.Down(local.Now())
-	changed := !l.down.Swap(true)
+	changed := l.downSince.CompareAndSwap(0, int64(local.Now()))
+	if changed {
+		l.master.downLinks.Add(1)
+	}
 	if l.master.retired() || l.master.addr == "" { // the lookup says why no master is known
 		return
 	}
@@ -208,7 +215,8 @@ func (l *Link) setUp(pinged local.Time) {
 		freshUntil = 0
 	}
 	l.source.Up(freshUntil)
-	if l.down.Swap(false) {
+	if l.downSince.Swap(0) != 0 {
+		l.master.downLinks.Add(-1)
 		r.log.Info("Redis is up", "addr", l.master.addr, "db", l.db)
 		r.events.Up(l.wasLost)
 		l.wasLost = false

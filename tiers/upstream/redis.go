@@ -50,6 +50,7 @@ type Redis struct {
 	redirectedTo atomic.Pointer[string] // the target of a redirection since the last lookup
 	sentinels    sentinels
 	locked       atomic.Bool
+	epochs       atomic.Uint64
 
 	knowledge
 
@@ -143,6 +144,16 @@ func (r *Redis) Masters() []*Master { return r.routes.Load().masters }
 func (r *Redis) AnyMaster() *Master {
 	masters := r.Masters()
 	return masters[max(slices.IndexFunc(masters, func(m *Master) bool { return !m.down() }), 0)]
+}
+
+// AllUp reports that no link to any master is down.
+func (r *Redis) AllUp() bool {
+	for _, m := range r.Masters() {
+		if m.downLinks.Load() > 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // Master is the one that holds the key.

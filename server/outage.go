@@ -1,0 +1,178 @@
+package server
+
+import (
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"tiercache/internal/resp"
+	"tiercache/tiers"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+)
+
+// What a client meets while Redis is down: only what it would meet on Redis, and so knows how to survive.
+//
+// Most libraries fail a command at once when Redis is gone, and get LOADING. Some
+// queue their commands until they have reconnected, so that the application never
+// notices a restart. Their connection to the node stays up, so the node does the waiting.
+
+const (
+	// longestHold is Lettuce's own timeout for a command.
+	longestHold = time.Minute
+	// longestScriptHold is about how long BullMQ keeps a job that it is adding.
+	longestScriptHold = 5 * time.Minute
+	// blockingHold keeps a worker from spinning, since its reconnecting always succeeds.
+	blockingHold = time.Second
+	holdInterval = 100 * time.Millisecond
+	// mostPeeked bounds the requests that are looked at behind a held one.
+	mostPeeked = 1024
+)
+
+// queueingLibraries are parts of the names that such clients give in CLIENT SETINFO.
+var queueingLibraries = []string{"lettuce", "ioredis", "iovalkey", "node-redis"}
+
+// patience is how a client's commands wait for a Redis that is down.
+type patience struct {
+	queues    bool       // its library would queue them
+	greeted   bool       // it has sent something besides its handshake
+	heldSince local.Time // of the command at hand; 0 if it is not held
+	// spentOn is the start of the outage in which its commands stopped waiting, while that lasts.
+	spentOn local.Time
+}
+
+// recognize learns from a client's handshake whether it queues.
+func (p *patience) recognize(r *request) {
+	switch name := r.spec.Name; {
+	case name == "client|setinfo" && isWord(r.args[2], "LIB-NAME"):
+		library := strings.ToLower(string(r.args[3]))
+		p.queues = slices.ContainsFunc(queueingLibraries, func(part string) bool { return strings.Contains(library, part) })
+		p.greeted = true
+	case p.greeted || name == "hello" || name == "auth" || name == "select" || strings.HasPrefix(name, "client|"):
+	default: // an ioredis that gives no name still begins by asking whether Redis is loading
+		p.queues, p.greeted = name == "info" && len(r.args) == 1, true
+	}
+}
+
+// holds reports that the command at hand has to wait for Redis, and will be tried again.
+func (c *conn) holds(r *request) bool {
+	if !c.patience.queues && !r.blocks() || c.tiers.Redis == nil {
+		return false
+	}
+	return c.holdsFor(c.awaitedLink(r), r)
+}
+
+// holdsFor is holds for a command that needs the given link, which is down, or none. r is nil if the command is unknown.
+func (c *conn) holdsFor(link *upstream.Link, r *request) bool {
+	p := &c.patience
+	if link == nil || c.eof || !c.mayWait(link.DownSince(), r) {
+		p.heldSince = 0
+		return false
+	}
+	if p.heldSince == 0 {
+		p.heldSince = local.Now()
+	}
+	pause := new(pause)
+	c.enqueue(pause, 1)
+	time.AfterFunc(holdInterval, func() {
+		pause.over.Store(true)
+		c.Notify()
+	})
+	c.slow = true
+	c.later()
+	return true
+}
+
+func (c *conn) mayWait(downSince local.Time, r *request) bool {
+	p, now := &c.patience, local.Now()
+	outage := now.Sub(downSince)
+	switch {
+	case downSince == 0: // it has just come up
+		return true
+	case !p.queues:
+		return p.heldSince == 0 || now.Sub(p.heldSince) < blockingHold
+	case r != nil && r.effect == tiers.Anything && outage < longestScriptHold:
+		return true
+	// Replies go in order, so past a restart's length the reads that the node can answer come first.
+	case p.spentOn == downSince || outage >= longestHold || outage >= c.tiers.Config().Upstream.DeadAfter && c.answerableReadWaits():
+		p.spentOn = downSince
+		return false
+	}
+	return true
+}
+
+// awaitedLink is a link that is down, and without which the command must fail.
+func (c *conn) awaitedLink(r *request) *upstream.Link {
+	switch name := r.spec.Name; {
+	case c.tiers.Redis.AllUp():
+		c.patience.spentOn = 0
+		return nil
+	case name == "exec" && c.transaction != nil:
+		for i := range c.transaction.queued {
+			if link := c.awaitedLink(&c.transaction.queued[i].request); link != nil {
+				return link
+			}
+		}
+		return nil
+	case r.run != nil && name != "watch" && name != "type":
+		return nil
+	case len(r.keys) == 0 && r.sharesLink():
+		return downLink(c.tiers.Redis.AnyMaster().Link(c.db))
+	}
+	for _, at := range r.keys {
+		key := local.KeyOf(c.db, r.args[at])
+		answerable := r.read != nil && c.tiers.Outlives(key, r.read.want) || r.is(loadsFirst) && c.tiers.LoaderOf(c.db, key.Name()) != nil
+		if link := downLink(c.tiers.Redis.Link(key)); link != nil && !answerable {
+			return link
+		}
+	}
+	return nil
+}
+
+func downLink(link *upstream.Link) *upstream.Link {
+	if link.Down() {
+		return link
+	}
+	return nil
+}
+
+// answerableReadWaits looks through the input behind the command at hand.
+func (c *conn) answerableReadWaits() bool {
+	var parser resp.Parser
+	for i, input := 0, c.in[c.start:]; i < mostPeeked; i++ {
+		n, _ := parser.Next(input, len(input))
+		if n == 0 {
+			return false
+		}
+		input = input[n:]
+		if args := parser.Args; i > 0 && len(args) > 1 {
+			cmd := commands[string(lower(nil, args[0]))]
+			if cmd != nil && cmd.read != nil && c.tiers.Outlives(local.KeyOf(c.db, args[1]), cmd.read.want) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// pause is a place in the queue that gives no reply.
+type pause struct{ over atomic.Bool }
+
+func (p *pause) ready() bool { return p.over.Load() }
+func (*pause) render(*conn)  {}
+
+// disconnects ends the connection in place of a failure's reply, where that is what Redis would have
+// done: no error says "perhaps", and a client that queues sends again what a lost connection left unanswered.
+func (c *conn) disconnects(failure resp.Value) bool {
+	if string(failure) == string(tiers.ErrUncertain) || c.patience.queues && c.patience.spentOn == 0 && failure.Code() == "LOADING" {
+		c.disconnect()
+	}
+	return c.cut
+}
+
+// disconnect writes the replies so far, and nothing more.
+func (c *conn) disconnect() {
+	c.flush()
+	c.quit, c.cut = true, true
+}
