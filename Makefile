@@ -23,10 +23,10 @@ test: ## Install what is missing, then run the tests with the race detector (PKG
 	@scripts/install-deps servers browser alerts race
 	go test -race -count=1 $(PKG)
 
-test-clients: ## Run Python and Node.js clients against a node
+test-clients: ## Run real clients and frameworks on Redis and through nodes, across faults
 	@scripts/install-deps servers clients
-	cd e2e/clients && npm install --no-audit --no-fund
-	go test -count=1 -tags clients ./e2e/clients/
+	e2e/clients/install
+	go test -count=1 -timeout 20m -tags clients -v ./e2e/clients/
 
 soak: servers ## Run random faults against a cluster for SOAK (20m)
 	go test ./e2e/faults -run TestSoak -timeout $(SOAK_TIMEOUT) -v -args -soak $(SOAK)

@@ -1,0 +1,4 @@
+import Redis from "ioredis";
+import { serveCache, url } from "./harness.js";
+
+await serveCache(new Redis(url));
