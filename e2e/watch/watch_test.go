@@ -16,7 +16,7 @@ import (
 func TestEveryTierFollowsSQL(t *testing.T) {
 	t.Parallel()
 	for engine, start := range map[string]func(testbed.TB, ...testbed.Option) *testbed.Database{
-		"postgres": testbed.StartPostgres, "mariadb": testbed.StartMariaDB,
+		"postgres": testbed.StartPostgres, "mysql": testbed.StartMySQL,
 	} {
 		t.Run(engine, func(t *testing.T) {
 			t.Parallel()
