@@ -13,7 +13,11 @@ import (
 // A prepared XA transaction beyond these bounds is forgotten, so its commit purges.
 const maxPrepared, maxPreparedRows = 1000, 1000
 
-var purgePrepared = purge{reason: "an XA transaction committed whose rows are not known"}
+var (
+	purgePrepared    = purge{reason: "an XA transaction committed whose rows are not known"}
+	purgeUndecodable = purge{reason: "a watched table's rows cannot be decoded"}
+	purgeIndirect    = purge{reason: "a change was logged as a statement, and may have reached a watched table through a view, trigger or function"}
+)
 
 // binlog turns the events of a binlog into transactions.
 type binlog struct {
@@ -45,7 +49,7 @@ func (b *binlog) handle(ctx context.Context, event *replication.BinlogEvent) err
 		b.beginGroup(e)
 	case *replication.GtidTaggedLogEvent:
 		b.beginGroup(&e.GTIDEvent)
-	case *replication.RowsEvent:
+	case *rowsEvent:
 		b.rows(e)
 	case *replication.QueryEvent:
 		return b.statement(ctx, header, e)
@@ -53,13 +57,6 @@ func (b *binlog) handle(ctx context.Context, event *replication.BinlogEvent) err
 		b.changes.purgeAll(b.source.plan.targets, purgeStatement) // LOAD DATA, into a table that the library does not name
 	case *replication.XIDEvent:
 		return b.commit(header)
-	case *replication.TransactionPayloadEvent:
-		for _, inner := range e.Events {
-			inner.Header.LogPos = header.LogPos
-			if err := b.handle(ctx, inner); err != nil {
-				return err
-			}
-		}
 	default:
 		return b.other(event)
 	}
@@ -128,10 +125,31 @@ func (b *binlog) commit(header *replication.EventHeader) error {
 	return b.out.committed(done, id, b.source.at)
 }
 
-func (b *binlog) rows(e *replication.RowsEvent) {
+// rows lets a table that cannot be decoded purge its own loaders, and disturb no others.
+func (b *binlog) rows(e *rowsEvent) {
+	server := b.source.server.Load()
+	tables, cascades := server.tablesOf(e.Table), server.cascadesFrom(e.Table)
+	if len(tables) == 0 && len(cascades) == 0 {
+		return
+	}
+	if slices.ContainsFunc(tables, func(t *mysqlTable) bool { return t.undecodable }) || e.decodeRows() != nil {
+		e.Rows = nil
+		for _, table := range tables {
+			b.changes.purge(table.rules, purgeUndecodable)
+		}
+	}
+	for _, c := range cascades {
+		if c.firedBy(e.RowsEvent) {
+			b.changes.purge(c.rules, purgeCascade)
+		}
+	}
+	b.addRows(tables, e.RowsEvent)
+}
+
+func (b *binlog) addRows(tables []*mysqlTable, e *replication.RowsEvent) {
 	// Whatever is not an insert or a delete is an update, MySQL's partial one included.
 	isUpdate := e.Type() != replication.EnumRowsEventTypeInsert && e.Type() != replication.EnumRowsEventTypeDelete
-	for _, table := range b.source.server.Load().tablesOf(e.Table) {
+	for _, table := range tables {
 		imageOf := func(i int) image {
 			return func(name string) cell {
 				column, exists := table.columns[name]
@@ -175,7 +193,7 @@ func (b *binlog) statement(ctx context.Context, header *replication.EventHeader,
 			b.changes.purgeAll(b.source.plan.targets, purgePrepared)
 		}
 	default:
-		if err := b.purgeNamed(ctx, string(e.Schema), text); err != nil {
+		if err := b.purgeChanged(ctx, e); err != nil {
 			return err
 		}
 	}
@@ -185,15 +203,21 @@ func (b *binlog) statement(ctx context.Context, header *replication.EventHeader,
 	return b.commit(header)
 }
 
-// purgeNamed deals with DDL, and with changes from a session that does not log rows.
-func (b *binlog) purgeNamed(ctx context.Context, currentSchema, text string) error {
-	s := readStatement(text)
-	named := false
-	for _, table := range b.source.server.Load().tables {
+// purgeChanged deals with DDL, and with changes from a session that does not log rows.
+func (b *binlog) purgeChanged(ctx context.Context, e *replication.QueryEvent) error {
+	s, currentSchema := readStatement(string(e.Query)), string(e.Schema)
+	server, named := b.source.server.Load(), false
+	for _, table := range server.tables {
 		if p := s.effectOn(currentSchema, table.schema, table.name); p.reason != "" {
 			b.changes.purge(table.rules, p)
 			named = true
 		}
+	}
+	if s.changesRows() && !s.changesServerTable() {
+		b.purgeReached(e.StatusVars)
+	}
+	for _, c := range server.cascades {
+		named = named || s.effectOn(currentSchema, c.schema, c.parent).reason != ""
 	}
 	if !named || s.changesRows() {
 		return nil

@@ -2,6 +2,7 @@ package watch
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -10,16 +11,21 @@ import (
 	"tiercache/internal/testbed"
 )
 
+func (r *rig) remedies() (all []string) {
+	r.t.Helper()
+	Check(r.t.Context(), r.set(), func(result check.Result) {
+		if result.Err != nil {
+			all = append(all, result.Remedy)
+			r.t.Logf("%s: %v\n%s", result.What, result.Err, result.Remedy)
+		}
+	})
+	return all
+}
+
 // expectRemedies requires exactly these failures, by the start of their remedies, and returns the remedies.
 func (r *rig) expectRemedies(want ...string) string {
 	r.t.Helper()
-	var got []string
-	Check(r.t.Context(), r.set(), func(result check.Result) {
-		if result.Err != nil {
-			got = append(got, result.Remedy)
-			r.t.Logf("%s: %v", result.What, result.Err)
-		}
-	})
+	got := r.remedies()
 	if !slices.EqualFunc(got, want, strings.HasPrefix) {
 		r.t.Fatalf("got %q\nwant %q", got, want)
 	}
@@ -39,9 +45,9 @@ func TestCheckGivesRemediesThatWorkOnPostgres(t *testing.T) {
 	r.expectRemedies()
 
 	r.loaders += loaderOf("tags", "int", "tags", "product")
-	r.Exec("ALTER PUBLICATION tiercache SET (publish = 'insert'); ALTER PUBLICATION tiercache SET TABLE marks, brands, products WHERE (id > 5)")
-	r.Exec(r.expectRemedies("ALTER PUBLICATION tiercache SET (publish", "ALTER PUBLICATION tiercache DROP TABLE products;",
-		"ALTER TABLE tags REPLICA IDENTITY FULL;", "ALTER PUBLICATION tiercache ADD TABLE tags;"))
+	r.Exec("ALTER PUBLICATION tiercache SET TABLE marks, brands, products WHERE (id > 5)")
+	r.Exec(r.expectRemedies("ALTER PUBLICATION tiercache DROP TABLE ONLY products;",
+		briefly+"ALTER TABLE tags REPLICA IDENTITY FULL;", "ALTER PUBLICATION tiercache ADD TABLE tags;"))
 	r.expectRemedies()
 
 	r.Exec("ALTER PUBLICATION tiercache SET TABLES IN SCHEMA public")
@@ -52,9 +58,91 @@ func TestCheckGivesRemediesThatWorkOnPostgres(t *testing.T) {
 	r.expectRemedies("name a table", "name columns", "name columns")
 }
 
-func TestCheckGivesRemediesThatWorkOnMariaDB(t *testing.T) {
+// setUp is a watched table t(…, v), as check may find it.
+type setUp struct {
+	name, tables string
+	column       string // that watch names
+	mendable     bool   // check passes after its remedies
+	later        string // what the application does afterwards
+}
+
+var advisedSQL = regexp.MustCompile(`(?:CREATE|ALTER|DROP) (?:PUBLICATION|TABLE)[^;]*;`)
+
+// adviceIsSafe follows the remedies, in their order and in the reverse, and writes after each statement.
+func adviceIsSafe(t *testing.T, setUps []setUp) {
+	t.Helper()
+	r := newRig(t, testbed.Postgres(t))
+	for _, s := range setUps {
+		for _, reverse := range []bool{false, true} {
+			r.Exec(`DROP PUBLICATION IF EXISTS tiercache, other; DROP TABLE IF EXISTS t CASCADE; DROP TABLE IF EXISTS u;
+				CREATE TABLE u (v text); ` + s.tables + "; INSERT INTO t (id, slug) VALUES (1, 'a')")
+			r.loaders = loaderOf("t", "text", "t", s.column)
+			remedies := r.remedies()
+			if len(remedies) == 0 {
+				t.Errorf("%s: check finds nothing", s.name)
+			}
+			if reverse {
+				slices.Reverse(remedies)
+			}
+			write := func(after string) {
+				if _, err := r.DB.ExecContext(t.Context(), "UPDATE t SET v = 'new'; UPDATE u SET v = 'new'"); err != nil {
+					t.Errorf("%s: after %s\n%v", s.name, after, err)
+				}
+			}
+			for _, statement := range advisedSQL.FindAllString(strings.Join(remedies, "\n"), -1) {
+				r.Exec(statement)
+				write(statement)
+			}
+			if left := r.remedies(); s.mendable != (len(left) == 0) {
+				t.Errorf("%s: after %q, check says %q", s.name, remedies, left)
+			}
+			if s.later != "" {
+				r.Exec(s.later)
+				write(s.later)
+			}
+		}
+	}
+}
+
+const (
+	keyless = "CREATE TABLE t (id int, slug text, v text)"
+	keyed   = "CREATE TABLE t (id int PRIMARY KEY, slug text, v text)"
+	ours    = "; CREATE PUBLICATION tiercache FOR TABLE marks"
+)
+
+func TestAdviceLetsTheApplicationWrite(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, testbed.StartMariaDB(t, testbed.Args("--binlog-format=MIXED", "--binlog-row-image=MINIMAL")))
+	adviceIsSafe(t, []setUp{
+		{name: "no key", tables: keyless, column: "slug", mendable: true},
+		{name: "no key, to be added", tables: keyless + ours, column: "slug", mendable: true},
+		{name: "no key, nor the column", tables: keyless, column: "absent"},
+		{name: "a deferrable key", tables: "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE, slug text, v text)", column: "id", mendable: true},
+		{name: "identity nothing", tables: keyed + "; ALTER TABLE t REPLICA IDENTITY NOTHING", column: "id", mendable: true},
+		{name: "another's column list", tables: keyed + "; CREATE PUBLICATION other FOR TABLE t (id, v)", column: "slug"},
+		{name: "our column list", tables: keyed + ours + ", t (id, slug)", column: "slug"},
+		{name: "only inserts, of all tables", tables: keyed + "; CREATE PUBLICATION tiercache FOR ALL TABLES WITH (publish = 'insert')", column: "id", mendable: true},
+		{name: "an heir with no key", tables: keyed + "; CREATE TABLE heir () INHERITS (t)", column: "id", mendable: true},
+		{name: "an unlogged heir", tables: keyed + "; CREATE UNLOGGED TABLE heir () INHERITS (t)", column: "id"},
+		{
+			name: "partitions with no key", tables: keyless + " PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1)",
+			column: "id", mendable: true, later: "CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2)",
+		},
+	})
+}
+
+func TestCheckFindsAPublicationThatRefusesWrites(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.Postgres(t))
+	r.Exec(keyless)
+	r.loaders = "  all: {key: all, query: SELECT 1, watch: [{table: t}]}\n"
+	r.Exec(r.expectRemedies(briefly + "ALTER TABLE t REPLICA IDENTITY FULL;"))
+	r.Exec("UPDATE t SET v = 'new'")
+	r.expectRemedies()
+}
+
+func TestCheckGivesRemediesThatWorkOnMySQL(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.StartMySQL(t, testbed.Args("--binlog-format=MIXED", "--binlog-row-image=MINIMAL")))
 	r.Exec(fmt.Sprintf("CREATE USER reader@'127.0.0.1' IDENTIFIED BY '%s'; GRANT SELECT ON %s.* TO reader@'127.0.0.1'", testbed.DatabasePassword, r.Name))
 	r.watchURL = strings.Replace(r.URL, "//"+r.Name+":", "//reader:", 1)
 	const grant = "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO 'reader'@'127.0.0.1';"
@@ -65,7 +153,7 @@ func TestCheckGivesRemediesThatWorkOnMariaDB(t *testing.T) {
 
 	r.Exec("ALTER TABLE products ADD FOREIGN KEY (brand_id) REFERENCES brands (id) ON DELETE CASCADE")
 	r.loaders += loaderOf("a", "int", "absent", "id")
-	r.expectRemedies("name a table", "make the foreign key RESTRICT")
+	r.expectRemedies("name a table")
 }
 
 func TestNodeIsReadyAndSaysWhyWhenTheStreamCannotStart(t *testing.T) {
@@ -104,12 +192,7 @@ func TestInspectionWaitsForNoTableLock(t *testing.T) {
 		if _, err := conn.ExecContext(t.Context(), lock); err != nil {
 			t.Fatal(err)
 		}
-		n.mu.Lock()
-		current := n.followers["shop"].current
-		n.mu.Unlock()
-		if err := current.refresh(t.Context()); err != nil {
-			t.Error(err)
-		}
+		r.inspect(n)
 		if _, err := conn.ExecContext(t.Context(), map[string]string{"postgres": "ROLLBACK", "mysql": "UNLOCK TABLES"}[r.Engine]); err != nil {
 			t.Fatal(err)
 		}

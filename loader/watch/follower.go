@@ -26,7 +26,7 @@ type follower struct {
 	plan     *plan
 
 	current *stream
-	// previous follows an older plan until current is running.
+	// previous, which follows an older plan or is spent, goes on until current is running.
 	previous *stream
 	failure  *fault // of the last attempt; nil once a stream runs
 	retry    time.Duration
@@ -140,8 +140,11 @@ func (f *follower) review() {
 	case state.following():
 		f.failure = nil
 		f.end(&f.previous)
+		if state.spent {
+			f.previous, f.current = f.current, nil
+		}
 	case age > slowStart:
-		f.failure = &fault{cause: "the stream is slow to start", remedy: "on Postgres, end long-running write transactions"}
+		f.failure = &fault{cause: "the stream is slow to start", remedy: "wait for the write transactions that are running, and for commits that lack a standby"}
 	}
 }
 
@@ -165,10 +168,14 @@ func (f *follower) end(s **stream) {
 
 // trouble is why this node's own stream is not up, or nil if it is or has not tried.
 func (f *follower) trouble() *fault {
-	if f.current == nil {
+	s := f.current
+	if f.previous != nil && f.previous.plan == f.plan && f.previous.state().following() {
+		s = f.previous // its successor adds nothing
+	}
+	if s == nil {
 		return f.failure
 	}
-	switch state := f.current.state(); {
+	switch state := s.state(); {
 	case state.failure != nil:
 		return state.failure
 	case !state.following():

@@ -5,13 +5,12 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"log/slog"
-	"math/rand/v2"
+	"maps"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
@@ -28,10 +27,17 @@ type mysql struct {
 	db     *sql.DB
 	server atomic.Pointer[mysqlServer]
 
-	syncer *replication.BinlogSyncer
-	hangUp context.CancelFunc
-	events *replication.BinlogStreamer
+	events *events
 	at     position
+}
+
+// mysqlSession overrides the server's defaults where they would mislead an inspection, or let it get in the way.
+var mysqlSession = map[string]string{
+	"autocommit":            "1", // or one transaction would hold its locks, and show the same catalog, for ever
+	"lock_wait_timeout":     "2", // so that a query ends on the server before it is given up here
+	"sql_mode":              "''",
+	"sql_quote_show_create": "1",
+	"sql_select_limit":      "18446744073709551615",
 }
 
 func newMySQL(p *plan) (source, error) {
@@ -40,6 +46,10 @@ func newMySQL(p *plan) (source, error) {
 		return nil, &fault{cause: causeBadURL}
 	}
 	config.InterpolateParams = true // one round trip for each query
+	if config.Params == nil {
+		config.Params = map[string]string{}
+	}
+	maps.Copy(config.Params, mysqlSession)
 	connector, err := driver.NewConnector(config)
 	if err != nil {
 		return nil, err
@@ -48,15 +58,14 @@ func newMySQL(p *plan) (source, error) {
 }
 
 func (m *mysql) close() {
-	m.closeSyncer()
+	m.closeEvents()
 	_ = m.db.Close()
 }
 
-func (m *mysql) closeSyncer() {
-	if m.syncer != nil {
-		m.hangUp()
-		m.syncer.Close()
-		m.syncer = nil
+func (m *mysql) closeEvents() {
+	if m.events != nil {
+		m.events.close()
+		m.events = nil
 	}
 }
 
@@ -71,51 +80,41 @@ func binlogOffset(file string, place uint64) (uint64, error) {
 
 func (m *mysql) open(ctx context.Context, resume *position) (start position, resumed bool, err error) {
 	server := m.server.Load()
+	present := server.end
+	if server.mariaDB {
+		// Start no later than what is visible, or the first purge could precede a commit that it stands for.
+		if present, err = query(ctx, m.visibleOffset); err != nil {
+			return start, false, err
+		}
+	}
 	if resume != nil && resume.Log == server.log {
-		err := m.dump(ctx, resume.Offset)
+		from := resume.Offset
+		if server.mariaDB && from>>32 == present>>32 && from <= server.end {
+			from = min(from, present)
+		}
+		err := m.dump(ctx, from)
 		if err == nil && m.at.FileBorn == resume.FileBorn {
 			return m.at, true, nil
 		}
 		if err != nil && !unreplayable(err) {
 			return start, false, err
 		}
-		m.closeSyncer()
+		m.closeEvents()
 	}
-	offset := server.end
-	if server.mariaDB {
-		// Start no later than what is visible, or the first purge could precede a commit that it stands for.
-		if offset, err = query(ctx, m.visibleOffset); err != nil {
-			return start, false, err
-		}
-	}
-	err = m.dump(ctx, offset)
+	err = m.dump(ctx, present)
 	return m.at, false, err
 }
 
 // dump asks for the log from offset on, and reads as far as the description of its file.
-func (m *mysql) dump(ctx context.Context, offset uint64) (err error) {
+func (m *mysql) dump(ctx context.Context, offset uint64) error {
 	server := m.server.Load()
-	ctx, m.hangUp = context.WithCancel(ctx)
-	handshake := time.AfterFunc(silenceLimit, m.hangUp)
-	defer handshake.Stop()
-	flavor := protocol.MySQLFlavor
-	if server.mariaDB {
-		flavor = protocol.MariaDBFlavor
-	}
-	m.syncer = replication.NewBinlogSyncer(replication.BinlogSyncerConfig{
-		// The server cuts off the older of two readers that share an ID.
-		ServerID: 1<<31 | rand.Uint32(), //nolint:gosec // not a secret
-		Flavor:   flavor, Host: m.config.Addr, User: m.config.User, Password: m.config.Passwd, TLSConfig: m.config.TLS,
-		Dialer: dialOnce(ctx), HeartbeatPeriod: heartbeat, ReadTimeout: silenceLimit, DisableRetrySync: true,
-		TimestampStringLocation: time.UTC, FillZeroLogPos: true, DiscardGTIDSet: true,
-		EventCacheCount: 16, RowsEventDecodeFunc: m.decodeIfWatched, Logger: slog.New(slog.DiscardHandler),
-	})
-	from := protocol.Position{Name: fmt.Sprintf("%s.%06d", server.basename, offset>>32), Pos: uint32(offset)}
-	if m.events, err = m.syncer.StartSync(from); err != nil {
+	d, err := openDump(ctx, m.config, server.mariaDB, fmt.Sprintf("%s.%06d", server.basename, offset>>32), uint32(offset))
+	if err != nil {
 		return server.explain(err)
 	}
+	m.events = newEvents(d, server.mariaDB, uint32(offset))
 	for {
-		event, err := m.events.GetEvent(ctx)
+		event, err := m.events.next()
 		if err != nil {
 			return server.explain(err)
 		}
@@ -135,31 +134,6 @@ func (s *mysqlServer) explain(err error) error {
 	return err
 }
 
-// dialOnce gives a connection that ends with ctx, and refuses a second. On
-// closing, the library dials again to KILL its connection's ID, which after a
-// restart of the server belongs to someone else.
-func dialOnce(ctx context.Context) func(context.Context, string, string) (net.Conn, error) {
-	var dialed atomic.Bool
-	return func(_ context.Context, _, addr string) (net.Conn, error) {
-		if dialed.Swap(true) {
-			return nil, net.ErrClosed
-		}
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
-		if err == nil {
-			context.AfterFunc(ctx, func() { _ = conn.Close() })
-		}
-		return conn, err
-	}
-}
-
-func (m *mysql) decodeIfWatched(event *replication.RowsEvent, data []byte) error {
-	rows, err := event.DecodeHeader(data)
-	if err != nil || len(m.server.Load().tablesOf(event.Table)) == 0 {
-		return err
-	}
-	return event.DecodeData(rows, data)
-}
-
 // unreplayable tells a fault in the log from one in the connection.
 func unreplayable(err error) bool {
 	if refusal, ok := errors.AsType[*protocol.MyError](err); ok {
@@ -172,10 +146,10 @@ func unreplayable(err error) bool {
 func (m *mysql) read(ctx context.Context, out receiver) error {
 	decoder := &binlog{source: m, out: out, prepared: map[string]changes{}}
 	for {
-		event, err := m.events.GetEvent(ctx)
+		event, err := m.events.next()
 		if err != nil {
 			if unreplayable(err) {
-				return fmt.Errorf("%w: %w", errUnreplayable, withoutData(err))
+				return fmt.Errorf("%w: %w", errUnreplayable, err)
 			}
 			return err
 		}
@@ -185,12 +159,17 @@ func (m *mysql) read(ctx context.Context, out receiver) error {
 	}
 }
 
-// withoutData keeps the contents of rows out of the log.
-func withoutData(err error) error {
-	if bad, ok := errors.AsType[*replication.EventError](err); ok {
-		return fmt.Errorf("a %s cannot be decoded", bad.Header.EventType)
+// committing lists the GTIDs that have been given out and are not yet visible. On MariaDB, open begins before such commits.
+func (m *mysql) committing(ctx context.Context) ([]string, error) {
+	if m.server.Load().mariaDB {
+		return nil, nil
 	}
-	return err
+	var owned string // "uuid:5#thread:6#thread,uuid:…"
+	if err := m.db.QueryRowContext(ctx, "SELECT @@GLOBAL.gtid_owned").Scan(&owned); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(strings.FieldsFunc(owned, func(r rune) bool { return r == ':' || r == ',' }),
+		func(part string) bool { return !strings.Contains(part, "#") }), nil
 }
 
 // visible needs only the last commit, since both servers commit in the order of the binlog.

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,9 @@ type mysqlServer struct {
 	end      uint64        // of the binlog
 	behind   time.Duration // its clock, from ours
 	tables   []*mysqlTable
+	cascades []cascade
+	// logsCascades says that the binlog has the rows that a foreign key changes, as it does from MySQL 9.6 on.
+	logsCascades bool
 }
 
 // mysqlTable is a watched table. Its columns come from information_schema, not
@@ -33,17 +37,30 @@ type mysqlTable struct {
 	schema, name string
 	rules        []*rule
 	columns      map[string]mysqlColumn // by the name that the rules use
+	undecodable  bool
 }
 
-// tablesOf ignores case, as some servers do. At worst that deletes too much.
-func (s *mysqlServer) tablesOf(mapped *replication.TableMapEvent) []*mysqlTable {
-	var tables []*mysqlTable
+// isTable ignores case, as some servers do. At worst that deletes too much.
+func isTable(mapped *replication.TableMapEvent, schema, name string) bool {
+	return strings.EqualFold(name, string(mapped.Table)) && strings.EqualFold(schema, string(mapped.Schema))
+}
+
+func (s *mysqlServer) tablesOf(mapped *replication.TableMapEvent) (tables []*mysqlTable) {
 	for _, t := range s.tables {
-		if strings.EqualFold(t.name, string(mapped.Table)) && strings.EqualFold(t.schema, string(mapped.Schema)) {
+		if isTable(mapped, t.schema, t.name) {
 			tables = append(tables, t)
 		}
 	}
 	return tables
+}
+
+func (s *mysqlServer) cascadesFrom(mapped *replication.TableMapEvent) (cascades []cascade) {
+	for _, c := range s.cascades {
+		if isTable(mapped, c.schema, c.parent) {
+			cascades = append(cascades, c)
+		}
+	}
+	return cascades
 }
 
 func splitName(table, defaultSchema string) (schema, name string) {
@@ -65,7 +82,7 @@ func (m *mysql) inspect(ctx context.Context) (*catalog, error) {
 		return nil, err
 	}
 	for i, name := range m.plan.tableNames() {
-		if err := m.inspectTable(ctx, found, name, server.tables[i]); err != nil {
+		if err := m.inspectTable(ctx, found, server, name, server.tables[i]); err != nil {
 			return nil, fmt.Errorf("table %s: %w", name, err)
 		}
 	}
@@ -75,7 +92,8 @@ func (m *mysql) inspect(ctx context.Context) (*catalog, error) {
 
 func (m *mysql) inspectServer(ctx context.Context, found *catalog, server *mysqlServer) error {
 	settings, err := m.namedValues(ctx, `SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_id', 'server_uuid', 'hostname',
-		'log_bin', 'binlog_format', 'binlog_row_image', 'gtid_mode', 'binlog_order_commits', 'read_only', 'log_slave_updates')`)
+		'log_bin', 'binlog_format', 'binlog_row_image', 'gtid_mode', 'binlog_order_commits', 'read_only', 
+		'log_slave_updates', 'log_replica_updates', 'innodb_native_foreign_keys')`)
 	if err != nil {
 		return err
 	}
@@ -88,22 +106,27 @@ func (m *mysql) inspectServer(ctx context.Context, found *catalog, server *mysql
 	}
 	server.behind = time.Since(time.UnixMicro(int64(clock * 1e6)))
 	server.mariaDB = strings.Contains(settings["version"], "MariaDB")
+	server.logsCascades = settings["innodb_native_foreign_keys"] == "OFF"
 	set := func(name, value string) string {
 		return fmt.Sprintf("SET GLOBAL %s = '%s'; -- and %[1]s = %[2]s under [mysqld]; open connections keep the old value", name, value)
 	}
 	logging := found.require(settings["log_bin"] == "ON", stops, "the binlog is on", "log_bin is off",
-		"put log_bin = binlog and server_id = 1 under [mysqld], then restart the server")
+		"put log_bin = binlog, binlog_format = ROW, binlog_expire_logs_seconds = 86400 and a server_id that no other server has under [mysqld], "+
+			"then restart the server; if the application creates functions or triggers, it needs log_bin_trust_function_creators = ON too")
 	found.require(settings["binlog_format"] == "ROW", stops, "binlog_format is ROW",
 		"binlog_format is "+settings["binlog_format"], set("binlog_format", "ROW"))
 	found.require(settings["binlog_row_image"] != "MINIMAL", degrades, "binlog_row_image has whole rows",
 		"binlog_row_image is MINIMAL, so a change purges unless watch names only the primary key", set("binlog_row_image", "FULL"))
-	found.require(settings["read_only"] == "OFF" || settings["log_slave_updates"] != "OFF", blinds, "the binlog has the primary's changes",
+	found.require(settings["read_only"] == "OFF" || cmp.Or(settings["log_replica_updates"], settings["log_slave_updates"]) != "OFF", blinds, "the binlog has the primary's changes",
 		"the server is read-only and does not log what it replicates",
 		"point watch_url at the primary, or put log_slave_updates = ON under [mysqld] and restart the server")
 	if !server.mariaDB {
-		found.require(settings["gtid_mode"] == "ON" && settings["binlog_order_commits"] == "ON", degrades, "a commit can be seen to be visible",
-			"gtid_mode or binlog_order_commits is off, so a delete may run ahead of its commit",
-			"put gtid_mode = ON, enforce_gtid_consistency = ON and binlog_order_commits = ON under [mysqld], then restart the server")
+		// Turned on at once, GTIDs would refuse some statements and stop replicas. WARN only logs those statements.
+		found.require(settings["gtid_mode"] == "ON", degrades, "a commit can be seen to be visible",
+			"gtid_mode is not ON, so a delete may run ahead of its commit",
+			`SET GLOBAL enforce_gtid_consistency = WARN; -- if the application then causes no warnings, follow "Enabling GTID Transactions Online" in MySQL's manual`)
+		found.require(settings["binlog_order_commits"] == "ON", degrades, "commits become visible in the binlog's order",
+			"binlog_order_commits is off, so a delete may run ahead of its commit", set("binlog_order_commits", "ON"))
 	}
 	if !logging {
 		return nil
@@ -141,7 +164,8 @@ func (m *mysql) inspectBinlog(ctx context.Context, found *catalog, server *mysql
 		return slices.Contains(ignored, t.schema) || only[0] != "" && !slices.Contains(only, t.schema)
 	})
 	found.require(!left, blinds, "the binlog has the watched databases", "binlog_do_db or binlog_ignore_db leaves out a watched table",
-		"remove binlog_do_db and binlog_ignore_db from [mysqld], then restart the server")
+		"make sure that each replica has the watched databases or ignores them; "+
+			"then let binlog_do_db and binlog_ignore_db under [mysqld] admit them, and restart the server")
 	return nil
 }
 
@@ -156,54 +180,75 @@ func refusedWith(err error, codes ...uint16) bool {
 	return ok && slices.Contains(codes, refusal.Number)
 }
 
-func (m *mysql) inspectTable(ctx context.Context, found *catalog, name string, table *mysqlTable) error {
+// description is a table as the user may see it. It is empty if there is none.
+type description struct {
+	definition string
+	columns    [][]string // name, place, data type, column type, character set, bytes
+}
+
+func (d description) isTable() bool { return strings.HasPrefix(d.definition, "CREATE TABLE") }
+
+func (d description) find(column string) int {
+	return slices.IndexFunc(d.columns, func(c []string) bool { return strings.EqualFold(c[0], column) })
+}
+
+func (m *mysql) describe(ctx context.Context, schema, table string) (d description, err error) {
 	quote := strings.NewReplacer("`", "``").Replace
-	created, err := m.texts(ctx, fmt.Sprintf("SHOW CREATE TABLE `%s`.`%s`", quote(table.schema), quote(table.name)))
-	if err != nil && !refusedWith(err, protocol.ER_NO_SUCH_TABLE, protocol.ER_BAD_DB_ERROR, protocol.ER_TABLEACCESS_DENIED_ERROR) {
-		return err
+	created, err := m.texts(ctx, fmt.Sprintf("SHOW CREATE TABLE `%s`.`%s`", quote(schema), quote(table)))
+	if refusedWith(err, protocol.ER_NO_SUCH_TABLE, protocol.ER_BAD_DB_ERROR, protocol.ER_TABLEACCESS_DENIED_ERROR) {
+		return d, nil
 	}
-	isTable := len(created) > 0 && strings.HasPrefix(created[0][1], "CREATE TABLE")
-	if !found.require(isTable, blinds, "table "+name+" exists", "there is no table "+name+" that the user may read",
-		"name a table on which the user has SELECT; for a view, watch the tables that it reads") {
-		return nil
+	if err != nil || len(created) == 0 {
+		return d, err
 	}
-	columns, err := m.texts(ctx, `SELECT column_name, ordinal_position, data_type, column_type, character_set_name, character_octet_length
-		FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`, table.schema, table.name)
+	d.definition = created[0][1]
+	d.columns, err = m.texts(ctx, `SELECT column_name, ordinal_position, data_type, column_type, character_set_name, character_octet_length
+		FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`, schema, table)
+	return d, err
+}
+
+var (
+	// The library cannot read MariaDB's compressed columns, and the binlog does not give the size of its old fractional times.
+	undecodableType = regexp.MustCompile(`COMPRESSED[^']*\*/$|\([1-6]\) /\* mariadb-5\.3 \*/$`)
+	borrowingEngine = regexp.MustCompile(`(?im)^\) ENGINE=(MRG_MyISAM|FEDERATED|CONNECT|SPIDER)\b`)
+)
+
+func (m *mysql) inspectTable(ctx context.Context, found *catalog, server *mysqlServer, name string, table *mysqlTable) error {
+	d, err := m.describe(ctx, table.schema, table.name)
 	if err != nil {
 		return err
 	}
-	found.definitions[name] = fmt.Sprint(columns)
-	var absent []string
+	if !found.require(d.isTable(), blinds, "table "+name+" exists", "there is no table "+name+" that the user may read",
+		"name a table on which the user has SELECT; for a view, watch the tables that it reads") {
+		return nil
+	}
+	found.definitions[name] = fmt.Sprint(d.columns)
+	var absent, undecodable []string
 	for _, wanted := range columnsOf(table.rules) {
-		i := slices.IndexFunc(columns, func(c []string) bool { return strings.EqualFold(c[0], wanted) })
+		i := d.find(wanted)
 		if i < 0 {
 			absent = append(absent, wanted)
 			continue
 		}
-		table.columns[wanted] = newMySQLColumn(columns[i][1], columns[i][2], columns[i][3], columns[i][4], columns[i][5])
+		c := d.columns[i]
+		table.columns[wanted] = newMySQLColumn(c[1], c[2], c[3], c[4], c[5])
+	}
+	for _, c := range d.columns {
+		if undecodableType.MatchString(c[3]) {
+			undecodable = append(undecodable, c[0]+" "+c[3])
+		}
 	}
 	found.require(len(absent) == 0, degrades, "table "+name+" has the columns that watch names",
 		fmt.Sprintf("table %s has no column %s, so each change purges", name, strings.Join(absent, ", ")), "name columns that exist")
-	m.inspectCascades(found, name, table, created[0][1])
-	return nil
-}
-
-// Only the table's own definition shows this to a user who has no more than SELECT.
-var cascadingKey = regexp.MustCompile(`REFERENCES (\S+) \(.*\).* ON (?:DELETE|UPDATE) (?:CASCADE|SET)`)
-
-// inspectCascades looks for foreign keys that change the table, which InnoDB does without a word to the binlog.
-func (m *mysql) inspectCascades(found *catalog, name string, table *mysqlTable, definition string) {
-	for _, match := range cascadingKey.FindAllStringSubmatch(definition, -1) {
-		parentSchema, parent := splitName(match[1], table.schema)
-		// A loader that watches the parent through params names the keys of the rows that go with it.
-		unaware := slices.ContainsFunc(table.rules, func(child *rule) bool {
-			return !slices.ContainsFunc(child.target.rules, func(r *rule) bool {
-				schema, watched := splitName(r.Table, m.config.DBName)
-				return r != child && r.Keys == "" && schema == parentSchema && watched == parent
-			})
-		})
-		found.require(!unaware, degrades, fmt.Sprintf("changes to %s that cascade from %s are seen", name, parent),
-			fmt.Sprintf("a foreign key changes table %s when %s changes, and the binlog leaves that out", name, parent),
-			fmt.Sprintf("make the foreign key RESTRICT, and change the rows of %s with statements of their own", name))
+	table.undecodable = !found.require(len(undecodable) == 0, degrades, "the rows of "+name+" can be decoded",
+		fmt.Sprintf("table %s has %s, which cannot be decoded, so each change purges its loaders", name, strings.Join(undecodable, ", ")),
+		"accept the purges, or plan a migration that stores those columns uncompressed and in the current time format")
+	found.require(!borrowingEngine.MatchString(d.definition), degrades, "table "+name+" holds its own rows",
+		"table "+name+" shows rows that are kept elsewhere, and changes made there are not seen", "watch the tables that hold the rows as well")
+	if server.logsCascades {
+		return nil
 	}
+	cascades, err := m.inspectCascades(ctx, found, name, table, d.definition)
+	server.cascades = append(server.cascades, cascades...)
+	return err
 }

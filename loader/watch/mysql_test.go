@@ -44,8 +44,7 @@ func TestMySQLColumnsBecomeKeys(t *testing.T) {
 
 func TestMySQLUnusualTransactions(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, testbed.MariaDB(t))
-	r.DB.SetMaxIdleConns(0) // so that a session's settings end with its statements
+	r := newRig(t, testbed.StartMySQL(t, testbed.Args(dialect(nil, []string{"--gtid-mode=OFF", "--enforce-gtid-consistency=OFF"})...)))
 	r.Exec("CREATE TABLE plain (id int PRIMARY KEY, code int) ENGINE MyISAM")
 	r.loaders += loaderOf("plain", "int", "plain", "code")
 	r.follow()
@@ -56,7 +55,7 @@ func TestMySQLUnusualTransactions(t *testing.T) {
 	r.expect("XA START 'b'; INSERT INTO products (id) VALUES (2); XA END 'b'; XA PREPARE 'b'; XA ROLLBACK 'b'")
 	r.expect("SET binlog_row_image = MINIMAL; UPDATE products SET name = 'a'", "product:1")
 	r.expect("SET binlog_row_image = MINIMAL; UPDATE plain SET code = 11", "plain:11", "doubt plain")
-	r.expect("SET binlog_format = STATEMENT; UPDATE products SET name = 'b'", "purge product")
+	r.expect("SET binlog_format = STATEMENT; UPDATE products SET name = 'b'", "purge product", "doubt mark", "doubt plain")
 	r.Exec("CREATE TABLE next (name text, id int); RENAME TABLE products TO old, next TO products")
 	r.await("purge product")
 	r.sink.forget("doubt product") // a look at the catalog may have found the new table before the log did
@@ -66,7 +65,7 @@ func TestMySQLUnusualTransactions(t *testing.T) {
 
 func TestMySQLPurgesWhenItCannotReplay(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, testbed.StartMariaDB(t))
+	r := newRig(t, testbed.StartMySQL(t))
 	proxy := testbed.StartProxy(t, r.Addr)
 	r.watchURL = r.URLAt(proxy.Addr)
 	n := r.follow()
@@ -82,8 +81,91 @@ func TestMySQLPurgesWhenItCannotReplay(t *testing.T) {
 	r.expect("", "product:2")
 	during(func() { r.Kill(); r.Restart() })
 	r.expect("", "doubt mark", "doubt product")
-	during(func() { r.Exec("INSERT INTO products (id) VALUES (3); RESET MASTER") })
+	during(func() {
+		r.Exec("INSERT INTO products (id) VALUES (3); " + dialect("RESET MASTER", "RESET BINARY LOGS AND GTIDS"))
+	})
 	r.expect("", "doubt mark", "doubt product")
+}
+
+func TestServerDefaultsDoNotMisleadTheStream(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.StartMySQL(t))
+	r.DB.SetMaxIdleConns(1) // so that the test's own session stays as it is
+	r.Exec("SET GLOBAL autocommit = 0, GLOBAL sql_select_limit = 1, GLOBAL sql_mode = 'ANSI'")
+	r.follow()
+	r.expect("ALTER TABLE products ADD stock int DEFAULT 55 FIRST", "doubt product")
+	r.expect("INSERT INTO products (id) VALUES (1)", "product:1")
+}
+
+// A statement purges every loader on its server, so this one is not shared.
+func TestStatementThatReachesATableIndirectlyPurges(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.StartMySQL(t))
+	r.Exec(`INSERT INTO products (id) VALUES (1); CREATE VIEW shown AS SELECT * FROM products; CREATE TABLE orders (product int);
+		CREATE TRIGGER sold AFTER INSERT ON orders FOR EACH ROW UPDATE products SET name = 'sold' WHERE id = NEW.product;
+		CREATE FUNCTION touch() RETURNS int DETERMINISTIC BEGIN UPDATE products SET name = concat(name, '!'); RETURN 1; END`)
+	r.follow()
+	for _, statement := range []string{"UPDATE shown SET name = 'a'", "INSERT INTO orders VALUES (1)", "DO touch()"} {
+		r.expect("SET binlog_format = STATEMENT; "+statement, "doubt mark", "doubt product")
+	}
+	r.Exec(`CREATE DATABASE far; CREATE TABLE far.beats (n int); CREATE TABLE far.orders (n int);
+		CREATE TRIGGER far.sold AFTER INSERT ON far.orders FOR EACH ROW UPDATE ` + r.Name + ".products SET name = 'far'")
+	r.expect("USE far; SET binlog_format = STATEMENT; INSERT INTO orders VALUES (1)", "doubt mark", "doubt product")
+	r.expect("USE far; SET binlog_format = STATEMENT; INSERT INTO beats VALUES (1)", dialect([]string{"doubt mark", "doubt product"}, nil)...)
+	r.expect("CREATE VIEW other AS SELECT touch(); BEGIN; INSERT INTO orders VALUES (1); SAVEPOINT a; COMMIT", "product:1")
+}
+
+func TestCascadeIsNotMissed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.MySQL(t))
+	r.Exec(`CREATE TABLE owners (name text, id int PRIMARY KEY);
+		CREATE TABLE shops (id int PRIMARY KEY, owner int, FOREIGN KEY (owner) REFERENCES owners (id) ON DELETE CASCADE ON UPDATE CASCADE);
+		CREATE TABLE tills (id int PRIMARY KEY, shop int, FOREIGN KEY (shop) REFERENCES shops (id) ON DELETE CASCADE);
+		INSERT INTO owners VALUES ('a', 1), ('b', 2); INSERT INTO shops VALUES (1, 1), (2, 2); INSERT INTO tills VALUES (7, 1)`)
+	r.loaders = loaderOf("shop", "int", "shops", "id") + loaderOf("till", "int", "tills", "id")
+	r.follow()
+	r.expect("UPDATE owners SET name = 'c'; INSERT INTO owners VALUES ('d', 4)")
+	// The tested MySQL logs the rows that a foreign key changes.
+	r.expect("UPDATE owners SET id = 3 WHERE id = 2", dialect([]string{"doubt shop", "doubt till"}, []string{"shop:2"})...)
+	r.expect("DELETE FROM owners WHERE id = 1", dialect([]string{"doubt shop", "doubt till"}, []string{"shop:1", "till:7"})...)
+}
+
+func TestUndecodableTableAffectsOnlyItsOwnLoaders(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.StartMariaDB(t))
+	r.Exec(`CREATE TABLE posts (id int PRIMARY KEY, body text COMPRESSED); CREATE TABLE notes (title varchar(400) COMPRESSED, id int);
+		CREATE TABLE unwatched (title varchar(400) COMPRESSED, kind enum('a'));
+		SET GLOBAL binlog_row_metadata = FULL, GLOBAL mysql56_temporal_format = OFF; CREATE TABLE visits (at datetime(1), id int)`)
+	r.loaders += loaderOf("post", "int", "posts", "id") + loaderOf("note", "int", "notes", "id") + loaderOf("visit", "int", "visits", "id")
+	r.expectRemedies("accept the purges", "accept the purges", "accept the purges")
+	r.follow()
+	r.expect(`BEGIN; INSERT INTO posts VALUES (1, 'a'); INSERT INTO notes VALUES (NULL, 1); INSERT INTO visits VALUES (now(), 1);
+		INSERT INTO unwatched VALUES ('a', 'a'); INSERT INTO products (id) VALUES (1); COMMIT`, "doubt post", "doubt note", "doubt visit", "product:1")
+}
+
+func TestEventOfSeveralPackets(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.MySQL(t))
+	r.Exec("ALTER TABLE products ADD picture longblob FIRST; INSERT INTO products (id, picture) VALUES (1, repeat('x', 9000000))")
+	r.follow()
+	r.expect("UPDATE products SET id = 2", "product:1", "product:2")
+}
+
+func TestStatementsThatMayChangeAnyTable(t *testing.T) {
+	for text, want := range map[string]bool{
+		"SELECT `shop`.`touch`()":                        true,
+		"CREATE OR REPLACE TABLE a AS SELECT touch()":    true,
+		"ANALYZE UPDATE a SET b = 1":                     true,
+		"INSERT INTO mysql.rds_heartbeat2 VALUES (1, 2)": false,
+		"CREATE VIEW a AS SELECT 1":                      false,
+		"CREATE TABLE a (b int)":                         false,
+		"ANALYZE TABLE a UPDATE HISTOGRAM ON b":          false,
+		"ROLLBACK TO `a`":                                false,
+	} {
+		if s := readStatement(text); (s.changesRows() && !s.changesServerTable()) != want {
+			t.Errorf("%s: want %t", text, want)
+		}
+	}
 }
 
 func TestStatementsThatPurge(t *testing.T) {
@@ -113,6 +195,7 @@ func FuzzStatement(f *testing.F) {
 	f.Add("/*!1 SET STATEMENT a='\\'' FOR */ ALTER TABLE `a``b`.\"c\" -- d")
 	f.Fuzz(func(t *testing.T, text string) {
 		readStatement(text).effectOn("shop", "shop", "products")
+		schemasReached([]byte(text))
 		if got := readStatement("TRUNCATE products "+text).effectOn("shop", "shop", "products"); got != purgeEmptied {
 			t.Errorf("what follows a TRUNCATE hid it: %+v", got)
 		}

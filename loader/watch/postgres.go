@@ -22,7 +22,8 @@ import (
 )
 
 const (
-	publication = "tiercache"
+	publication     = "tiercache"
+	applicationName = "tiercache_watch"
 	// slotLimit is long because a new slot waits for the write transactions that are running.
 	slotLimit = 10 * time.Minute
 	// senderTimeout is when Postgres drops the slot of a node that has frozen. A
@@ -33,12 +34,13 @@ const (
 // postgres reads logical replication from a temporary slot. The slot ends with
 // the connection, so nothing can be replayed, and nothing can fill the disk.
 type postgres struct {
-	plan   *plan
-	config *pgx.ConnConfig
-	db     *sql.DB
-	tables atomic.Pointer[map[uint32][]*postgresTable] // by the OID of each table and of its partitions
-	conn   *pgconn.PgConn
-	at     position
+	plan     *plan
+	config   *pgx.ConnConfig
+	db       *sql.DB
+	tables   atomic.Pointer[map[uint32][]*postgresTable] // by the OID of each table and of its partitions
+	conn     *pgconn.PgConn
+	at       position
+	progress progress
 }
 
 func newPostgres(p *plan) (source, error) {
@@ -47,12 +49,14 @@ func newPostgres(p *plan) (source, error) {
 		return nil, &fault{cause: causeBadURL}
 	}
 	for name, value := range map[string]string{
-		"application_name": "tiercache_watch", "client_encoding": "UTF8", "timezone": "UTC", "datestyle": "ISO", "jit": "off",
+		"application_name": applicationName, "client_encoding": "UTF8", "timezone": "UTC", "datestyle": "ISO", "jit": "off",
 	} {
 		config.RuntimeParams[name] = value
 	}
 	config.ConnectTimeout = silenceLimit
-	return &postgres{plan: p, config: config, db: stdlib.OpenDB(*config)}, nil
+	side := config.Copy()
+	side.RuntimeParams["statement_timeout"] = strconv.FormatInt(silenceLimit.Milliseconds(), 10) // ends on the server what is given up here
+	return &postgres{plan: p, config: config, db: stdlib.OpenDB(*side)}, nil
 }
 
 func (p *postgres) close() {
@@ -78,6 +82,9 @@ func (p *postgres) open(ctx context.Context, _ *position) (start position, resum
 		return start, false, &fault{cause: causeRefused, err: err,
 			remedy: "point watch_url at Postgres itself, not at a pooler, and leave room in max_wal_senders"}
 	}
+	if err := p.prepareSession(ctx); err != nil {
+		return start, false, err
+	}
 	system, err := pglogrepl.IdentifySystem(ctx, p.conn)
 	if err != nil {
 		return start, false, err
@@ -94,9 +101,28 @@ func (p *postgres) open(ctx context.Context, _ *position) (start position, resum
 		return start, false, err
 	}
 	p.at = position{Log: fmt.Sprintf("%s/%d/%s", system.SystemID, system.Timeline, system.DBName), Offset: uint64(lsn)}
+	p.progress.begin(p.at.Offset)
 	return p.at, false, pglogrepl.StartReplication(ctx, p.conn, name, lsn, pglogrepl.StartReplicationOptions{
 		PluginArgs: []string{"proto_version '1'", "publication_names '" + publication + "'"},
 	})
+}
+
+// prepareSession has the slot end with its node before streaming has begun, which is where wal_sender_timeout takes over.
+// It also lets through the bytes of a SQL_ASCII database, where one row that is not UTF-8 would end the stream.
+func (p *postgres) prepareSession(ctx context.Context) error {
+	for _, statements := range []string{
+		`SELECT set_config(name, '` + senderTimeout + `', false) FROM pg_settings WHERE name = 'idle_session_timeout';
+		SELECT set_config('client_encoding', 'SQL_ASCII', false) WHERE current_setting('server_encoding') = 'SQL_ASCII'`,
+		// This ends a slot that still waits for transactions when its node has died. The second statement starts the timer.
+		"SET client_connection_check_interval = '1s'; SELECT",
+	} {
+		_, err := p.conn.Exec(ctx, statements).ReadAll()
+		// Postgres 13 lacks the last setting, and on some systems it must be 0.
+		if refusal, ok := errors.AsType[*pgconn.PgError](err); err != nil && (!ok || refusal.Code != "42704" && refusal.Code != "22023") {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p *postgres) read(ctx context.Context, out receiver) error {
@@ -119,12 +145,11 @@ func (p *postgres) read(ctx context.Context, out receiver) error {
 	return ctx.Err()
 }
 
-// readUntilHeartbeat confirms what was read, which lets Postgres recycle its WAL, and asks for a sign of life.
+// readUntilHeartbeat reports what was read, and asks for a sign of life.
 func (p *postgres) readUntilHeartbeat(ctx context.Context, socket net.Conn, decoder *pgoutput) (heard bool, err error) {
 	_ = socket.SetWriteDeadline(time.Now().Add(silenceLimit)) // a closed socket fails below
 	_ = socket.SetReadDeadline(time.Now().Add(heartbeat))
-	status := pglogrepl.StandbyStatusUpdate{WALWritePosition: pglogrepl.LSN(p.at.Offset), ReplyRequested: true}
-	if err := pglogrepl.SendStandbyStatusUpdate(ctx, p.conn, status); err != nil {
+	if err := p.progress.report(p.conn, p.at.Offset); err != nil {
 		return false, err
 	}
 	for ctx.Err() == nil {
@@ -148,6 +173,15 @@ func (p *postgres) readUntilHeartbeat(ctx context.Context, socket net.Conn, deco
 		}
 	}
 	return heard, nil
+}
+
+// committing lists every transaction that has written, since Postgres does not tell which have logged their commits.
+func (p *postgres) committing(ctx context.Context) ([]string, error) {
+	var ids string
+	err := p.db.QueryRowContext(ctx, `SELECT array_to_string(ARRAY(
+		SELECT backend_xid::text FROM pg_stat_activity WHERE datname = current_database()
+		UNION ALL SELECT transaction::text FROM pg_prepared_xacts WHERE database = current_database()), ' ')`).Scan(&ids)
+	return strings.Fields(ids), err
 }
 
 func (p *postgres) visible(ctx context.Context, commits []commit) (bool, error) {

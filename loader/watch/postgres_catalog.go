@@ -18,6 +18,12 @@ type postgresTable struct {
 
 // postgresRelation is a watched table or one of its partitions.
 type postgresRelation struct {
+	relationShape
+	Rules writeRules `json:"rules"`
+}
+
+// relationShape is what decides which of its changes the stream carries. Nodes compare it as text.
+type relationShape struct {
 	OID  uint32 `json:"oid"`
 	Name string `json:"name"`
 	Kind string `json:"kind"`
@@ -37,7 +43,7 @@ SELECT current_setting('wal_level'), current_setting('synchronous_standby_names'
 	(SELECT rolreplication OR rolsuper FROM pg_roles WHERE rolname = current_user)
 		OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'member')),
 	p.xmin::text, coalesce(p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate, false),
-	to_regclass('pg_publication_namespace') IS NULL
+	coalesce(to_jsonb(p)->>'pubgencols' = 's', false), to_regclass('pg_publication_namespace') IS NULL
 FROM (SELECT) one LEFT JOIN pg_publication p ON p.pubname = $1`
 
 // The table comes first. pg_publication_tables would be shorter, but from
@@ -49,149 +55,185 @@ WITH RECURSIVE %s tree(oid, depth) AS (
 	UNION SELECT inhrelid, depth + 1 FROM pg_inherits JOIN tree ON inhparent = tree.oid
 ), line(oid, member) AS (
 	SELECT oid, oid FROM tree UNION SELECT oid, relid::oid FROM tree, pg_partition_ancestors(oid)
-), listing(oid, id, member, entry) AS (
-	SELECT line.oid, r.oid, member, to_jsonb(r) FROM line JOIN pg_publication_rel r ON prrelid = member
-		JOIN pg_publication p ON p.oid = prpubid AND pubname = $1
-	UNION ALL SELECT line.oid, n.oid, member, NULL FROM line JOIN pg_class m ON m.oid = member
-		JOIN pg_publication_namespace n ON pnnspid = relnamespace JOIN pg_publication p ON p.oid = pnpubid AND pubname = $1
-	UNION ALL SELECT tree.oid, p.oid, tree.oid, NULL FROM tree JOIN pg_publication p ON puballtables AND pubname = $1
+), listed(oid, id, member, entry, pubid) AS (
+	SELECT line.oid, r.oid, member, to_jsonb(r), prpubid FROM line JOIN pg_publication_rel r ON prrelid = member
+	UNION ALL SELECT line.oid, n.oid, member, NULL, pnpubid FROM line JOIN pg_class m ON m.oid = member
+		JOIN pg_publication_namespace n ON pnnspid = relnamespace
+	UNION ALL SELECT tree.oid, p.oid, tree.oid, NULL, p.oid FROM tree JOIN pg_publication p ON puballtables
+), publishing AS (
+	SELECT listed.*, pubname, pubupdate OR pubdelete AS updates, entry->>'prattrs' IS NOT NULL AS has_list,
+		coalesce(to_jsonb(p)->>'pubgencols' = 's', false) AS has_stored
+	FROM listed JOIN pg_publication p ON p.oid = pubid
+), listing AS (
+	SELECT * FROM publishing WHERE pubname = $1
+), attribute AS (
+	SELECT attrelid AS oid, attnum, attname, atttypid, attgenerated <> '' AS generated,
+		CASE WHEN current_setting('server_version_num')::int >= 180000 THEN attgenerated::text ELSE '' END AS generation,
+		EXISTS (SELECT FROM listing JOIN pg_attribute m ON m.attrelid = member AND m.attname = a.attname
+			WHERE oid = a.attrelid AND has_list AND NOT entry->'prattrs' @> to_jsonb(m.attnum)) AS unlisted,
+		EXISTS (SELECT FROM listing WHERE oid = a.attrelid AND NOT has_list AND NOT has_stored) AS unpublished_if_stored,
+		EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1]) AND indimmediate AND indisvalid
+			AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END) AS identifies
+	FROM tree JOIN pg_class c USING (oid) JOIN pg_attribute a ON attrelid = c.oid WHERE attnum > 0 AND NOT attisdropped
 )
 SELECT json_agg(json_build_object(
 	'oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', c.relkind,
 	'line', ARRAY(SELECT member::bigint FROM line WHERE oid = c.oid ORDER BY 1),
 	'version', concat(CASE WHEN depth > 0 THEN c.relfilenode END,
 		ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
-		ARRAY(SELECT id FROM listing WHERE oid = c.oid ORDER BY 1)),
-	'columns', ARRAY(SELECT attname FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
-		AND NOT EXISTS (SELECT FROM listing JOIN pg_attribute m ON m.attrelid = member AND m.attname = a.attname
-			WHERE oid = c.oid AND entry->>'prattrs' IS NOT NULL AND NOT entry->'prattrs' @> to_jsonb(m.attnum)) ORDER BY attnum),
-	'identity', ARRAY(SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid
-		AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1]) WHERE indrelid = c.oid AND indimmediate
-		AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END ORDER BY attnum),
+		ARRAY(SELECT id FROM listing WHERE oid = c.oid ORDER BY 1),
+		(SELECT md5(string_agg(enumlabel, ',' ORDER BY e.oid)) FROM attribute a JOIN pg_type t ON t.oid = atttypid
+			JOIN pg_enum e ON enumtypid IN (t.oid, typelem, typbasetype) WHERE a.oid = c.oid)),
+	'columns', ARRAY(SELECT attname FROM attribute WHERE oid = c.oid AND NOT unlisted
+		AND (NOT generated OR generation = 's' AND NOT unpublished_if_stored) ORDER BY attnum),
+	'identity', ARRAY(SELECT attname FROM attribute WHERE oid = c.oid AND identifies ORDER BY attnum),
 	'full', c.relreplident = 'f',
-	'published', c.relpersistence = 'p' AND EXISTS (SELECT FROM listing WHERE oid = c.oid),
-	'filtered', ARRAY(SELECT member::regclass::text FROM listing WHERE oid = c.oid AND entry->>'prqual' IS NOT NULL ORDER BY 1)
+	'published', c.relpersistence = 'p' AND c.relkind <> 'f' AND EXISTS (SELECT FROM listing WHERE oid = c.oid),
+	'filtered', ARRAY(SELECT member::regclass::text FROM listing WHERE oid = c.oid AND entry->>'prqual' IS NOT NULL ORDER BY 1),
+	'rules', json_build_object('logged', c.relpersistence = 'p', 'default_identity', c.relreplident = 'd',
+		'stored', stored, 'virtual', virtual, 'withheld', withheld,
+		'narrow', ARRAY(SELECT DISTINCT quote_ident(pubname) FROM publishing WHERE oid = c.oid AND updates
+			AND (has_list OR stored AND NOT has_stored AND pubname <> $1) ORDER BY 1))
 ) ORDER BY depth, c.oid)
-FROM tree JOIN pg_class c USING (oid)`
+FROM tree JOIN pg_class c USING (oid), LATERAL (
+	SELECT bool_or(generation = 's') AS stored, bool_or(generation = 'v') AS virtual,
+		bool_or(generation = 's' AND unpublished_if_stored AND (identifies OR c.relreplident = 'f')) AS withheld
+	FROM attribute WHERE oid = c.oid) generated`
 
 // noSchemaPublications stands in for a catalog that came with Postgres 15, as
 // reading pg_publication_rel through JSON does for its newer columns.
 const noSchemaPublications = `pg_publication_namespace(oid, pnpubid, pnnspid) AS (SELECT 0::oid, 0::oid, 0::oid),`
 
+// postgresServer is what inspectServer finds.
+type postgresServer struct {
+	postgresPublication
+	version string // of the publication
+	standIn string // what postgresTableQuery needs on this server
+}
+
 func (p *postgres) inspect(ctx context.Context) (*catalog, error) {
 	found := &catalog{definitions: map[string]string{}}
-	version, standIn, err := p.inspectServer(ctx, found)
+	server, err := p.inspectServer(ctx, found)
 	if err != nil {
 		return nil, err
 	}
-	tables := map[uint32][]*postgresTable{}
-	for _, name := range p.plan.tableNames() {
-		var text sql.NullString
-		if err := p.db.QueryRowContext(ctx, fmt.Sprintf(postgresTableQuery, standIn), publication, name).Scan(&text); err != nil {
+	names := p.plan.tableNames()
+	described := make([][]postgresRelation, len(names))
+	for i, name := range names {
+		if described[i], err = p.describe(ctx, server, name); err != nil {
 			return nil, fmt.Errorf("table %s: %w", name, err)
 		}
-		var relations []postgresRelation
-		if text.Valid {
-			if err := json.Unmarshal([]byte(text.String), &relations); err != nil {
-				return nil, err
-			}
-		}
-		table := inspectPostgresTable(found, name, p.plan.tables[name], relations, version.Valid)
-		found.definitions[name] = version.String
-		for _, r := range relations {
+	}
+	create := server.create(slices.DeleteFunc(slices.Clone(described), func(table []postgresRelation) bool { return !isPostgresTable(table) }))
+	if found.require(server.exists, stops, "the publication exists", "there is no publication named "+publication, create) {
+		found.require(server.complete, blinds, "the publication has every kind of change", "the publication leaves out some kinds of change", create)
+	}
+	tables := map[uint32][]*postgresTable{}
+	for i, name := range names {
+		table := inspectPostgresTable(found, name, p.plan.tables[name], described[i], server.postgresPublication)
+		found.definitions[name] = server.version
+		for _, r := range described[i] {
 			for _, oid := range r.Line {
 				if !slices.Contains(tables[oid], table) {
 					tables[oid] = append(tables[oid], table)
 				}
 			}
 			r.Name = "" // depends on each node's search_path
-			found.definitions[name] += fmt.Sprint(r)
+			found.definitions[name] += fmt.Sprint(r.relationShape)
 		}
 	}
 	p.tables.Store(&tables)
 	return found, nil
 }
 
-// inspectServer returns the version of the publication, if there is one, and what postgresTableQuery needs on this server.
-func (p *postgres) inspectServer(ctx context.Context, found *catalog) (version sql.NullString, standIn string, err error) {
+func (p *postgres) inspectServer(ctx context.Context, found *catalog) (server postgresServer, err error) {
 	var (
-		level, standbys, role       string
-		replicates, everything, old bool
+		level, standbys, role string
+		version               sql.NullString
+		replicates, old       bool
 	)
-	err = p.db.QueryRowContext(ctx, postgresSettingsQuery, publication).Scan(&level, &standbys, &role, &replicates, &version, &everything, &old)
+	read := p.progress.position()
+	err = p.db.QueryRowContext(ctx, postgresSettingsQuery, publication).
+		Scan(&level, &standbys, &role, &replicates, &version, &server.complete, &server.generated, &old)
 	if err != nil {
-		return version, "", err
+		return server, err
 	}
+	found.spent = p.progress.sawStandbys(standbys, read)
+	server.version, server.exists = version.String, version.Valid
 	if old {
-		standIn = noSchemaPublications
+		server.standIn = noSchemaPublications
 	}
 	found.require(level == "logical", stops, "wal_level is logical", "wal_level is "+level,
 		"ALTER SYSTEM SET wal_level = logical; -- then restart Postgres")
 	found.require(replicates, stops, "the role may replicate", "the role lacks the REPLICATION attribute",
 		fmt.Sprintf("ALTER ROLE %s REPLICATION;", role))
-	found.require(!strings.Contains(standbys, "*"), degrades, "the stream is not a synchronous standby",
-		"synchronous_standby_names has *, so Postgres may take the stream for a synchronous standby",
-		"ALTER SYSTEM SET synchronous_standby_names = '<the standbys by name>'; SELECT pg_reload_conf();")
-	if found.require(version.Valid, stops, "the publication exists", "there is no publication named "+publication,
-		fmt.Sprintf("CREATE PUBLICATION %s FOR TABLE %s;", publication, strings.Join(p.plan.tableNames(), ", "))) {
-		found.require(everything, blinds, "the publication has every kind of change", "the publication leaves out some kinds of change",
-			fmt.Sprintf("ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate');", publication))
-	}
-	return version, standIn, nil
+	return server, nil
 }
 
-func inspectPostgresTable(found *catalog, name string, rules []*rule, relations []postgresRelation, hasPublication bool) *postgresTable {
+// describe returns the table and then its partitions, or nothing.
+func (p *postgres) describe(ctx context.Context, server postgresServer, name string) (relations []postgresRelation, err error) {
+	var text sql.NullString
+	err = p.db.QueryRowContext(ctx, fmt.Sprintf(postgresTableQuery, server.standIn), publication, name).Scan(&text)
+	if err == nil && text.Valid {
+		err = json.Unmarshal([]byte(text.String), &relations)
+	}
+	return relations, err
+}
+
+func isPostgresTable(relations []postgresRelation) bool {
+	return len(relations) > 0 && (relations[0].Kind == "r" || relations[0].Kind == "p")
+}
+
+// holdingRows returns those of relations that hold rows, and of which test holds.
+func holdingRows(relations []postgresRelation, test func(postgresRelation) bool) []postgresRelation {
+	return slices.DeleteFunc(slices.Clone(relations), func(r postgresRelation) bool { return r.Kind == "p" || !test(r) })
+}
+
+func (r postgresRelation) logsOld(column string) bool {
+	return r.Full || slices.Contains(r.Identity, column)
+}
+
+func inspectPostgresTable(found *catalog, name string, rules []*rule, relations []postgresRelation, ours postgresPublication) *postgresTable {
 	table := &postgresTable{rules: rules, identity: map[string]bool{}}
-	isTable := len(relations) > 0 && (relations[0].Kind == "r" || relations[0].Kind == "p")
-	if !found.require(isTable, blinds, "table "+name+" exists", "there is no table "+name,
+	if !found.require(isPostgresTable(relations), blinds, "table "+name+" exists", "there is no table "+name,
 		"name a table, with its schema if that is not on the search_path; for a view, watch the tables that it reads") {
 		return table
 	}
-	root := relations[0]
-	var unpublished, filtered, unidentified, absent []string
+	var present, absent []string
 	for _, column := range columnsOf(rules) {
-		table.identity[column] = true
-		for _, r := range relations {
-			if !slices.Contains(r.Columns, column) {
-				absent = append(absent, column)
-				break
-			}
+		table.identity[column] = len(holdingRows(relations, func(r postgresRelation) bool { return !r.logsOld(column) })) == 0
+		if slices.ContainsFunc(relations, func(r postgresRelation) bool { return !slices.Contains(r.Columns, column) }) {
+			absent = append(absent, column)
+		} else {
+			present = append(present, column)
 		}
 	}
-	for _, r := range relations {
-		filtered = append(filtered, r.Filtered...)
-		if r.Kind == "p" {
-			continue // it holds no rows
-		}
-		if !r.Published {
-			unpublished = append(unpublished, r.Name)
-		}
-		lacking := false
-		for column := range table.identity {
-			if !r.Full && !slices.Contains(r.Identity, column) && !slices.Contains(absent, column) {
-				table.identity[column], lacking = false, true
-			}
-		}
-		if lacking {
-			unidentified = append(unidentified, fmt.Sprintf("ALTER TABLE %s REPLICA IDENTITY FULL;", r.Name))
-		}
-	}
+	lacking := holdingRows(relations, func(r postgresRelation) bool {
+		return slices.ContainsFunc(present, func(column string) bool { return !r.logsOld(column) })
+	})
 	found.require(len(absent) == 0, degrades, "table "+name+" has the columns that watch names",
 		fmt.Sprintf("the stream has no column %s of table %s, so each change purges", strings.Join(absent, ", "), name),
-		"name columns that exist, are not generated, and are in the publication's column list if it has one")
-	found.require(len(unidentified) == 0, degrades, "the replica identity of "+name+" has those columns",
-		fmt.Sprintf("the replica identity of table %s lacks one of %s, so each update or delete purges", name, strings.Join(columnsOf(rules), ", ")),
-		strings.Join(unidentified, " "))
-	if hasPublication {
-		slices.Sort(filtered)
-		filtered = slices.Compact(filtered)
-		if root.Kind == "p" && len(unpublished) > 0 {
-			unpublished = []string{root.Name} // which covers later partitions too
-		}
-		found.require(len(unpublished) == 0, blinds, "table "+name+" is published", "table "+name+" is not in the publication",
-			fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE %s;", publication, strings.Join(unpublished, ", ")))
-		found.require(len(filtered) == 0, blinds, "table "+name+" is published with no row filter", "the publication filters the rows of table "+name,
-			fmt.Sprintf("ALTER PUBLICATION %[1]s DROP TABLE %[2]s; ALTER PUBLICATION %[1]s ADD TABLE %[2]s;", publication, strings.Join(filtered, ", ")))
+		"name columns that exist and are published; a generated one needs Postgres 18, and publish_generated_columns = stored")
+	found.require(len(lacking) == 0, degrades, "the replica identity of "+name+" has those columns",
+		fmt.Sprintf("the replica identity of table %s lacks one of %s, so each update or delete purges", name, strings.Join(present, ", ")),
+		strings.TrimSpace(ours.makeFull(lacking)))
+	if ours.complete {
+		inspectPublished(found, name, relations, ours)
 	}
 	return table
+}
+
+func inspectPublished(found *catalog, name string, relations []postgresRelation, ours postgresPublication) {
+	unpublished := holdingRows(relations, func(r postgresRelation) bool { return !r.Published })
+	found.require(len(unpublished) == 0, blinds, "table "+name+" is published", "table "+name+" is not in the publication", ours.addMissing(relations))
+	var filtered []string
+	for _, r := range relations {
+		filtered = append(filtered, r.Filtered...)
+	}
+	slices.Sort(filtered)
+	found.require(len(filtered) == 0, blinds, "table "+name+" is published with no row filter", "the publication filters the rows of table "+name,
+		ours.unfilter(relations, slices.Compact(filtered)))
+	refusing := holdingRows(relations, postgresRelation.refusesWrites)
+	found.require(len(refusing) == 0, degrades, "the publication lets table "+name+" be updated",
+		"Postgres refuses to update or delete rows of table "+name+", whose replica identity does not suit the publication", ours.restoreWrites(refusing))
 }

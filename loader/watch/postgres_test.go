@@ -2,6 +2,8 @@ package watch
 
 import (
 	"crypto/rand"
+	"database/sql"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -71,6 +73,105 @@ func TestQuietStreamLetsPostgresRecycleItsLog(t *testing.T) {
 	testbed.Eventually(t, "the slot advances", func() bool {
 		return r.Int("SELECT (confirmed_flush_lsn - '0/0')::bigint FROM pg_replication_slots WHERE database = current_database() AND temporary") >= written
 	})
+}
+
+func TestStreamIsNeverASynchronousStandby(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.StartPostgres(t, testbed.Args("-c", "synchronous_commit=local")))
+	n := r.follow()
+	r.Exec("ALTER SYSTEM SET synchronous_standby_names = '*'")
+	r.Exec("SELECT pg_reload_conf()")
+	const waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+	testbed.Eventually(t, "the setting is in force", func() bool { return r.Int("SELECT length(current_setting('synchronous_standby_names'))") == 1 })
+	r.Exec("CHECKPOINT") // the checkpointer is what makes commits wait
+	committed := r.background("BEGIN; SET LOCAL synchronous_commit = on; INSERT INTO products (id) VALUES (1); COMMIT")
+	testbed.Eventually(t, "the commit waits", func() bool { return r.Int("SELECT count(*) "+waiting) == 1 })
+	for range 2 {
+		r.inspect(n)
+		r.awaitReport()
+	}
+	if r.Int("SELECT count(*) "+waiting) != 1 || r.Int("SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'sync'") != 0 {
+		t.Fatal("the stream stands in for a standby")
+	}
+	r.Exec("SELECT pg_cancel_backend(pid) " + waiting)
+	committed()
+	r.expect("", "product:1")
+
+	// Since nothing is confirmed, a new slot has to let the WAL go.
+	before := r.Int("SELECT (pg_current_wal_lsn() - '0/0')::bigint")
+	r.Exec(fmt.Sprintf("SELECT pg_logical_emit_message(true, '', repeat('x', 1 << 20)) FROM generate_series(0, %d)", maxUnconfirmed>>20))
+	testbed.Eventually(t, "no slot holds the WAL", func() bool {
+		return r.Int("SELECT coalesce(min(restart_lsn - '0/0'), 0)::bigint FROM pg_replication_slots") > before+maxUnconfirmed
+	})
+	r.expect("INSERT INTO products (id) VALUES (2)", "product:2")
+}
+
+// awaitReport waits until the stream has told Postgres that it has read all there is.
+func (r *rig) awaitReport() {
+	r.t.Helper()
+	now := r.Int("SELECT (extract(epoch FROM now()) * 1e6)::bigint")
+	end := r.Int("SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint")
+	testbed.Eventually(r.t, "the stream reports", func() bool {
+		return r.Int(`SELECT count(*) FROM pg_stat_replication
+			WHERE extract(epoch FROM reply_time) * 1e6 > $1 AND write_lsn - '0/0' >= $2`, now, end) == 1
+	})
+}
+
+func (r *rig) awaitSlots(want int) {
+	r.t.Helper()
+	testbed.Eventually(r.t, fmt.Sprint(want, " slots"), func() bool {
+		return r.Int("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()") == want
+	})
+}
+
+func TestSlotEndsWithANodeThatFreezesBeforeStreaming(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.Postgres(t))
+	proxy := testbed.StartProxy(t, r.Addr)
+	r.watchURL = r.URLAt(proxy.Addr)
+	start := proxy.HoldOn(testbed.ToServer, "START_REPLICATION")
+	r.join("")
+	start.Wait()
+	r.awaitSlots(0)
+	start.Release()
+}
+
+func TestSlotEndsWithANodeThatDiesWhileItIsMade(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.StartPostgres(t))
+	proxy := testbed.StartProxy(t, r.Addr)
+	r.watchURL = r.URLAt(proxy.Addr)
+	r.openWriter()
+	r.join("")
+	r.awaitSlots(1)
+	proxy.Cut()
+	r.awaitSlots(0)
+}
+
+func TestRenamedEnumLabelPurges(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.Postgres(t))
+	r.Exec("CREATE TYPE colour AS ENUM ('red'); ALTER TABLE products ADD colour colour")
+	n := r.follow()
+	r.Exec("ALTER TYPE colour RENAME VALUE 'red' TO 'rust'")
+	r.inspect(n)
+	r.expect("", "doubt product")
+}
+
+func TestBytesThatAreNotUTF8DoNotEndTheStream(t *testing.T) {
+	t.Parallel()
+	db := testbed.Postgres(t)
+	db.Exec("CREATE DATABASE " + db.Name + "_ascii TEMPLATE template0 ENCODING 'SQL_ASCII'")
+	db.Name += "_ascii"
+	db.URL = db.URLAt(db.Addr)
+	var err error
+	if db.DB, err = sql.Open("pgx", db.URL); err != nil {
+		t.Fatal(err)
+	}
+	defer db.DB.Close()
+	r := newRig(t, db)
+	r.follow()
+	r.expect(`INSERT INTO products (id, name) VALUES (1, E'caf\xe9')`, "product:1")
 }
 
 func TestSnapshotSeesAcrossWraparound(t *testing.T) {

@@ -97,7 +97,7 @@ func newRig(t *testing.T, db *testbed.Database) *rig {
 func onBothEngines(t *testing.T, test func(*testing.T, *rig)) {
 	t.Helper()
 	t.Parallel()
-	for name, database := range map[string]func(testbed.TB) *testbed.Database{"postgres": testbed.Postgres, "mariadb": testbed.MariaDB} {
+	for name, database := range map[string]func(testbed.TB) *testbed.Database{"postgres": testbed.Postgres, "mysql": testbed.MySQL} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, newRig(t, database(t)))
@@ -220,5 +220,58 @@ func (r *rig) series(n int) string {
 	if r.Engine == "postgres" {
 		return fmt.Sprintf("generate_series(1, %d) seq", n)
 	}
+	if testbed.OracleMySQL() {
+		return fmt.Sprintf("(WITH RECURSIVE n(seq) AS (SELECT 1 UNION ALL SELECT seq + 1 FROM n WHERE seq < %d) SELECT seq FROM n) series", n)
+	}
 	return fmt.Sprintf("seq_1_to_%d", n)
+}
+
+// dialect picks MariaDB's way of saying something, or that of Oracle's MySQL.
+func dialect[T any](mariaDB, oracle T) T {
+	if testbed.OracleMySQL() {
+		return oracle
+	}
+	return mariaDB
+}
+
+// background runs statements that will block. The result waits for them to end.
+func (r *rig) background(statements string) (wait func()) {
+	done := make(chan error, 1)
+	go func() {
+		_, err := r.DB.ExecContext(r.t.Context(), statements)
+		done <- err
+	}()
+	return func() {
+		r.t.Helper()
+		if err := <-done; err != nil {
+			r.t.Fatal(err)
+		}
+	}
+}
+
+// openWriter leaves a Postgres transaction open, as one that has written, until the result is called or the test ends.
+func (r *rig) openWriter() (end func()) {
+	r.t.Helper()
+	tx, err := r.DB.BeginTx(r.t.Context(), nil)
+	if err == nil {
+		_, err = tx.ExecContext(r.t.Context(), "SELECT pg_current_xact_id()")
+	}
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	return func() { _ = tx.Rollback() }
+}
+
+func (n node) stream() *stream {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.followers["shop"].current
+}
+
+// inspect does now what the stream does every inspectEvery.
+func (r *rig) inspect(n node) {
+	r.t.Helper()
+	if err := n.stream().refresh(r.t.Context()); err != nil {
+		r.t.Fatal(err)
+	}
 }

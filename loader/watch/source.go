@@ -29,6 +29,8 @@ type source interface {
 	open(ctx context.Context, resume *position) (start position, resumed bool, err error)
 	// read passes the stream to out until it fails.
 	read(ctx context.Context, out receiver) error
+	// committing names the transactions that may be in the log and not yet visible.
+	committing(ctx context.Context) ([]string, error)
 	// visible reports whether a new query sees all the commits.
 	visible(ctx context.Context, commits []commit) (bool, error)
 	close()
@@ -89,6 +91,8 @@ type catalog struct {
 	findings []finding
 	// definitions holds, by table, text that changes whenever rows may have changed unseen.
 	definitions map[string]string
+	// spent asks for a new stream to take over, since this one makes the server keep its log.
+	spent bool
 }
 
 // require records a finding, and returns ok.

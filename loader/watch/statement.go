@@ -40,8 +40,23 @@ func (s statement) has(words ...string) bool {
 	return false
 }
 
+// changesRows includes a query, which is logged only if it calls a function that writes.
 func (s statement) changesRows() bool {
-	return len(s) > 0 && slices.Contains([]string{"insert", "replace", "update", "delete", "with"}, s[0])
+	switch {
+	case len(s) == 0:
+		return false
+	case s[0] == "analyze": // MariaDB's runs the statement that follows
+		return !s.begins("analyze", "table") && (s.has("insert") || s.has("replace") || s.has("update") || s.has("delete"))
+	case s[0] == "create":
+		kind := slices.IndexFunc(s[1:], func(word string) bool { return word != "or" && word != "replace" && word != "temporary" })
+		return kind >= 0 && s[1+kind] == "table" && s.has("select")
+	}
+	return slices.Contains([]string{"insert", "replace", "update", "delete", "with", "select", "do"}, s[0])
+}
+
+// changesServerTable spots the heartbeats of managed servers. Tables in the schema mysql can have no triggers.
+func (s statement) changesServerTable() bool {
+	return s.begins("insert", "into", "mysql", ".") || s.begins("delete", "from", "mysql", ".")
 }
 
 // effectOn gives the purge that the statement means for a table, if any.
@@ -54,7 +69,7 @@ func (s statement) effectOn(currentSchema, schema, table string) purge {
 		return purge{}
 	}
 	switch {
-	case s.changesRows():
+	case s.changesRows() && s[0] != "create":
 		return purgeStatement
 	case s.begins("truncate"), s.begins("rename"), s.begins("drop", "table"), s.begins("drop", "tables"),
 		s.begins("create", "or", "replace", "table"), s.begins("alter") && s.has("truncate", "partition"),

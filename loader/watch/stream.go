@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -58,6 +59,7 @@ type stream struct {
 	advanced chan struct{} // closed and replaced when applied changes
 	failure  *fault        // why it ended
 	blind    error         // why a table's changes do not arrive
+	spent    bool          // a new stream should take over
 	applying time.Time     // the oldest commit in the batch being applied
 	lastLag  time.Duration
 	lastDone time.Time
@@ -105,10 +107,17 @@ func (s *stream) run(ctx context.Context, resume *checkpoint) (err error) {
 	group.Go(func() error { return s.source.read(ctx, s) })
 	group.Go(func() error { return s.keepInspecting(ctx) })
 	group.Go(func() error {
+		var proofs []checkpoint
 		if resumed {
-			s.purgeUnproven([]checkpoint{*resume})
+			proofs = []checkpoint{*resume}
 		} else {
-			s.purgeUnproven(s.witnesses(ctx, start))
+			proofs = s.witnesses(ctx, start)
+		}
+		if s.purgeUnproven(proofs) {
+			if err := s.awaitEarlierCommits(ctx); err != nil {
+				s.salvage(changes{})
+				return err
+			}
 		}
 		return s.keepApplying(ctx)
 	})
@@ -125,7 +134,7 @@ func (s *stream) run(ctx context.Context, resume *checkpoint) (err error) {
 //
 // So a hand-over that goes wrong in any way costs a purge, never a missed change.
 // See TestHandOverWaitsForTheOldFollower.
-func (s *stream) purgeUnproven(proofs []checkpoint) {
+func (s *stream) purgeUnproven(proofs []checkpoint) (purges bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range s.plan.targets {
@@ -136,8 +145,30 @@ func (s *stream) purgeUnproven(proofs []checkpoint) {
 		}
 		if !proven {
 			s.pending.of(t).addPurge(purgeGap)
+			purges = true
 		}
 	}
+	return purges
+}
+
+// awaitEarlierCommits keeps the first purge from running ahead of a commit that it stands for:
+//
+//	database: logs a commit, and waits for a standby before it shows it
+//	stream:   starts after that commit, and purges
+//	reader:   loads the old row, which then stays until its TTL
+//
+// See TestFirstPurgeWaitsUntilEarlierCommitsAreVisible.
+func (s *stream) awaitEarlierCommits(ctx context.Context) error {
+	earlier, err := query(ctx, s.source.committing)
+	for pause := time.Millisecond; len(earlier) > 0 && err == nil; pause = min(2*pause, 100*time.Millisecond) {
+		if !sleep(ctx, pause) {
+			return ctx.Err()
+		}
+		var now []string
+		now, err = query(ctx, s.source.committing)
+		earlier = slices.DeleteFunc(earlier, func(id string) bool { return !slices.Contains(now, id) })
+	}
+	return err
 }
 
 func (s *stream) committed(c changes, id commit, end position) error {
@@ -201,7 +232,7 @@ func (s *stream) refresh(ctx context.Context) error {
 	now := found.shapes(s.plan)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.blind = found.failure(blinds)
+	s.blind, s.spent = found.failure(blinds), found.spent
 	for _, t := range s.plan.targets {
 		if before, known := s.pending.end.Shapes[t.id]; known && before != now[t.id] {
 			s.pending.of(t).addPurge(purgeAltered)
@@ -229,6 +260,7 @@ type streamState struct {
 	checkpoint *checkpoint // nil until the stream has begun to apply changes
 	failure    *fault      // nil until it has ended
 	blind      error
+	spent      bool
 	lag        time.Duration
 }
 
@@ -237,7 +269,7 @@ func (s streamState) following() bool { return s.checkpoint != nil && s.failure 
 func (s *stream) state() streamState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	state := streamState{failure: s.failure, blind: s.blind}
+	state := streamState{failure: s.failure, blind: s.blind, spent: s.spent}
 	if s.applied != nil && (s.failure == nil || !errors.Is(s.failure, errUnreplayable)) {
 		state.checkpoint = &checkpoint{s.applied.Position, maps.Clone(s.applied.Shapes)}
 		for _, t := range s.plan.targets {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"tiercache/internal/testbed"
 )
@@ -134,42 +135,95 @@ func TestFrozenStreamIsNoticed(t *testing.T) {
 	})
 }
 
-func TestDeleteWaitsUntilTheCommitIsVisible(t *testing.T) {
+// withAbsentStandby gives test the statements that make a commit wait for a standby, one that
+// counts the commits which do, and one that lets them through.
+func withAbsentStandby(t *testing.T, test func(t *testing.T, r *rig, hold, held, allow string)) {
+	t.Helper()
 	t.Parallel()
+	semiSync := dialect("rpl_semi_sync_master", "rpl_semi_sync_source")
 	for name, c := range map[string]struct {
-		start       func(testbed.TB, ...testbed.Option) *testbed.Database
-		args        []string
-		hold, allow string
+		start             func(testbed.TB, ...testbed.Option) *testbed.Database
+		args              []string
+		hold, held, allow string
 	}{
 		"postgres": {
 			testbed.StartPostgres, []string{"-c", "synchronous_standby_names=absent", "-c", "synchronous_commit=local"},
-			"SET LOCAL synchronous_commit = on;", "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
+			"SET LOCAL synchronous_commit = on;", "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
+			"SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
 		},
-		"mariadb": {
-			testbed.StartMariaDB, []string{"--rpl-semi-sync-master-wait-point=AFTER_SYNC", "--rpl-semi-sync-master-timeout=60000"},
-			"SET GLOBAL rpl_semi_sync_master_enabled = ON;", "SET GLOBAL rpl_semi_sync_master_enabled = OFF",
+		"mysql": {
+			testbed.StartMySQL,
+			[]string{dialect("--rpl-semi-sync-master-wait-point=AFTER_SYNC", "--plugin-load-add=semisync_source.so"), "--" + semiSync + "_timeout=60000"},
+			"SET GLOBAL " + semiSync + "_enabled = ON;", "SELECT count(*) FROM information_schema.processlist WHERE state LIKE '%semi-sync ACK%'",
+			"SET GLOBAL " + semiSync + "_enabled = OFF",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, c.start(t, testbed.Args(c.args...)))
-			n := r.follow()
-			committed := make(chan error, 1)
-			go func() {
-				_, err := r.DB.ExecContext(t.Context(), "BEGIN; "+c.hold+" INSERT INTO products (id) VALUES (1); COMMIT")
-				committed <- err
-			}()
-			testbed.Eventually(t, "the commit is held back, and shows as lag", func() bool {
-				return n.stats().Lag > heartbeat || r.sink.has("product:1")
-			})
-			if deleted, rows := r.sink.has("product:1"), r.Int("SELECT count(*) FROM products"); deleted || rows != 0 {
-				t.Fatalf("deleted: %t, with %d rows visible", deleted, rows)
-			}
-			r.Exec(c.allow)
-			if err := <-committed; err != nil {
-				t.Fatal(err)
-			}
-			r.expect("", "product:1")
+			test(t, newRig(t, c.start(t, testbed.Args(c.args...))), c.hold, c.held, c.allow)
 		})
 	}
+}
+
+func TestDeleteWaitsUntilTheCommitIsVisible(t *testing.T) {
+	withAbsentStandby(t, func(t *testing.T, r *rig, hold, _, allow string) {
+		n := r.follow()
+		committed := r.background("BEGIN; " + hold + " INSERT INTO products (id) VALUES (1); COMMIT")
+		testbed.Eventually(t, "the commit is held back, and shows as lag", func() bool {
+			return n.stats().Lag > heartbeat || r.sink.has("product:1")
+		})
+		if deleted, rows := r.sink.has("product:1"), r.Int("SELECT count(*) FROM products"); deleted || rows != 0 {
+			t.Fatalf("deleted: %t, with %d rows visible", deleted, rows)
+		}
+		r.Exec(allow)
+		committed()
+		r.expect("", "product:1")
+	})
+}
+
+func TestFirstPurgeWaitsUntilEarlierCommitsAreVisible(t *testing.T) {
+	withAbsentStandby(t, func(t *testing.T, r *rig, hold, held, allow string) {
+		var committed func()
+		commit := func() {
+			committed = r.background("BEGIN; " + hold + " INSERT INTO products (id) VALUES (1); COMMIT")
+			testbed.Eventually(t, "the commit is held back", func() bool { return r.Int(held) == 1 })
+		}
+		var n node
+		if r.Engine == "postgres" {
+			n = r.joinAround(commit)
+		} else {
+			commit()
+			n = r.join("")
+		}
+		testbed.Eventually(t, "the stream has been open for a while", func() bool {
+			s := n.stream()
+			if s == nil {
+				return false
+			}
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			return s.pending.end.Position.Log != "" && time.Since(s.started) > 2*heartbeat
+		})
+		r.sink.take() // whatever came before the commit was visible is of no use
+		r.Exec(allow)
+		committed()
+		testbed.Eventually(t, "the row is outdated", func() bool { return r.sink.has("doubt product") || r.sink.has("product:1") })
+	})
+}
+
+// joinAround starts a node whose slot neither waits for what commit does nor streams it.
+// A new slot waits for two generations of transactions, and commit is in the third.
+func (r *rig) joinAround(commit func()) node {
+	r.t.Helper()
+	awaited := func() (xid int) {
+		return r.Int("SELECT coalesce(max(transactionid::text::bigint), 0) FROM pg_locks WHERE NOT granted")
+	}
+	endFirst, n := r.openWriter(), r.join("")
+	testbed.Eventually(r.t, "the slot waits for the first", func() bool { return awaited() > 0 })
+	xid, endSecond := awaited(), r.openWriter()
+	endFirst()
+	testbed.Eventually(r.t, "the slot waits for the second", func() bool { return awaited() > xid })
+	commit()
+	endSecond()
+	return n
 }
