@@ -1,0 +1,89 @@
+//go:build clients
+
+package clients_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+var only = flag.String("frameworks", "", "run only the frameworks whose names match this regular expression")
+
+// A framework is an app that answers requests, and for queues and channels a worker too.
+type framework struct {
+	name        string
+	cycle       []kind // what it is asked in each half second
+	app, worker []string
+}
+
+var (
+	caching    = []kind{newKeyWrite, overwrite, read, cachedRead}
+	queueing   = []kind{enqueue}
+	publishing = []kind{publish}
+)
+
+// here is this package's folder. Workers run in another.
+var here, _ = os.Getwd()
+
+func frameworks() []framework {
+	source := func(name string) string { return filepath.Join(here, "apps", name) }
+	installed := func(name string) string { return filepath.Join(here, ".installed", name) }
+	python := func(args ...string) []string { return append([]string{installed("python/bin/python")}, args...) }
+	ruby := func(args ...string) []string { return append([]string{"/usr/bin/ruby"}, args...) } // Debian's gems are for its own interpreter
+	node := func(args ...string) []string { return append([]string{"node"}, args...) }
+	java := func(project, class string) []string { // these flags only save CPU at the start
+		return []string{"java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", installed(project) + ":" + installed(project+"/*"), class}
+	}
+	return []framework{
+		{"Spring Boot", caching, java("spring", "SpringApp"), nil},
+		{"Jedis", caching, java("java", "JedisApp"), nil},
+		{"Redisson", caching, java("java", "RedissonApp"), nil},
+		{"Django", caching, python(source("django_app.py")), nil},
+		{"Rails", caching, ruby(source("rails_app.rb")), nil},
+		{"phpredis", caching, []string{"php", source("phpredis_app.php")}, nil},
+		{"ioredis", caching, node(source("ioredis_app.js")), nil},
+		{"node-redis", caching, node(source("node_redis_app.js")), nil},
+		{"Celery", queueing, python(source("celery_app.py")), python("-m", "celery", "--app", "celery_app", "worker")},
+		{"RQ", queueing, python(source("rq_app.py")), []string{installed("python/bin/rq"), "worker"}},
+		{"BullMQ", queueing, node(source("bullmq_app.js")), node(source("bullmq_app.js"), "worker")},
+		{"Sidekiq", queueing, ruby(source("sidekiq_app.rb")), ruby("/usr/bin/sidekiq", "--require", source("sidekiq_app.rb"))},
+		{"go-redis", publishing, []string{installed("goredis")}, []string{installed("goredis"), "worker"}},
+	}
+}
+
+// TestFrameworks fails if a framework does worse through nodes than straight on Redis. docs/clients.md has the method.
+func TestFrameworks(t *testing.T) {
+	wanted, err := regexp.Compile("(?i)" + *only)
+	if err != nil {
+		t.Fatal(err)
+	}
+	chosen := slices.DeleteFunc(frameworks(), func(f framework) bool { return !wanted.MatchString(f.name) })
+	if len(chosen) == 0 {
+		t.Fatalf("no framework matches %q", *only)
+	}
+	for _, fault := range faults {
+		t.Run(fault.name, func(t *testing.T) {
+			trial := startTrial(t, chosen, fault.behindProxy)
+			trial.run(fault)
+
+			var table strings.Builder
+			for _, p := range trial.pairs {
+				t.Run(p.name, func(t *testing.T) {
+					c := compare(p.control.record(), p.cached.record(), trial.mustReadCopies)
+					fmt.Fprintf(&table, "| %s | %s | %s |\n", p.name, c.control, c.cached)
+					if worse := c.worse(); len(worse) > 0 {
+						t.Errorf("through nodes:\n  %s\n\nOn Redis:\n%s\nThrough nodes:\n%s",
+							strings.Join(worse, "\n  "), p.control.story(trial.faultAt), p.cached.story(trial.faultAt))
+					}
+				})
+			}
+			t.Logf("\n| Framework | On Redis | Through nodes |\n| --- | --- | --- |\n%s", &table)
+		})
+	}
+}
