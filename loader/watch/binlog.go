@@ -15,7 +15,7 @@ const maxPrepared, maxPreparedRows = 1000, 1000
 
 var (
 	purgePrepared    = purge{reason: "an XA transaction committed whose rows are not known"}
-	purgeUndecodable = purge{reason: "a watched table's rows cannot be decoded"}
+	purgeUndecodable = purge{reason: "a watched table has rows in an unreadable form"}
 	purgeIndirect    = purge{reason: "a change was logged as a statement, and may have reached a watched table through a view, trigger or function"}
 )
 

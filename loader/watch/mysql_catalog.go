@@ -241,7 +241,7 @@ func (m *mysql) inspectTable(ctx context.Context, found *catalog, server *mysqlS
 	found.require(len(absent) == 0, degrades, "table "+name+" has the columns that watch names",
 		fmt.Sprintf("table %s has no column %s, so each change purges", name, strings.Join(absent, ", ")), "name columns that exist")
 	table.undecodable = !found.require(len(undecodable) == 0, degrades, "the rows of "+name+" can be decoded",
-		fmt.Sprintf("table %s has %s, which cannot be decoded, so each change purges its loaders", name, strings.Join(undecodable, ", ")),
+		fmt.Sprintf("table %s has %s, which is unreadable in the binlog, so each change purges its loaders", name, strings.Join(undecodable, ", ")),
 		"accept the purges, or plan a migration that stores those columns uncompressed and in the current time format")
 	found.require(!borrowingEngine.MatchString(d.definition), degrades, "table "+name+" holds its own rows",
 		"table "+name+" shows rows that are kept elsewhere, and changes made there are not seen", "watch the tables that hold the rows as well")

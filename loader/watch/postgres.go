@@ -50,6 +50,7 @@ func newPostgres(p *plan) (source, error) {
 	}
 	for name, value := range map[string]string{
 		"application_name": applicationName, "client_encoding": "UTF8", "timezone": "UTC", "datestyle": "ISO", "jit": "off",
+		"bytea_output": "hex", "extra_float_digits": "1",
 	} {
 		config.RuntimeParams[name] = value
 	}
