@@ -38,6 +38,9 @@ const (
 	Purge
 )
 
+// Barrier is asked before the reply to a script.
+const Barrier ServiceID = 16
+
 // Service is what one package does with its peers' messages. Each field may be
 // nil, and each may call the Cluster's methods, Close excepted. Calls on behalf
 // of different peers run concurrently.

@@ -96,7 +96,7 @@ func (c *conn) prepare(r *request, args [][]byte) *forwarded {
 	f := forwardedPool.Get().(*forwarded)
 	f.writesAny, f.inRESP3, f.amend = r.is(flushes) || r.effect == tiers.Anything && !r.spec.ReadOnly, true, r.amend
 	f.Call.Wire, f.Call.Count = r.encode(f.Call.Wire, args), 1
-	f.DB, f.Effect, f.Flush, f.ReadOnly = c.db, r.effect, r.is(flushes), r.spec.ReadOnly
+	f.DB, f.Effect, f.Flush, f.ReadOnly = c.db, r.effect, r.is(flushes) || c.srv.swaps.runBy(r), r.spec.ReadOnly
 	f.Writes = r.appendWrites(f.firstWrite[:0], c.db)
 	if r.stores != nil {
 		r.stores(f, args)
@@ -214,6 +214,7 @@ func (c *conn) sendOne(f *forwarded) {
 }
 
 func (c *conn) launch(f *forwarded) {
+	f.Undeclared = f.writesAny && !f.Flush
 	c.weigh(f.Call.Wire)
 	c.countWrites(f.Writes, f.writesAny, 1)
 	c.tiers.Forward(&f.Command, c)

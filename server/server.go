@@ -33,6 +33,7 @@ type Server struct {
 	pollers  pollers
 	tls      atomic.Pointer[tls.Config]
 	tracker  tracker
+	swaps    swapScripts
 	spooled  atomic.Int64 // bytes of input read ahead for clients that are not reading
 
 	mu       sync.Mutex

@@ -27,6 +27,7 @@ type tracking struct {
 	optIn, optOut, noLoop bool
 	broadcast             bool
 	prefixes              []string
+	stop                  func() // lets Redis stop reporting on the prefixes
 	redirect              int64
 	caching               bool // CLIENT CACHING came just before
 
@@ -143,7 +144,7 @@ func (c *conn) track(r *request) {
 		return
 	}
 	for _, at := range r.keys {
-		if name := view(r.args[at]); c.tiers.Hears(c.db, name) {
+		if name := view(r.args[at]); c.tiers.Track(c.db, name) {
 			c.srv.tracker.remember(name, t)
 		} else {
 			t.tell(&name) // it follows the reply, so the client keeps nothing that the node cannot vouch for
@@ -155,6 +156,9 @@ func (c *conn) stopTracking() {
 	t, client := &c.srv.tracker, c.tracking
 	if client == nil {
 		return
+	}
+	if client.broadcast {
+		client.stop()
 	}
 	client.owner.Store(nil)
 	client.to.Store(nil)
@@ -241,15 +245,26 @@ func (c *conn) startTracking(next *tracking) (refusal string) {
 	if next.broadcast && len(next.prefixes) == 0 {
 		next.prefixes = []string{""}
 	}
-	if slices.ContainsFunc(next.prefixes, func(prefix string) bool { return !c.tiers.Hears(c.db, prefix) }) {
-		return "ERR the node does not hear of every change under that prefix: see l1.prefixes and upstream.tracking"
+	if next.broadcast {
+		prefixes := next.prefixes
+		if old != nil {
+			prefixes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(old.prefixes, prefixes))))
+		}
+		var ok bool
+		if next.stop, ok = c.tiers.TrackPrefixes(prefixes); !ok {
+			return "ERR the node does not hear of every change under that prefix: see l1.prefixes and upstream.tracking"
+		}
+		next.prefixes = prefixes
 	}
 	t := &c.srv.tracker
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if old != nil { // the keys that it has read stay tracked
 		old.optIn, old.optOut, old.noLoop, old.redirect = next.optIn, next.optOut, next.noLoop, next.redirect
-		old.prefixes = slices.Compact(slices.Sorted(slices.Values(append(old.prefixes, next.prefixes...))))
+		if old.broadcast {
+			old.stop()
+			old.prefixes, old.stop = next.prefixes, next.stop
+		}
 		old.to.Store(next.to.Load())
 		return ""
 	}

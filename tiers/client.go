@@ -102,6 +102,7 @@ func (r *Read) finish(answer Answer) {
 func (c *Client) Read(key local.Key, want upstream.Want, r *Read, done Notifier) (joined bool) {
 	r.client, r.done = c, done
 	c.Missed(key)
+	c.t.track(key)
 	return c.t.read(key, want, r)
 }
 

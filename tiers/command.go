@@ -39,7 +39,9 @@ type Command struct {
 	Effect   Effect
 	// Flush says that any key may change.
 	Flush bool
-	// Value, if set, is what a plain SET on the tracked link stores, encoded. It lives for TTLMillis, unless that is 0.
+	// Undeclared says that keys besides Writes may change, as in a script.
+	Undeclared bool
+	// Value, if set, is what a plain SET on the shared link stores, encoded. It lives for TTLMillis, unless that is 0.
 	Value     []byte
 	TTLMillis int64
 
@@ -56,10 +58,12 @@ type Command struct {
 	firstKey      [1]writtenKey
 	hasLoaderKeys bool
 	guard         *guard
+	reports       uint32 // the guard's, before the command was sent
 	mayHaveRun    bool
-	repeated      bool        // it is the second delete that settle asks for
-	refused       atomic.Bool // Redis did not take all of the write
-	calls         atomic.Int32
+	repeated      bool         // it is the second delete that settle asks for
+	refused       atomic.Bool  // Redis did not take all of the write
+	calls         atomic.Int32 // to Redis, still unanswered
+	waits         atomic.Int32 // for nodes, before the reply
 	finished      atomic.Bool
 }
 
@@ -76,15 +80,18 @@ func (c *Command) classify() {
 	rules := c.t.rules.Load()
 	c.keys = c.firstKey[:0]
 	for _, key := range c.Writes {
-		// Not Caches: a node with its L1 turned off may have peers that do not.
-		if b := rules.bindingOf(key.DB(), key.Name()); b != nil || covered(&rules.cfg.L1, key.Name()) {
+		// Not Caches: other nodes may have other settings. See TestWriteIsSeenByANodeThatExcludesLess.
+		if b := rules.bindingOf(key.DB(), key.Name()); b != nil || cacheable(key.Name()) {
 			c.keys = append(c.keys, writtenKey{key, b})
 			c.hasLoaderKeys = c.hasLoaderKeys || b != nil
 		}
 	}
-	if c.Value != nil && len(c.keys) == 1 {
-		s := c.t.lock(c.keys[0].key)
-		c.guard = s.hold(c.keys[0].key)
+	if c.Value != nil && len(c.keys) == 1 && (c.hasLoaderKeys || c.t.Caches(c.keys[0].key.Name())) {
+		key := c.keys[0].key
+		c.t.link(key).Track(key.Name())
+		s := c.t.lock(key)
+		c.guard = s.hold(key)
+		c.reports = c.guard.reports
 		s.Unlock()
 	}
 }
@@ -101,7 +108,7 @@ func (c *Command) senderFor(key local.Key) upstream.Sender {
 func (c *Command) sendBeside(via upstream.Sender, args ...string) {
 	c.calls.Add(1)
 	via.Send(&upstream.Call{Wire: resp.AppendCommand(nil, args...), Count: 1, Receiver: upstream.ReceiverFunc(func(replies []resp.Value, err error) {
-		if err != nil || notTaken(replies[0]) {
+		if err != nil || replies[0].IsError() {
 			c.refused.Store(true)
 		}
 		c.callEnded()
@@ -176,7 +183,7 @@ func (c *Command) takeReply(replies []resp.Value, err error) {
 		c.Reply = ErrNotApplied
 	}
 	c.Redirected = slices.ContainsFunc(replies, upstream.IsRedirection)
-	if c.Failed || notTaken(c.Reply) {
+	if c.Failed || notTaken(c.Reply) || c.Effect == Deletes && c.Reply.IsError() {
 		c.refused.Store(true)
 	}
 }
@@ -190,7 +197,8 @@ func (c *Command) changedNothing() bool {
 	return c.Effect == SetsTTL && (!c.mayHaveRun || !c.Failed && c.Reply.IsError())
 }
 
-// storeValue keeps the value of a SET, unless a drop or another write came since it was sent.
+// storeValue keeps the value of a SET for an outage, unless a drop or another write came since it was sent.
+// The copy is not fresh: Redis reports the SET too, and that report may stand for a later write as well.
 func (c *Command) storeValue() (stored bool) {
 	g := c.guard
 	if g == nil {
@@ -198,11 +206,12 @@ func (c *Command) storeValue() (stored bool) {
 	}
 	stored = string(c.Reply) == string(resp.OK) && !c.Call.Detoured
 	b, facts := c.firstKey[0].binding, local.Facts{Born: c.Call.Sent, Expires: local.Never, Kind: local.String}
-	if link, tracked := c.Via.(*upstream.Link); tracked {
-		facts.Source = link.Source()
-	} else {
-		stored = false
+	hearing := upstream.Deaf
+	if link, shared := c.Via.(*upstream.Link); shared {
+		facts.Source, hearing = link.Source(), link.Hears(g.key.Name(), c.Call.Sent)
 	}
+	stored = stored && hearing != upstream.Deaf
+	facts.Unconfirmed = hearing != upstream.Untracked
 	refreshAt := local.Never
 	if c.TTLMillis > 0 {
 		facts.Expires = upstream.ExpiryAfter(c.Call.Sent, c.TTLMillis)
@@ -213,9 +222,12 @@ func (c *Command) storeValue() (stored bool) {
 	}
 
 	g.shard.Lock()
-	if stored = stored && !g.detached; stored {
+	reports := g.reports - c.reports
+	if stored = stored && !g.detached && reports <= 1; stored {
 		g.shard.detach(g.key)
-		c.t.L1.Put(g.key, c.Value, facts, refreshAt)
+		if e := c.t.L1.Put(g.key, c.Value, facts, refreshAt); e != nil && reports == 0 && hearing != upstream.Untracked {
+			e.ExpectEcho()
+		}
 	}
 	g.release()
 	g.shard.Unlock()
@@ -223,15 +235,6 @@ func (c *Command) storeValue() (stored bool) {
 		c.t.observer.Changed(g.key.Name())
 	}
 	return stored
-}
-
-// reportUncached tells the observer of the keys that need no drop, since NOLOOP hides their pushes.
-func (c *Command) reportUncached() {
-	if len(c.keys) < len(c.Writes) {
-		for _, key := range c.Writes {
-			c.t.observer.Changed(key.Name())
-		}
-	}
 }
 
 func (c *Command) dropHere() {
@@ -250,6 +253,20 @@ func (c *Command) rememberDeletes() {
 			c.t.settles.add(k.key, k.binding)
 		}
 	}
+}
+
+// announceDeletes tells the nodes outside the cluster of the loader keys that Redis may have lacked.
+func (c *Command) announceDeletes() {
+	if !c.hasLoaderKeys || c.Effect != Deletes && c.Effect != Anything {
+		return
+	}
+	var keys []local.Key
+	for _, k := range c.keys {
+		if k.binding != nil {
+			keys = append(keys, k.key)
+		}
+	}
+	c.t.announceDeletes(c.t.link(c.Writes[0]), keys)
 }
 
 // dropElsewhere runs then once every other node has dropped the keys.
@@ -271,7 +288,11 @@ func (c *Command) dropElsewhere(then func()) {
 	c.t.Peers.Broadcast(cluster.Tiers, note, then)
 }
 
+// finish lets the client have its reply, at the last of its calls.
 func (c *Command) finish() {
+	if c.waits.Add(-1) >= 0 {
+		return
+	}
 	done := c.done
 	c.t.counts.forwards.observe(local.Now().Sub(c.Call.Sent))
 	c.finished.Store(true)

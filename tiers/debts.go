@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 )
@@ -28,6 +30,7 @@ const (
 // See TestDeleteInAnOutageOutlivesTheSnapshotAndItsNode.
 type debts struct {
 	count atomic.Int64
+	warn  rate.Sometimes
 
 	mu     sync.RWMutex
 	owed   map[local.Key]uint64 // the serial number of the key's latest debt
@@ -93,10 +96,15 @@ func (t *Tiers) repay() {
 			for key := range serials {
 				names = append(names, key.Name())
 			}
-			if link.Erase(names) == nil {
-				t.debts.cancel(serials)
-				repaid = true
+			if err := link.Erase(names); err != nil {
+				t.debts.warn.Do(func() {
+					t.log.Warn("Redis does not take deletes, so it is not used for those keys until it has", "addr", link.Master().Addr(), "cause", err)
+				})
+				continue
 			}
+			t.debts.cancel(serials)
+			t.announceDeletes(link, slices.Collect(maps.Keys(serials)))
+			repaid = true
 		}
 		if !repaid {
 			pause(t.ctx, refusedPause)

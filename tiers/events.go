@@ -1,6 +1,8 @@
 package tiers
 
 import (
+	"strings"
+
 	"tiercache/tiers/local"
 )
 
@@ -8,7 +10,6 @@ import (
 
 type redisEvents struct{ t *Tiers }
 
-// Changed only removes a copy. A push is in wire order with the replies, so no flight needs detaching.
 func (e redisEvents) Changed(db int, name []byte) {
 	t, key := e.t, local.KeyOf(db, name)
 	b := t.bindingOf(key)
@@ -17,8 +18,9 @@ func (e redisEvents) Changed(db int, name []byte) {
 	}
 	s := t.lock(key)
 	// A purge's own deletes must not take away the values that it leaves as the fallback.
-	if b == nil || !t.purges.cover(key, b, true) || !isDoubted(t.L1.Peek(key)) {
-		t.L1.Changed(key)
+	echo := (b == nil || !t.purges.cover(key, b, true) || !isDoubted(t.L1.Peek(key))) && t.L1.Changed(key)
+	if g := s.find(key); g != nil && !echo {
+		g.reported()
 	}
 	s.Unlock()
 	t.observer.Changed(key.Name())
@@ -28,6 +30,10 @@ func isDoubted(e *local.Entry) bool { return e != nil && e.Doubted() }
 
 func (e redisEvents) Flushed() { e.t.outdate(everyKey, nil, false) }
 func (e redisEvents) Down()    { e.t.observer.Flushed() }
+
+func (e redisEvents) Unheard(prefix string) {
+	e.t.outdate(func(key local.Key) bool { return strings.HasPrefix(key.Name(), prefix) && e.t.bindingOf(key) == nil }, nil, false)
+}
 
 func (e redisEvents) Up(reconnected bool) {
 	e.t.observer.Flushed()
@@ -91,13 +97,16 @@ func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
 		return
 	}
 	// No push stands in for the drops of these. See TestMissedDropsLeaveNoOldAnswer.
-	t.outdate(everyKey, func(e *local.Entry) bool { return e.Kind == local.Absent || e.Unconfirmed }, false)
+	t.outdate(everyKey, func(e *local.Entry) bool { return e.Kind == local.Absent || e.Loader != 0 && e.Unconfirmed }, false)
 	// Nor of a row that has expired from Redis, or whose link was down. It stays as a
 	// fallback if the peer died without a word, and so may have skipped none; or if it is
 	// within its TTL while Redis is down, since that outage's deletes were just handed over.
 	unvouched := func(e *local.Entry) bool { return e.Loader != 0 && !t.L1.Unbroken(e) }
 	if handover != nil {
 		t.outdate(everyKey, func(e *local.Entry) bool {
+			if e.Loader == 0 { // see TestPlainKeyDeletedDuringAPartitionStaysGone
+				return !t.L1.Heard(e)
+			}
 			return unvouched(e) && (e.Expires <= local.Now() || !t.link(e.Key()).Down())
 		}, false)
 	}

@@ -59,7 +59,7 @@ func (t *Tiers) explainCopy(key local.Key, b *binding) string {
 	case e.Doubted():
 		state = "stale since a purge"
 	case e.Unconfirmed:
-		state = "stale (loaded, and not confirmed by Redis)"
+		state = "stale (not confirmed by Redis)"
 	}
 	content := [...]string{
 		local.Absent: "no such key", local.String: "a string", local.Hash: "a hash",

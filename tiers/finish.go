@@ -53,19 +53,23 @@ func (f *flight) finishLocked(answer Answer, keep func()) {
 
 func (f *flight) remove() { f.t.L1.Remove(f.key) }
 
-// finishFound answers with what Redis holds. It runs on the link's reader, so
-// the copy is stored in wire order, before any push that should remove it.
-func (f *flight) finishFound(found *upstream.Found, origin Origin) {
+// finishFound answers with what Redis gave the call.
+func (f *flight) finishFound(call *upstream.Call, found *upstream.Found, origin Origin) {
 	if found.Refusal != nil {
 		f.finish(failure(upstream.Keep(found.Refusal)), nil)
 		return
 	}
 	answer := Answer{Kind: found.Kind, Expires: found.Expires, FieldsExpire: found.FieldsExpire, InRedis: true, Origin: origin}
 	var kept *local.Entry
-	if f.guard != nil {
-		f.guard.shard.Lock()
-		if !f.guard.detached {
-			kept = f.keepFound(found)
+	if g := f.guard; g != nil {
+		g.shard.Lock()
+		if !f.overtaken() {
+			kept = f.keepFound(call, found)
+		} else if !g.detached && found.Kind != local.Absent {
+			g.shard.Unlock()
+			answer.Body = upstream.Keep(found.Body)
+			f.refetch(answer)
+			return
 		}
 	}
 	if kept != nil {
@@ -76,9 +80,14 @@ func (f *flight) finishFound(found *upstream.Found, origin Origin) {
 	f.finishLocked(answer, nil)
 }
 
-func (f *flight) keepFound(found *upstream.Found) *local.Entry {
+// overtaken reports that the key may have changed since the flight last asked Redis. It needs the shard's lock.
+func (f *flight) overtaken() bool { return f.guard.detached || f.guard.reports != f.reports }
+
+func (f *flight) keepFound(call *upstream.Call, found *upstream.Found) *local.Entry {
+	hearing := f.link.Hears(f.key.Name(), call.Sent)
 	facts := local.Facts{
-		Born: f.call.Sent, Expires: found.Expires, Source: f.link.Source(), Kind: found.Kind, FieldsExpire: found.FieldsExpire,
+		Born: call.Sent, Expires: found.Expires, Source: f.link.Source(), Kind: found.Kind, FieldsExpire: found.FieldsExpire,
+		Unconfirmed: hearing < upstream.Complete,
 	}
 	refreshAt := local.Never
 	if f.binding != nil {
@@ -87,7 +96,7 @@ func (f *flight) keepFound(found *upstream.Found) *local.Entry {
 		}
 		facts.Loader, refreshAt = f.binding.number, f.binding.refreshAt(found.Expires)
 	}
-	if f.call.Detoured {
+	if call.Detoured || hearing == upstream.Deaf && f.binding == nil {
 		f.remove()
 		return nil
 	}
@@ -112,12 +121,12 @@ func (b *binding) refreshAt(expires local.Time) local.Time {
 func (f *flight) finishFromCopy(redisLacksIt bool) bool {
 	s := f.t.lock(f.key)
 	e := f.t.L1.Peek(f.key)
-	if e == nil || !withinTTL(e, local.Now()) || e.Kind != local.Absent && redisLacksIt && f.link.Fillable() {
+	if e == nil || !withinTTL(e, local.Now()) || f.t.outdated(e) || e.Kind != local.Absent && redisLacksIt && f.link.Fillable() {
 		s.Unlock()
 		return false
 	}
 	f.finishLocked(answerOf(e, false), func() {
-		if e.Kind == local.Absent && redisLacksIt && !f.call.Detoured {
+		if e.Kind == local.Absent && redisLacksIt && !f.call.Detoured && !f.overtaken() && f.link.Hears(f.key.Name(), f.call.Sent) >= upstream.Complete {
 			facts := e.Facts
 			facts.Born, facts.Source, facts.Unconfirmed = f.call.Sent, f.link.Source(), false
 			f.t.L1.Put(f.key, e.Body(), facts, local.Never)
@@ -155,10 +164,14 @@ func (f *flight) finishFailed(reply resp.Value) {
 
 // Outlives reports whether a read of the key has somewhere to turn while Redis is down.
 func (t *Tiers) Outlives(key local.Key, want upstream.Want) bool {
-	defer t.lock(key).Unlock()
 	f := t.planFlight(key, want)
-	_, hasCopy := f.lastResort()
-	return hasCopy || f.loads
+	return f.loads || f.hasLastResort()
+}
+
+func (f *flight) hasLastResort() bool {
+	defer f.t.lock(f.key).Unlock()
+	_, ok := f.lastResort()
+	return ok
 }
 
 // lastResort is the copy that stale_if_error allows. It is looked up now, so that no dropped one is served.

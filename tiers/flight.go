@@ -22,8 +22,10 @@ type flight struct {
 	loads   bool // a key that Redis lacks is loaded
 	terms   loadTerms
 	verdict bloom.Verdict
-	copy    *local.Entry // as of usableCopy
-	began   local.Time
+	// withoutRedis says that it went on to the load with no answer from Redis.
+	withoutRedis bool
+	copy         *local.Entry // as of usableCopy
+	began        local.Time
 
 	// guard is nil for a key that is kept out of L1: its writes send no drops,
 	// so nobody may join its flight. The shard's lock covers waiters.
@@ -32,7 +34,8 @@ type flight struct {
 	started atomic.Bool
 
 	call    upstream.Call
-	stalled bool // the reply to call is no longer waited for
+	reports uint32 // the guard's, before call was sent
+	stalled bool   // the reply to call is no longer waited for
 }
 
 func (t *Tiers) planFlight(key local.Key, want upstream.Want) *flight {
@@ -56,6 +59,11 @@ func (t *Tiers) awaitsDelete(key local.Key, b *binding) bool {
 
 func withinTTL(e *local.Entry, now local.Time) bool { return now < e.Expires && !e.Doubted() }
 
+// outdated reports a row from Redis that may have been deleted there unheard. It is only a last resort.
+func (t *Tiers) outdated(e *local.Entry) bool {
+	return e.Doubted() || e.Kind != local.Absent && !e.Unconfirmed && t.L1.MissedChanges(e)
+}
+
 // usableCopy returns a copy that can be served without waiting. It needs the shard's lock.
 func (f *flight) usableCopy() (Answer, bool) {
 	e, now := f.t.L1.Peek(f.key), f.began
@@ -71,9 +79,9 @@ func (f *flight) usableCopy() (Answer, bool) {
 	case f.binding == nil:
 		usable = f.link != nil && f.link.Down() && f.t.L1.Outlives(e, now)
 	case now < e.Expires:
-		usable = !e.Doubted() && !f.trustsRedis()
+		usable = !f.trustsRedis() && !f.t.outdated(e)
 	default:
-		usable = f.loads && e.Kind != local.Absent && !e.Doubted() && now < e.Expires.Add(f.binding.Conf.StaleWhileRevalidate)
+		usable = f.loads && e.Kind != local.Absent && now < e.Expires.Add(f.binding.Conf.StaleWhileRevalidate) && !f.t.outdated(e)
 	}
 	return answerOf(e, false), usable
 }
@@ -110,7 +118,7 @@ func (f *flight) joinOrStart(s *shard, r *Read) (joined bool) {
 	}
 	if f.binding != nil || f.t.Caches(f.key.Name()) {
 		f.guard = s.hold(f.key)
-		f.guard.flights[f.want] = f
+		f.guard.flights[f.want], f.reports = f, f.guard.reports
 	}
 	f.enlist(r)
 	s.Unlock()
@@ -154,18 +162,23 @@ func (f *flight) parse(call *upstream.Call, replies []resp.Value, err error) (fo
 	return found, !upstream.NotServing(found.Refusal)
 }
 
-// Stalled stops waiting for Redis, if a loader or a copy can answer.
+// Stalled stops waiting for Redis: for a copy that is within its TTL, and if Redis is down also for a loader.
 func (f *flight) Stalled() {
-	if !f.loads {
-		s := f.t.lock(f.key)
-		_, ok := f.lastResort()
-		s.Unlock()
-		if !ok {
-			return
-		}
+	if f.stalled {
+		return
 	}
-	f.stalled = true
-	f.fromRedis(nil)
+	if f.loads && f.link.Down() {
+		f.stalled = true
+		f.fromRedis(nil)
+		return
+	}
+	s := f.t.lock(f.key)
+	e, ok := f.lastResort()
+	if f.stalled = ok && f.guard != nil && withinTTL(e, local.Now()) && !f.t.outdated(e); f.stalled {
+		f.finishLocked(answerOf(e, false), nil)
+	} else {
+		s.Unlock()
+	}
 }
 
 func (f *flight) askFilter() bloom.Verdict {
@@ -186,36 +199,4 @@ func (f *flight) admitted() bool {
 		}
 	}
 	return f.waiters == nil
-}
-
-// confirm reads a filled key back. The fill's own push came before this reply,
-// so only now can a copy be fresh.
-func (f *flight) confirm(loaded *loaded) {
-	c := &confirmation{flight: f, loaded: loaded}
-	c.call.Receiver = c
-	f.link.Read(&c.call, f.key.Name(), f.want)
-}
-
-type confirmation struct {
-	flight *flight // nil once it is finished
-	loaded *loaded
-	call   upstream.Call
-}
-
-func (c *confirmation) Stalled() { c.Received(nil, errStalled) }
-
-func (c *confirmation) Received(replies []resp.Value, err error) {
-	f := c.flight
-	if c.flight = nil; f == nil {
-		return
-	}
-	switch found, up := f.parse(&c.call, replies, err); {
-	case !up || found.Refusal != nil:
-		f.finishLoaded(c.loaded)
-	case found.Kind == local.Absent: // deleted since
-		f.finish(c.loaded.answer(f.binding), f.remove)
-	default:
-		f.call.Sent, f.call.Detoured = c.call.Sent, c.call.Detoured
-		f.finishFound(&found, FromSQL)
-	}
 }

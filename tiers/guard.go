@@ -32,6 +32,7 @@ type guard struct {
 	next     *guard
 	holders  int
 	detached bool
+	reports  uint32 // of changes, from Redis
 
 	flights [upstream.WantRow + 1]*flight // the reads that others may join
 	load    *load                         // this node's load, as the key's owner
@@ -80,6 +81,15 @@ func (s *shard) detach(key local.Key) {
 	if g := *at; g != nil {
 		*at, g.next, g.detached = g.next, nil, true
 	}
+}
+
+// reported takes Redis's word that the key has changed. It comes on a connection of its own, so
+// a read under way may be older: that is neither stored nor joined. A load goes on, since
+// its fence guards it, and the report may be of the very expiry that began it.
+// See TestReplyThatAReportOvertookIsNotStored.
+func (g *guard) reported() {
+	g.reports++
+	clear(g.flights[:])
 }
 
 // drop makes this node forget a key that was written.

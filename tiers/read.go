@@ -27,16 +27,16 @@ func (t *Tiers) read(key local.Key, want upstream.Want, r *Read) (joined bool) {
 
 // fromRedis acts on what Redis holds; found is nil if Redis is down or not to be trusted.
 func (f *flight) fromRedis(found *upstream.Found) {
-	switch {
+	switch f.withoutRedis = found == nil; {
 	case found != nil && (found.Kind != local.Absent || found.Refusal != nil || !f.loads):
-		f.finishFound(found, FromRedis)
+		f.finishFound(&f.call, found, FromRedis)
 	case !f.loads:
 		f.finishFailed(errNoCopy)
 	case f.finishFromCopy(found != nil): // a remembered absent row, or Redis cannot be filled
 	case f.askFilter() == bloom.No:
 		f.finish(Answer{Kind: local.Absent, Body: f.binding.missing, Origin: FromBloom}, f.remove)
 	case !f.admitted():
-		f.finishFailed(overloaded(f.binding, "this client has started too many loads (limits.client_load_rate)"))
+		f.fail(overloaded(f.binding, "this client has started too many loads (limits.client_load_rate)"))
 	default:
 		f.t.askOwner(f.key, f.binding, f.terms, f)
 	}
@@ -45,7 +45,7 @@ func (f *flight) fromRedis(found *upstream.Found) {
 // loadEnded acts on what the key's owner loaded.
 func (f *flight) loadEnded(loaded *loaded) {
 	if loaded.err != nil {
-		f.finishFailed(resp.Value(loaded.err)) // the stale copy, else the fallback, else the error
+		f.fail(resp.Value(loaded.err)) // the stale copy, else a slow Redis, else the fallback, else the error
 		return
 	}
 	f.t.Filters.Loaded(f.binding.Loader, f.key.Name(), f.verdict, loaded.kind != local.Absent)

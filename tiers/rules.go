@@ -25,6 +25,8 @@ type rules struct {
 	bindings map[*loader.Loader]*binding
 	// numbers gives each loader name ever seen its number in copies and counters.
 	numbers map[string]uint16
+	// prefixes are l1.prefixes and the loaders'.
+	prefixes []string
 }
 
 // binding is a loader, with what the tiers derive from it.
@@ -41,7 +43,9 @@ func newRules(cfg *conf.Config, set *loader.Set, old *rules) *rules {
 	if old != nil {
 		maps.Copy(r.numbers, old.numbers)
 	}
+	r.prefixes = slices.Clone(cfg.L1.Prefixes)
 	for _, l := range set.All() {
+		r.prefixes = append(r.prefixes, l.Prefix())
 		if r.numbers[l.Name] == 0 {
 			r.numbers[l.Name] = uint16(min(len(r.numbers)+1, math.MaxUint16))
 		}
@@ -103,36 +107,20 @@ func (t *Tiers) bindingOf(key local.Key) *binding {
 // LoaderOf is the loader of a key, or nil for a plain key. It keeps no reference to name.
 func (t *Tiers) LoaderOf(db int, name string) *loader.Loader { return t.Loaders().Match(db, name) }
 
-// Hears reports whether this node hears of every change to the keys that begin with prefix.
-func (t *Tiers) Hears(db int, prefix string) bool {
-	return t.Redis == nil || t.Redis.Master(prefix).Link(db).Hears(prefix)
-}
-
 // Caches reports whether a plain key may have a copy.
 func (t *Tiers) Caches(name string) bool {
 	l1 := &t.Config().L1
-	return l1.Memory > 0 && covered(l1, name)
-}
-
-func covered(l1 *conf.L1, name string) bool {
-	if len(name) > math.MaxUint16/2 || upstream.IsOurs(name) {
-		return false
-	}
-	if len(l1.Prefixes) > 0 && !slices.ContainsFunc(l1.Prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+	if l1.Memory == 0 || !cacheable(name) || len(l1.Prefixes) > 0 && !beginsWithAny(name, l1.Prefixes) {
 		return false
 	}
 	return !slices.ContainsFunc(l1.Exclude, func(pattern string) bool { return glob.Match(pattern, name) })
 }
 
-func (r *rules) trackedPrefixes() []string {
-	prefixes := slices.Clone(r.cfg.L1.Prefixes)
-	if len(prefixes) == 0 {
-		return nil
-	}
-	for _, l := range r.set.All() {
-		prefixes = append(prefixes, l.Prefix())
-	}
-	return prefixes
+// cacheable reports whether a node with any settings could have a copy of a plain key.
+func cacheable(name string) bool { return len(name) <= math.MaxUint16/2 && !upstream.IsOurs(name) }
+
+func beginsWithAny(name string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
 // Reload applies a new configuration, or returns why not and changes nothing.
@@ -162,7 +150,7 @@ func (t *Tiers) Reload(cfg *conf.Config) error {
 		t.observer.Flushed()
 	}
 	if t.Redis != nil {
-		t.Redis.Track(next.trackedPrefixes())
+		t.pinPrefixes(next)
 	}
 	t.follow(next)
 	t.background.Go(func() { old.set.CloseUnshared(set) })

@@ -48,6 +48,8 @@ type Tiers struct {
 	settles settles
 	counts  counts
 	callers callers
+	barrier barrier
+	unpin   func() // see pinPrefixes
 
 	ctx        context.Context
 	cancel     context.CancelFunc
@@ -65,6 +67,7 @@ type Observer interface {
 // New checks the configuration and builds a node. Nothing connects or listens before Start.
 func New(cfg *conf.Config, log *slog.Logger) (*Tiers, error) {
 	t := &Tiers{log: log, timeout: cfg.Timeout(), inGroup: cfg.Cluster != nil}
+	t.debts.warn.Interval = time.Minute
 	set, err := loader.New(cfg, log)
 	if err != nil {
 		return nil, err
@@ -91,6 +94,7 @@ func New(cfg *conf.Config, log *slog.Logger) (*Tiers, error) {
 	t.Watcher = watch.New(t.Peers, watchSink{t}, log)
 	t.owners = t.Peers
 	t.Peers.Register(cluster.Tiers, t.service())
+	t.Peers.Register(cluster.Barrier, cluster.Service{OnRequest: t.serveBarrier})
 	t.Peers.Register(cluster.Purge, cluster.Service{OnRequest: t.servePurge})
 	return t, nil
 }
@@ -109,7 +113,7 @@ func (t *Tiers) Start(observer Observer) error {
 	rules := t.rules.Load()
 	if t.Redis != nil {
 		t.Redis.ShareMaster(func(news []byte) { t.Peers.Broadcast(cluster.Tiers, encodeMaster(news), nil) })
-		t.Redis.Track(rules.trackedPrefixes())
+		t.pinPrefixes(rules)
 		t.Redis.Start()
 	}
 	if err := t.Peers.Start(); err != nil {

@@ -35,7 +35,6 @@ func (c *Command) Received(replies []resp.Value, err error) {
 	if !c.storeValue() {
 		c.dropHere()
 	}
-	c.reportUncached()
 	c.callEnded()
 }
 
@@ -45,6 +44,12 @@ func (c *Command) callEnded() {
 		return
 	}
 	c.rememberDeletes()
+	c.announceDeletes()
+	if c.Undeclared && !c.Failed {
+		c.waits.Store(2)
+		c.t.afterReportsHere(c.finish)
+		c.t.afterReportsElsewhere(c.finish)
+	}
 	switch {
 	case len(c.keys) == 0 && !c.Flush || c.t.Peers.Alone():
 		c.finish()

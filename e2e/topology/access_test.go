@@ -60,7 +60,7 @@ func TestLeastACL(t *testing.T) {
 	expectReplies(t, client, "OK", "0")
 	await(t, redis, "EXISTS product:1", "0")
 	for _, denial := range redis.Do("ACL", "LOG").Elements() {
-		if object := denial.Field("object").String(); object != "config|get" { // the node can do without
+		if object := denial.Field("object").String(); object != "config|get" && object != "info" { // the node can do without
 			t.Errorf("the node was denied %s", object)
 		}
 	}
@@ -75,7 +75,7 @@ func TestLeastACLOnCluster(t *testing.T) {
 	t.Parallel()
 	c, db := calmCluster(t, 2, 0), openShop(t)
 	for _, r := range c.All() {
-		setUser(t, r, append(leastACL(t, r), "+cluster|slots +cluster|nodes +asking")...)
+		setUser(t, r, append(leastACL(t, r), "+cluster|slots +cluster|nodes +asking +subscribe +publish")...)
 	}
 	config := db.config(viaCluster(c)+asUser, "password: door")
 	expectCheck(t, config, true)
@@ -94,7 +94,7 @@ func TestCheckNamesEachMissingRule(t *testing.T) {
 	rules := leastACL(t, redis)
 	config := strings.Replace(db.config(viaURL(redis.URL())+asUser), "format: hash", "format: hash, db: 2", 1)
 	for i, rule := range rules {
-		if rule[0] == '+' && rule != "+exec" || rule[0] == '~' { // EXEC cannot be tried without running something
+		if rule[0] == '+' && rule != "+exec" || rule[0] == '~' || rule[0] == '&' { // EXEC cannot be tried without running something
 			setUser(t, redis, append(rules[:i:i], rules[i+1:]...)...)
 			expectCheck(t, config, false, rule)
 		}

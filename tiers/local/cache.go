@@ -44,6 +44,7 @@ type Cache struct {
 
 	round      atomic.Uint32 // see hitsPerRound
 	freshSince atomicTime    // no older copy is fresh
+	resumed    atomicTime    // the latest Source.Resume
 	sources    [maxSources]Source
 	nextSource atomic.Uint32
 
@@ -214,21 +215,25 @@ func remove(from *store, hash uint64) {
 	}
 }
 
-// Changed applies a push from Redis, which does not say why it came. The first
-// one at or after a loader key's expiry is taken as that expiry, and leaves the
-// copy for stale_if_error; any other removes it.
-func (c *Cache) Changed(key Key) {
+// Changed applies a report from Redis, which does not say why it came, and tells whether it
+// was an expected echo. The first one at or after a loader key's expiry is taken as that
+// expiry, and leaves the copy for stale_if_error; any other removes it.
+func (c *Cache) Changed(key Key) (echo bool) {
 	e := c.Peek(key)
-	if e == nil {
-		return
-	}
-	if e.Loader == 0 || e.Kind == Absent || e.reaped || Now() < e.Expires {
+	switch {
+	case e == nil:
+		return false
+	case e.echoDue && e.Born >= c.sources[e.Source].since.load(): // or else the echo may have been lost
+		e.echoDue = false
+		return true
+	case e.Loader == 0 || e.Kind == Absent || e.reaped || Now() < e.Expires:
 		c.Remove(key)
-		return
+		return false
 	}
 	kept := newEntry(key, e.Body(), e.Facts)
 	kept.reaped, kept.doubted = true, e.doubted
 	c.set(kept)
+	return false
 }
 
 // Peek returns the key's copy, fresh or stale, or nil. It does not count as a use.
@@ -253,8 +258,11 @@ func (c *Cache) oldestFresh(now Time) Time { return max(c.freshSince.load(), now
 
 // Outlives reports whether a plain key's copy may be served while Redis is down.
 func (c *Cache) Outlives(e *Entry, now Time) bool {
-	return e.Kind != Absent && now < e.Expires && c.sources[e.Source].lostFor(e.Born, now) < c.staleIfError
+	return e.Kind != Absent && now < e.Expires && !c.MissedChanges(e) && c.sources[e.Source].downFor(now) < c.staleIfError
 }
+
+// MaxAge is the longest that a copy stays fresh.
+func (c *Cache) MaxAge() time.Duration { return c.maxAge }
 
 // Reconfirm makes every present copy stale, whatever its link.
 func (c *Cache) Reconfirm() { c.freshSince.store(Now()) }

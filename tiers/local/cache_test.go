@@ -28,8 +28,8 @@ func newFixture(t testing.TB, memory conf.Bytes) *fixture {
 	c := New(conf.L1{Memory: memory, MaxAge: time.Hour, StaleIfError: 5 * time.Minute})
 	t.Cleanup(c.Close)
 	f := &fixture{Cache: c, source: c.NewSource(), reader: c.NewReader()}
-	f.source.Connected(Now())
-	f.source.Up(Never)
+	f.source.Resume(Now())
+	f.source.Vouch(Never)
 	return f
 }
 
@@ -83,7 +83,7 @@ var value = []byte("$1\r\nv\r\n")
 
 func TestACopyIsFreshOnlyWhileEverythingVouchesForIt(t *testing.T) {
 	withClock(t, func(t *testing.T, f *fixture) {
-		f.source.Up(Now().Add(time.Second))
+		f.source.Vouch(Now().Add(time.Second))
 		f.put("k", value)
 		f.put("short", value, livesFor(time.Minute))
 		f.put("loaded", value, ofLoader, unconfirmed)
@@ -95,7 +95,7 @@ func TestACopyIsFreshOnlyWhileEverythingVouchesForIt(t *testing.T) {
 
 		time.Sleep(time.Second)
 		f.expect(t, "not at once", "k", "short") // the heartbeat ran out
-		f.source.Up(Never)
+		f.source.Vouch(Never)
 		f.expect(t, "fresh", "k", "short")
 		time.Sleep(time.Minute)
 		f.expect(t, "not at once", "short")
@@ -117,15 +117,19 @@ func TestCopiesOutliveTheirLinkAsStaleOnes(t *testing.T) {
 
 		time.Sleep(4 * time.Minute)
 		f.expect(t, "not at once", "short")
-		f.source.Connected(Now())
-		f.source.Up(Never)
+		if k := f.Peek(KeyOf(0, "k")); !f.Outlives(k, Now()) || f.Outlives(k, Now().Add(time.Minute)) {
+			t.Error("stale_if_error does not count from the loss of the link")
+		}
+		f.source.Up()
+		f.source.Resume(Now())
+		f.source.Vouch(Never)
 		f.expect(t, "not at once", "k", "none", "row")
 
-		// A second outage does not renew a copy that the second link never confirmed.
+		// They missed whatever was written while the link was away.
 		f.source.Down(Now())
-		k := f.Peek(KeyOf(0, "k"))
-		if !f.Outlives(k, Now()) || f.Outlives(k, Now().Add(time.Minute)) {
-			t.Error("stale_if_error does not count from the loss of the link that confirmed the copy")
+		f.expect(t, "not at once", "k", "row")
+		if f.Outlives(f.Peek(KeyOf(0, "k")), Now()) {
+			t.Error("a second outage brings back a copy that the second connection never confirmed")
 		}
 	})
 }

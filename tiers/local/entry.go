@@ -29,6 +29,11 @@ type atomicTime struct{ nanos atomic.Int64 }
 func (t *atomicTime) load() Time   { return Time(t.nanos.Load()) }
 func (t *atomicTime) store(v Time) { t.nanos.Store(int64(v)) }
 
+func (t *atomicTime) raise(v Time) {
+	for old := t.nanos.Load(); old < int64(v) && !t.nanos.CompareAndSwap(old, int64(v)); old = t.nanos.Load() {
+	}
+}
+
 // Key is a Redis database number, in two bytes, followed by a key's name.
 type Key string
 
@@ -72,7 +77,7 @@ type Facts struct {
 	// Loader numbers the key's loader, and is 0 for a plain key.
 	Loader uint16
 	Kind   Kind
-	// Unconfirmed copies come from a load that Redis has not vouched for. They are never fresh.
+	// Unconfirmed copies come from a load or a SET, and were not read from Redis. They are never fresh.
 	Unconfirmed bool
 	// Own copies come from this node's load, so it may hand them to other nodes.
 	Own bool
@@ -82,7 +87,7 @@ type Facts struct {
 
 // Entry is one copy. It heads a single allocation that goes on with the key and
 // the body, so a hit touches adjacent cache lines and the collector finds no
-// pointers. Only its atomic fields ever change.
+// pointers. Only its atomic fields and echoDue ever change.
 type Entry struct {
 	// quickUntil ends the time in which a Reader may serve the copy with no
 	// further thought. It is 0 once the copy is removed or doubted.
@@ -94,6 +99,7 @@ type Entry struct {
 	keyLen  uint16
 	doubted bool // changes may have been missed
 	reaped  bool // Redis has reported the expiry
+	echoDue bool // it has yet to report the SET that made the copy; under the caller's lock
 }
 
 const headerBytes = int(unsafe.Sizeof(Entry{}))
@@ -122,6 +128,9 @@ func (e *Entry) Body() []byte {
 
 // Doubted reports a copy that may only be served when its load fails.
 func (e *Entry) Doubted() bool { return e.doubted }
+
+// ExpectEcho has the next report on the key taken for that of the SET which made the copy.
+func (e *Entry) ExpectEcho() { e.echoDue = true }
 
 // Due reports that the copy has reached the time, given to Put, from which it wants a refresh.
 func (e *Entry) Due(now Time) bool { return now >= e.quickUntil.load() }

@@ -90,8 +90,7 @@ func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
 		return e, true
 	}
 	staleUntil := source.staleUntil.load()
-	if staleUntil != 0 && e.Born >= r.ruledUntil &&
-		(e.Loader != 0 || e.Kind != Absent && r.now < staleUntil && e.Born >= source.since.load()) {
+	if staleUntil != 0 && e.Born >= max(r.ruledUntil, source.heardSince.load()) && (e.Loader != 0 || e.Kind != Absent && r.now < staleUntil) {
 		return e, staleUntil == Never
 	}
 	return nil, false

@@ -8,30 +8,23 @@ import (
 // SourceID names a Source in an Entry, which can hold no pointer.
 type SourceID uint16
 
-const (
-	maxSources = 4096
-	maxTerms   = 64 // copies from a connection older than this many are no longer served stale
-)
+const maxSources = 4096
 
-// Source is one tracked link, as its copies see it. Changing it changes the
+// Source is one link to Redis, as its copies see it. Changing it changes the
 // state of all of them at once.
 type Source struct {
-	since      atomicTime // when the current connection began
+	since      atomicTime // no older copy is fresh
+	heardSince atomicTime // an older copy has missed the changes of some time in which Redis was up
 	freshUntil atomicTime // when its last answered heartbeat runs out
 	staleUntil atomicTime // while it is down, when its plain copies run out; otherwise 0
 
 	id    SourceID
 	cache *Cache
 
-	mu        sync.Mutex
-	downAt    Time // 0 while it is up
-	past      []term
-	forgotten Time // the end of the newest term that past has no room for
-	retired   bool
+	mu      sync.Mutex
+	downAt  Time // 0 while it is up
+	retired bool
 }
-
-// term is a connection that has been replaced.
-type term struct{ lostAt, replacedAt Time }
 
 // NewSource makes the Source for a new link.
 // Links past the limit share one that never vouches for a copy.
@@ -55,28 +48,33 @@ func (c *Cache) NewSource() *Source {
 // ID goes into the Facts of the link's copies.
 func (s *Source) ID() SourceID { return s.id }
 
-// Connected starts a new term. No older copy can be fresh again.
-func (s *Source) Connected(now Time) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.past) == maxTerms {
-		s.forgotten, s.past = s.past[0].replacedAt, s.past[1:]
-	}
-	s.past = append(s.past, term{s.downAt, now})
-	s.since.store(now)
-	if s.downAt != 0 {
-		s.downAt = now
-	}
+// Reconfirm keeps every older copy from being fresh again. It may still be served in an outage.
+func (s *Source) Reconfirm(since Time) { s.since.raise(since) }
+
+// Resume says that Redis is up, and that the changes before the given time went unheard.
+// An older copy may have been replaced long ago, so no later outage brings it back.
+func (s *Source) Resume(since Time) {
+	s.Reconfirm(since)
+	s.heardSince.raise(since)
+	s.cache.resumed.raise(since)
 }
 
-// Up ends an outage, and keeps the term's copies fresh until the given time.
-func (s *Source) Up(freshUntil Time) {
+// Up ends an outage.
+func (s *Source) Up() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.retired {
 		s.downAt = 0
 		s.staleUntil.store(0)
-		s.freshUntil.store(freshUntil)
+	}
+}
+
+// Vouch keeps the copies fresh until the given time, unless the link is down.
+func (s *Source) Vouch(until Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.retired && s.downAt == 0 {
+		s.freshUntil.store(until)
 	}
 }
 
@@ -106,26 +104,30 @@ func (s *Source) Retire(now Time) {
 func (s *Source) Forever() { s.staleUntil.store(Never) }
 
 func (s *Source) vouches(e *Entry, now Time) bool {
-	// The order matters: a new term sets since before it sets freshUntil.
+	// The order matters: a new connection sets since before it sets freshUntil.
 	return now < s.freshUntil.load() && e.Born >= s.since.load() && !e.Unconfirmed
 }
 
-// lostFor is how long ago the connection that confirmed a copy was lost.
-func (s *Source) lostFor(born, now Time) time.Duration {
+func (s *Source) downFor(now Time) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if born < s.forgotten {
-		return Never.Sub(0)
-	}
-	for _, t := range s.past {
-		if born < t.replacedAt {
-			return now.Sub(t.lostAt)
-		}
-	}
 	if s.downAt == 0 {
 		return 0
 	}
 	return max(now.Sub(s.downAt), 0)
+}
+
+// MissedChanges reports that Redis has been reached again since the reports on the copy's key were broken off.
+func (c *Cache) MissedChanges(e *Entry) bool {
+	s := &c.sources[e.Source]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return e.Born < s.heardSince.load() || s.retired && e.Born < c.resumed.load()
+}
+
+// Heard reports that Redis has told of every change to the copy's key, up to a moment ago.
+func (c *Cache) Heard(e *Entry) bool {
+	return Now() < c.sources[e.Source].freshUntil.load() && !c.MissedChanges(e)
 }
 
 // Unbroken reports that the copy's link has heard of every change since it confirmed the copy.

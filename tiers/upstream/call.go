@@ -21,12 +21,11 @@ type Call struct {
 	// Sent is no later than the moment at which the call left.
 	Sent local.Time
 	// Detoured is set once a redirection has taken the call off its link, where
-	// its reply is no longer in order with that link's pushes.
+	// its reply comes from a master whose reports do not reach its copy.
 	Detoured bool
 
 	redirects uint8
 	written   bool
-	stalled   bool
 	next      *Call
 }
 
@@ -40,7 +39,7 @@ type Receiver interface {
 // Impatient is a Receiver that has somewhere else to turn when Redis is slow.
 type Impatient interface {
 	Receiver
-	// Stalled runs at most once, before Received, when the tracked link is found to be down.
+	// Stalled runs again and again before Received, while the link is down or the call has waited the timeout.
 	Stalled()
 }
 

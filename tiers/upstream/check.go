@@ -66,7 +66,7 @@ func (c *checker) run(ctx context.Context) {
 		return
 	}
 	if c.redis.cfg.Tracking {
-		_, err := c.do(append(c.redis.trackingCommand(), "PREFIX", ourPrefix+"check")...) // a prefix that no push will match
+		_, err := c.do(trackingOn(ourPrefix + "check")...) // a prefix that no push will match
 		if err != nil {
 			err = fmt.Errorf("upstream.tracking is on, but: %w", err)
 		}
@@ -154,6 +154,11 @@ func (c *checker) needs(loaders []*conf.Loader) []need {
 		{"lists its commands", "", [][]string{{"COMMAND"}}},
 		{"allows the reads that make copies", ourPrefix + "*", reads(ourPrefix + "check")},
 	}
+	if c.redis.cfg.Tracking || len(loaders) > 0 {
+		needs = append(needs, need{"lets the node subscribe, which limits what it queues for a node that does not read", ourPrefix + "*", [][]string{
+			{c.redis.subscribeCommand(), noticeChannel}, {c.redis.publishCommand(), noticeChannel, ""},
+		}})
+	}
 	if c.redis.Clustered() {
 		needs = append(needs, need{"lets a moving slot be followed", "", [][]string{{"ASKING"}}})
 	}
@@ -194,7 +199,7 @@ func (c *checker) try(n need) {
 		case code == "READONLY":
 			note = " (but it is a read-only replica, so loaded rows stay in memory)"
 		case code == "NOPERM":
-			fault, grants = cmp.Or(fault, err), append(grants, grantFor(command, reply, n.keys))
+			fault, grants = cmp.Or(fault, err), append(grants, grantFor(command, reply, n.keys)...)
 		case code == "OOM":
 			fault, remedy = cmp.Or(fault, err), "Raise its maxmemory, or give it a maxmemory-policy that evicts."
 		default:
@@ -207,15 +212,18 @@ func (c *checker) try(n need) {
 	c.result(n.what+note, fault, remedy)
 }
 
-// grantFor is the ACL rule whose absence a NOPERM reply complains of.
-func grantFor(command []string, denial resp.Value, keys string) string {
+// grantFor is the ACL rules whose absence a NOPERM reply complains of.
+func grantFor(command []string, denial resp.Value, keys string) []string {
+	name := "+" + strings.ToLower(command[0])
 	switch {
+	case len(command) > 1 && command[1] == noticeChannel: // a new user has no channels either
+		return []string{name, "&" + keys}
 	case !strings.Contains(denial.String(), "to run the"):
-		return "~" + keys
+		return []string{"~" + keys}
 	case command[0] == "MEMORY":
-		return "+memory|usage"
+		return []string{"+memory|usage"}
 	}
-	return "+" + strings.ToLower(command[0])
+	return []string{name}
 }
 
 // checkMasters returns the masters' addresses.

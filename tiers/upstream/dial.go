@@ -54,8 +54,9 @@ func (p *pipe) shakeHands(conn net.Conn) error {
 	if p.db != 0 {
 		commands = append(commands, []string{"SELECT", strconv.Itoa(p.db)})
 	}
-	if p.link != nil && r.cfg.Tracking {
-		commands = append(commands, r.trackingCommand())
+	required := len(commands)
+	if p.feed != nil {
+		commands = append(commands, p.feed.handshake()...)
 	}
 	replies, err := exchange(conn, commands)
 	if err != nil {
@@ -70,12 +71,12 @@ func (p *pipe) shakeHands(conn net.Conn) error {
 	p.id.Store(int64(number(replies[0].Field("id"))))
 	r.setVersion(redisVersion(replies[0]))
 	for i, reply := range replies {
-		switch name := commands[i][0]; {
-		case name == "CLIENT" && !NotServing(reply):
-			p.link.setTracked(reply)
-		case reply.IsError():
-			return handshakeRefused(name + " was refused: " + reply.String())
+		if reply.IsError() && (i < required || NotServing(reply)) {
+			return handshakeRefused(commands[i][0] + " was refused: " + reply.String())
 		}
+	}
+	if p.feed != nil {
+		p.feed.shookHands(replies[required:])
 	}
 	return nil
 }
@@ -103,18 +104,10 @@ func (r *Redis) judgeHello(reply resp.Value) error {
 		return handshakeRefused("HELLO was refused: Redis 7 or later is needed")
 	case reply.IsError():
 		return handshakeRefused("HELLO was refused: " + reply.String())
-	case r.cfg.Sentinel != nil && reply.Field("role").String() != "master":
+	case r.cfg.Sentinel != nil && roleOf(reply) != "master":
 		return handshakeRefused("Sentinel names it as the master, but it is a replica")
 	}
 	return nil
-}
-
-func (r *Redis) trackingCommand() []string {
-	command := []string{"CLIENT", "TRACKING", "ON", "BCAST", "NOLOOP"}
-	for _, prefix := range *r.prefixes.Load() {
-		command = append(command, "PREFIX", prefix)
-	}
-	return command
 }
 
 // exchange runs commands on a connection that has no reader yet. It reads byte

@@ -91,7 +91,11 @@ func (b *fenceBatch) send() {
 }
 
 // Stalled lets the loads go on unfenced. A fill that lands later is still checked against its token.
-func (b *fenceBatch) Stalled() { b.finish(nil) }
+func (b *fenceBatch) Stalled() {
+	if b.fences != nil && b.link.Down() {
+		b.finish(nil)
+	}
+}
 
 func (b *fenceBatch) Received(replies []resp.Value, err error) {
 	switch {

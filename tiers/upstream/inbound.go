@@ -67,17 +67,9 @@ func (in *inbound) consume(p *pipe, n int) error {
 	}
 }
 
-// deliver hands over a call's replies, and then the pushes that came among them:
-//
-//	link:  GET k → "old"
-//	other: SET k new
-//	link:  push k
-//	link:  PTTL k → -1
-//
-// In wire order "old" is stored before the push removes it, so the push waits.
+// deliver hands over the pushes that came among a call's replies, and then those.
 func (in *inbound) deliver(p *pipe) {
 	values, from := in.buf[in.start:], 0
-	var pushes []resp.Value
 	for _, end := range in.ends {
 		value := resp.Value(values[from:end:end])
 		switch {
@@ -85,16 +77,13 @@ func (in *inbound) deliver(p *pipe) {
 			p.stream(value)
 		case value[0] != '>':
 			in.replies = append(in.replies, value)
-		case p.link != nil:
-			pushes = append(pushes, value)
+		case p.feed != nil:
+			p.feed.pushed(value)
 		}
 		from = end
 	}
 	if in.call != nil {
 		p.answer(in.call, in.replies)
-	}
-	for _, push := range pushes {
-		p.link.pushed(push)
 	}
 	clear(in.replies)
 	in.start += in.scanned

@@ -68,7 +68,7 @@ func (r *Redis) learn(l *Link) {
 
 // awaitKnowledge lets a node that starts beside a healthy Redis begin with all of it.
 func (r *Redis) awaitKnowledge() {
-	for deadline := time.Now().Add(2 * r.cfg.Timeout); r.Catalog() == nil && !r.AnyMaster().down() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(2 * r.cfg.Timeout); (r.Catalog() == nil || r.cfg.Tracking && !r.AnyMaster().Link(0).listens()) && !r.AnyMaster().down() && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
 }

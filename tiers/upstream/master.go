@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"tiercache/tiers/local"
 )
 
 // Master is one Redis server that holds keys, and the connections to it.
@@ -15,11 +17,16 @@ type Master struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
+	feed      *feed
 	links     atomic.Pointer[map[int]*Link]
 	epoch     atomic.Uint64
 	downLinks atomic.Int32
 	// importing says that it holds keys although it owns no slot. Redis.routesMu covers it.
 	importing bool
+
+	// See heardRole, on the reader of database 0.
+	replicaSince local.Time
+	seeking      atomic.Bool
 
 	mu       sync.Mutex
 	idle     []*pipe
@@ -31,7 +38,9 @@ func (r *Redis) newMaster(addr string) *Master {
 	m.ctx, m.cancel = context.WithCancel(r.ctx)
 	m.beginEpoch()
 	m.links.Store(&map[int]*Link{})
+	m.feed = newFeed(m)
 	m.Link(0)
+	r.spawn(m.feed.run)
 	return m
 }
 
@@ -44,7 +53,7 @@ func (m *Master) Epoch() uint64 { return m.epoch.Load() }
 
 func (m *Master) beginEpoch() { m.epoch.Store(m.redis.epochs.Add(1)) }
 
-// Link is the tracked link for a database, made at its first use.
+// Link is the shared link for a database, made at its first use.
 func (m *Master) Link(db int) *Link {
 	if l := (*m.links.Load())[db]; l != nil {
 		return l
@@ -55,9 +64,9 @@ func (m *Master) Link(db int) *Link {
 	if links[db] == nil {
 		l := &Link{master: m, db: db, source: m.redis.cache.NewSource()}
 		first := l.renew()
-		m.redis.spawn(func() { l.run(first) })
 		links[db] = l
 		m.links.Store(&links)
+		m.redis.spawn(func() { l.run(first) })
 	}
 	return links[db]
 }
@@ -78,12 +87,19 @@ func (m *Master) retire() {
 			p.drain()
 		}
 	}
+	m.feed.close(errRetired)
 	m.closeIdle()
+	m.closeBorrowed(errRetired, func(*pipe) bool { return true })
+}
+
+func (m *Master) closeBorrowed(cause error, which func(*pipe) bool) {
 	m.mu.Lock()
 	borrowed := slices.Collect(maps.Keys(m.borrowed))
 	m.mu.Unlock()
 	for _, p := range borrowed {
-		p.close(errRetired)
+		if which(p) {
+			p.close(cause)
+		}
 	}
 }
 

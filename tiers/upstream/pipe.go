@@ -20,6 +20,9 @@ const (
 	maxBacklog = 64 << 20
 	// largeBuffer is the size from which a read buffer is given up after use.
 	largeBuffer = 1 << 20
+	// slowestUpload is the bytes a second at which a request may be on its way, with no word from Redis.
+	// Its progress cannot be watched, since the kernel and any proxy take megabytes at once.
+	slowestUpload = 64 << 10
 )
 
 // pipe is one pipelined connection, from dial to close. It takes calls from the
@@ -29,7 +32,8 @@ type pipe struct {
 	master *Master
 	db     int
 	proto  resp.Protocol
-	link   *Link // set on the tracked link's pipes
+	link   *Link // set on a link's pipes
+	feed   *feed // set on a feed's
 	// patient pipes carry a blocking command, so silence is no fault.
 	patient bool
 	// stream takes what arrives when no call waits, on a subscriber's pipe.
@@ -129,6 +133,8 @@ func (p *pipe) run() error {
 		p.began = local.Now()
 		if p.link != nil {
 			p.link.connected(p)
+		} else if p.feed != nil {
+			p.feed.connected(p)
 		}
 		writer.Go(func() { p.write(conn) })
 		err = p.read(conn)
@@ -142,6 +148,8 @@ func (p *pipe) run() error {
 	p.mu.Unlock()
 	if p.link != nil {
 		p.link.lost(p, cause)
+	} else if p.feed != nil {
+		p.feed.lost(p, cause)
 	}
 	for waiting != nil {
 		call := waiting
@@ -266,14 +274,14 @@ func (p *pipe) refused(call *Call, reply resp.Value) bool {
 		p.master.redis.lookAgain()
 	}
 	if p.link != nil && NotServing(reply) {
-		p.link.setDown(errors.New(reply.String()))
+		p.link.heardRefusal(p, call, reply)
 	}
 	return p.master.redis.redirect(p, call, reply)
 }
 
 func (p *pipe) interval() time.Duration {
 	cfg := p.master.redis.cfg
-	if p.link != nil {
+	if p.link != nil || p.feed != nil {
 		return max(cfg.Timeout/5, time.Millisecond)
 	}
 	return max(cfg.DeadAfter/5, time.Millisecond)
@@ -291,6 +299,9 @@ func (p *pipe) tick() error {
 	var silence time.Duration
 	if p.oldest != nil {
 		silence = now.Sub(max(p.oldest.Sent, p.heard))
+		if p.began != 0 {
+			silence -= time.Duration(len(p.oldest.Wire)) * (time.Second / slowestUpload)
+		}
 	} else if p.began == 0 {
 		silence = now.Sub(p.heard)
 	}
@@ -304,17 +315,19 @@ func (p *pipe) tick() error {
 		return errSilent
 	case p.link != nil:
 		p.link.tick(p, silence)
+	case p.feed != nil:
+		return p.feed.tick(p)
 	}
 	return nil
 }
 
-// stall tells the waiting calls that can turn elsewhere to do so.
-func (p *pipe) stall() {
+// stall tells the calls that were sent before the given time that they are late.
+func (p *pipe) stall(before local.Time) {
 	var impatient []Impatient
 	p.mu.Lock()
-	for call := p.oldest; call != nil; call = call.next {
-		if receiver, ok := call.Receiver.(Impatient); ok && !call.stalled {
-			call.stalled, impatient = true, append(impatient, receiver)
+	for call := p.oldest; call != nil && call.Sent < before; call = call.next {
+		if receiver, ok := call.Receiver.(Impatient); ok {
+			impatient = append(impatient, receiver)
 		}
 	}
 	p.mu.Unlock()

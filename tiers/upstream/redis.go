@@ -1,12 +1,12 @@
 // Package upstream is L2: the connections to Redis, be it one server, a master
 // behind Sentinel, or a Redis Cluster.
 //
-// Start with [Link], the tracked connection whose replies make copies fresh and
-// whose pushes remove them. [Redis] finds the link for a key. Fences, which keep
-// a slow load from storing an old row, are in fence.go.
+// Start with [Link], the shared connection whose replies make copies, and feed.go,
+// the connection whose reports remove them. [Redis] finds the link for a key. Fences,
+// which keep a slow load from storing an old row, are in fence.go.
 //
 // go-redis finds the masters. Clients' commands use connections of our own, which
-// apply replies and pushes in wire order and never send a write twice.
+// never send a write twice.
 package upstream
 
 import (
@@ -22,13 +22,17 @@ import (
 	"tiercache/tiers/local"
 )
 
-// Events hears what the tracked links learn. Its methods run on their readers, and never block.
+// Events hears what the links and feeds learn. Its methods run on their readers, and never block.
 type Events interface {
-	// Changed says that someone else changed the key, in this database or another.
+	// Changed says that someone changed the key, in this database or another.
 	Changed(db int, name []byte)
 	// Flushed says that a database was emptied.
 	Flushed()
-	// Down says that changes may go unheard from now on.
+	// Unheard says that the changes under a prefix are no longer reported.
+	Unheard(prefix string)
+	// Notice is a message from [Link.Notify].
+	Notice(message []byte)
+	// Down says that changes may have gone unheard, or may from now on.
 	Down()
 	// Up ends that. After a lost connection, Redis may have lost its keys too.
 	Up(reconnected bool)
@@ -42,7 +46,7 @@ type Redis struct {
 	events Events
 	log    *slog.Logger
 
-	prefixes atomic.Pointer[[]string]
+	pins     pins
 	routes   atomic.Pointer[routes]
 	routesMu sync.Mutex
 	doubt    chan struct{} // asks for the masters to be looked up now
@@ -51,6 +55,8 @@ type Redis struct {
 	sentinels    sentinels
 	locked       atomic.Bool
 	epochs       atomic.Uint64
+
+	warnOfSeveralServers sync.Once
 
 	knowledge
 
@@ -69,7 +75,6 @@ func New(cfg *conf.Upstream, cache *local.Cache, events Events, log *slog.Logger
 			return nil, err
 		}
 	}
-	r.prefixes.Store(new([]string))
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r, nil
 }
@@ -104,25 +109,6 @@ func (r *Redis) spawn(f func()) {
 		return
 	}
 	r.running.Go(f)
-}
-
-// Track limits pushes to keys with these prefixes; none means every key.
-func (r *Redis) Track(prefixes []string) {
-	prefixes = slices.Sorted(slices.Values(prefixes))
-	var roots []string // Redis refuses prefixes that overlap
-	for _, prefix := range prefixes {
-		if len(roots) == 0 || !strings.HasPrefix(prefix, roots[len(roots)-1]) {
-			roots = append(roots, prefix)
-		}
-	}
-	if slices.Equal(*r.prefixes.Swap(&roots), roots) || r.routes.Load() == nil {
-		return
-	}
-	for _, m := range r.routes.Load().all() {
-		for _, l := range *m.links.Load() {
-			l.retrack()
-		}
-	}
 }
 
 // Clustered reports a Redis Cluster, where one command's keys must share a slot.
@@ -165,26 +151,26 @@ func (r *Redis) Master(name string) *Master {
 	return routes.masters[routes.owners[Slot(name)]]
 }
 
-// Link is the key's tracked link.
+// Link is the key's link.
 func (r *Redis) Link(key local.Key) *Link { return r.Master(key.Name()).Link(key.DB()) }
 
 // Generation changes whenever a key may have another master than before.
 func (r *Redis) Generation() uint64 { return r.routes.Load().generation }
 
-// LinkState describes one tracked link.
+// LinkState describes one link.
 type LinkState struct {
 	Addr                  string
 	DB                    int
 	Up, Fillable, Tracked bool
 }
 
-// Links describes every tracked link.
+// Links describes every link.
 func (r *Redis) Links() []LinkState {
 	var states []LinkState
 	for _, m := range r.Masters() {
 		first := len(states)
 		for db, l := range *m.links.Load() {
-			states = append(states, LinkState{m.addr, db, !l.Down(), l.Fillable(), r.cfg.Tracking && !l.untracked.Load()})
+			states = append(states, LinkState{m.addr, db, !l.Down(), l.Fillable(), !m.feed.off()})
 		}
 		slices.SortFunc(states[first:], func(a, b LinkState) int { return a.DB - b.DB })
 	}

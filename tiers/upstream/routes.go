@@ -9,7 +9,7 @@ import (
 type routes struct {
 	masters []*Master         // those that hold keys, in the order of their addresses
 	owners  [slotCount]uint16 // indexes masters
-	// spares are a Redis Cluster's masters with no keys. They have tracked links
+	// spares are a Redis Cluster's masters with no keys. They have links and feeds
 	// all the same, since a migration may bring them a key at any moment.
 	spares     []*Master
 	generation uint64
@@ -23,6 +23,8 @@ type layout struct {
 	// whole says that every master is in ranges or slotless.
 	whole    bool
 	slotless []string
+	// redial says that the same addresses now lead to other servers.
+	redial bool
 }
 
 type slotRange struct {
@@ -75,6 +77,9 @@ func (r *Redis) setRoutes(learned layout) *routes {
 func (r *Redis) apply(old *routes, learned layout) *routes {
 	next := &routes{owners: old.owners, generation: old.generation + 1}
 	known := old.all() // owners indexes this until the end
+	if learned.redial {
+		known = nil
+	}
 	index := func(addr string) int {
 		if withAddr(known, addr) == nil {
 			known = append(known, r.newMaster(addr))

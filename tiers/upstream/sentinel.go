@@ -157,6 +157,10 @@ func (r *Redis) MasterNews() []byte {
 
 // HearMaster follows a failover that another node has learned of first.
 func (r *Redis) HearMaster(news []byte) {
+	if r.hasOneAddress() && string(news) == string(demotedNews) {
+		r.hearOfDemotion()
+		return
+	}
 	value, _, _ := resp.ParseValue(news)
 	parts := value.Elements()
 	if r.cfg.Sentinel == nil || len(parts) != 3 || parts[0].String() != r.cfg.Sentinel.Master {

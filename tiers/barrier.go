@@ -1,0 +1,100 @@
+package tiers
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"tiercache/cluster"
+)
+
+// A script may write keys that it does not declare, and only Redis's reports name them:
+//
+//	client: runs a script that sets job:1, and has its reply
+//	client: reads job:1, and is given the copy, since the report is still on its way
+//
+// So its reply waits until every node has had the reports so far. See TestScriptsUndeclaredWriteIsSeenEverywhere.
+
+// barrier lets the scripts that end during one round of asking the peers share the next.
+type barrier struct {
+	mu      sync.Mutex
+	asking  bool
+	waiting []func()
+}
+
+// afterReportsHere runs then once this node has had the reports of every write acknowledged so far.
+func (t *Tiers) afterReportsHere(then func()) {
+	masters := t.Redis.Masters()
+	if len(masters) == 1 {
+		masters[0].AfterReports(then)
+		return
+	}
+	var left atomic.Int32
+	left.Store(int32(len(masters)))
+	for _, m := range masters {
+		m.AfterReports(func() {
+			if left.Add(-1) == 0 {
+				then()
+			}
+		})
+	}
+}
+
+// afterReportsElsewhere is the same for the other nodes.
+func (t *Tiers) afterReportsElsewhere(then func()) {
+	if t.Peers.Alone() {
+		then()
+		return
+	}
+	b := &t.barrier
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.waiting = append(b.waiting, then); !b.asking {
+		b.asking = true
+		go t.askForReports()
+	}
+}
+
+func (t *Tiers) askForReports() {
+	for b := &t.barrier; ; {
+		b.mu.Lock()
+		round := b.waiting
+		b.waiting, b.asking = nil, len(round) > 0
+		b.mu.Unlock()
+		if len(round) == 0 {
+			return
+		}
+		t.askPeersForReports()
+		for _, then := range round {
+			then()
+		}
+	}
+}
+
+func (t *Tiers) askPeersForReports() {
+	ctx, cancel := context.WithTimeout(t.ctx, t.Peers.Timeout())
+	defer cancel()
+	var peers sync.WaitGroup
+	for _, member := range t.Peers.Members() {
+		if member.Self || member.Lagging {
+			continue
+		}
+		peers.Go(func() {
+			// One that cannot say so has had the reports by the timeout, or else has no fresh copies.
+			if _, err := t.Peers.AskNode(ctx, cluster.Barrier, member.Name, nil); errors.Is(err, cluster.ErrUnreachable) {
+				<-ctx.Done()
+			}
+		})
+	}
+	peers.Wait()
+}
+
+func (t *Tiers) serveBarrier(context.Context, []byte) ([]byte, error) {
+	if t.Redis != nil {
+		heard := make(chan struct{})
+		t.afterReportsHere(func() { close(heard) })
+		<-heard
+	}
+	return nil, nil
+}
