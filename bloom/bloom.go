@@ -9,15 +9,12 @@ package bloom
 
 import (
 	"context"
-	"encoding/binary"
 	"log/slog"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/cespare/xxhash/v2"
 
 	"tiercache/cluster"
 	"tiercache/loader"
@@ -71,6 +68,7 @@ type Filters struct {
 	log     *slog.Logger
 
 	scanKeys   func(l *loader.Loader, ctx context.Context, query string, each func(key string) error) error
+	load       func(l *loader.Loader, key string, p loader.Priority) (loader.Row, error)
 	maxJournal int
 	minPause   time.Duration // before a retry or an early rebuild
 
@@ -85,10 +83,13 @@ type Filters struct {
 
 // New registers with c, which must not have started.
 func New(c *cluster.Cluster, log *slog.Logger) *Filters {
-	fs := &Filters{cluster: c, log: log, scanKeys: (*loader.Loader).ScanKeys, maxJournal: 1 << 20, minPause: 2 * time.Second}
+	fs := &Filters{
+		cluster: c, log: log, maxJournal: 1 << 20, minPause: 2 * time.Second,
+		scanKeys: (*loader.Loader).ScanKeys, load: (*loader.Loader).Load,
+	}
 	fs.byName.Store(&map[string]*filter{})
 	c.Register(cluster.Bloom, cluster.Service{
-		OnNote:    fs.onFound,
+		OnNote:    fs.onMiss,
 		OnRequest: fs.onRequest,
 		CatchUp: func(_ []byte, missedNotes bool) {
 			if missedNotes {
@@ -155,38 +156,27 @@ func (fs *Filters) Test(l *loader.Loader, key string) Verdict {
 	if f == nil || f.loader != l || !fs.cluster.InStep() {
 		return Pass
 	}
-	return f.test(xxhash.Sum64String(key))
+	return f.test(key)
 }
 
 // Loaded reports what SQL said of a key for which Test gave verdict. A row that
-// the filter lacked is added on every node.
+// the filter lacked is a miss on every node.
 func (fs *Filters) Loaded(l *loader.Loader, key string, verdict Verdict, found bool) {
 	switch f := fs.of(l); {
 	case f == nil:
 	case verdict == Maybe && !found:
 		f.falsePositives.Add(1)
 	case verdict == Verify && found:
-		hash := xxhash.Sum64String(key)
-		f.add(hash)
 		f.foundByVerify.Add(1)
-		fs.cluster.Broadcast(cluster.Bloom, append(binary.BigEndian.AppendUint64(nil, hash), l.Name...), nil)
-	}
-}
-
-// onFound applies the note that Loaded sends: a key's hash, then its loader's name.
-func (fs *Filters) onFound(note []byte) {
-	if len(note) < hashSize {
-		return
-	}
-	if f := (*fs.byName.Load())[string(note[hashSize:])]; f != nil {
-		f.add(binary.BigEndian.Uint64(note))
+		f.missed(key)
+		fs.announceMiss(l.Name, key)
 	}
 }
 
 // Add records on this node that key may have a row. It keeps no reference to key.
 func (fs *Filters) Add(l *loader.Loader, key string) {
 	if f := fs.of(l); f != nil {
-		f.add(xxhash.Sum64String(key))
+		f.add(key)
 	}
 }
 

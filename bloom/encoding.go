@@ -10,7 +10,7 @@ import (
 
 const (
 	// format must change with the encoding or the hashing. Nodes that differ each scan for themselves.
-	format = 1
+	format = 2
 	// maxHashes is more than any error rate needs.
 	maxHashes = 1100
 )

@@ -18,9 +18,8 @@ import (
 // filter is one loader's table, and the work of keeping it complete.
 type filter struct {
 	*Filters
-	loader *loader.Loader
-	// identity is equal on two nodes only if each can use the other's table.
-	identity uint64
+	loader   *loader.Loader
+	settings uint64 // a hash of those that decide the table
 	log      *slog.Logger
 	ctx      context.Context
 	stop     context.CancelFunc
@@ -31,14 +30,16 @@ type filter struct {
 	rejected, verified, foundByVerify, falsePositives atomic.Uint64
 
 	mu        sync.Mutex
-	changed   chan struct{} // closed and replaced when there is something new to act on
-	table     *table        // nil while keys pass
+	changed   chan struct{}    // closed and replaced when there is something new to act on
+	table     *table           // nil while keys pass
+	spelling  *loader.Spelling // behind the hashes of table and attempt
 	installed time.Time
 	notBefore time.Time // a table whose scan began earlier must be replaced
 	attempt   *attempt  // nil between attempts
 	failure   error     // of the last attempt, until the next begins
 	failing   bool      // the last attempt that ended failed
 	waiting   int       // peers that wait for this node to scan
+	misses    misses
 }
 
 func newFilter(fs *Filters, l *loader.Loader) *filter {
@@ -46,13 +47,23 @@ func newFilter(fs *Filters, l *loader.Loader) *filter {
 	f := &filter{
 		Filters:  fs,
 		loader:   l,
-		identity: xxhash.Sum64(fmt.Append(nil, l.Fingerprint, cfg.ErrorRate, cfg.Keys)),
+		settings: xxhash.Sum64(fmt.Append(nil, l.Fingerprint, cfg.ErrorRate, cfg.Keys)),
 		log:      fs.log.With("loader", l.Name),
 		verify:   rate.NewLimiter(fs.verifyShare(l)),
 		changed:  make(chan struct{}),
+		spelling: l.LastSpelling(),
+		misses:   newMisses(l),
 	}
 	f.ctx, f.stop = context.WithCancel(context.Background())
 	return f
+}
+
+// identity is equal on two nodes only if each can use the other's table.
+func (f *filter) identity() uint64 {
+	if s := f.loader.LastSpelling(); s != nil {
+		return f.settings ^ s.ID
+	}
+	return f.settings
 }
 
 // verifyShare is this node's part of verify_rate, with a second's worth as the burst.
@@ -69,13 +80,22 @@ func (f *filter) shareVerifyRate() {
 	f.verify.SetBurst(burst)
 }
 
-func (f *filter) test(hash uint64) Verdict {
+// hashOf gives the keys of one row one hash. It reports false for a key that may find any row.
+func hashOf(s *loader.Spelling, key string) (uint64, bool) {
+	canonical, ok := s.Canonical(key)
+	return xxhash.Sum64String(canonical), ok
+}
+
+func (f *filter) test(key string) Verdict {
+	spelling := f.loader.LastSpelling()
+	hash, known := hashOf(spelling, key)
 	f.mu.Lock()
+	f.spellAs(spelling)
 	t := f.table
 	present := t != nil && t.has(hash)
 	f.mu.Unlock()
 	switch {
-	case t == nil:
+	case t == nil || !known:
 		return Pass
 	case present:
 		return Maybe
@@ -88,9 +108,25 @@ func (f *filter) test(hash uint64) Verdict {
 	}
 }
 
-func (f *filter) add(hash uint64) {
+// spellAs gives up whatever was hashed by an older spelling. The caller holds mu.
+func (f *filter) spellAs(s *loader.Spelling) {
+	if s != f.spelling {
+		f.spelling = s
+		f.bypass(time.Time{})
+	}
+}
+
+func (f *filter) add(key string) {
+	spelling := f.loader.LastSpelling()
+	hash, _ := hashOf(spelling, key)
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.spellAs(spelling)
+	f.addHash(hash)
+}
+
+// addHash needs mu.
+func (f *filter) addHash(hash uint64) {
 	if t := f.table; t != nil {
 		wasFull := t.full()
 		if t.add(hash); t.full() && !wasFull {
@@ -106,6 +142,10 @@ func (f *filter) add(hash uint64) {
 func (f *filter) distrust(notBefore time.Time) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.bypass(notBefore)
+}
+
+func (f *filter) bypass(notBefore time.Time) {
 	if f.table != nil {
 		f.log.Info("bloom filter bypassed until it is replaced")
 	}

@@ -83,6 +83,9 @@ func (f *filter) awaitNeed() bool {
 
 func (f *filter) due() time.Time {
 	t := f.table
+	if t == nil && time.Now().Before(f.misses.rescanAt) {
+		return f.misses.rescanAt
+	}
 	if t == nil || t.began.Before(f.notBefore) {
 		return time.Time{}
 	}
@@ -99,11 +102,26 @@ func (f *filter) refresh() error {
 	a := &attempt{journal: map[uint64]struct{}{}, maxJournal: f.maxJournal}
 	a.ctx, a.abandon = context.WithCancelCause(f.ctx)
 	defer a.abandon(nil)
+	f.loader.DoubtSpelling()
+	spelling, err := f.loader.Spelling(f.ctx)
+	if err == nil && spelling != nil {
+		err = spelling.Unknown
+	}
 	f.mu.Lock()
+	f.spellAs(spelling)
 	f.attempt, f.failure = a, nil
 	f.mu.Unlock()
 
-	t, source, err := f.obtain(a)
+	var (
+		t      *table
+		source string
+	)
+	if err == nil {
+		t, source, err = f.obtain(a)
+	}
+	if err == nil {
+		err = f.checkLastMiss(t, spelling)
+	}
 	if err == nil {
 		// Most of the journal goes in without the lock, which readers need.
 		f.mu.Lock()

@@ -102,7 +102,7 @@ func (f *filter) reachable() []string {
 
 // fetch returns no table and no error if node declines.
 func (f *filter) fetch(ctx context.Context, node string, scan bool) (*table, error) {
-	req := request{Format: format, Loader: f.loader.Name, Identity: f.identity, Members: f.reachable(), Scan: scan}
+	req := request{Format: format, Loader: f.loader.Name, Identity: f.identity(), Members: f.reachable(), Scan: scan}
 	f.mu.Lock()
 	notBefore := f.notBefore
 	if f.table != nil {
@@ -130,7 +130,7 @@ func (fs *Filters) onRequest(ctx context.Context, encoded []byte) ([]byte, error
 		return nil, fmt.Errorf("bloom request: %w", err)
 	}
 	f := (*fs.byName.Load())[req.Loader]
-	if f == nil || f.identity != req.Identity || req.Format != format {
+	if f == nil || f.identity() != req.Identity || req.Format != format {
 		return nil, nil
 	}
 	t, err := f.awaitTable(ctx, req, arrived)
@@ -151,6 +151,7 @@ func (f *filter) awaitTable(ctx context.Context, req request, arrived time.Time)
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.spellAs(f.loader.LastSpelling())
 	if req.Scan {
 		f.waiting++
 		defer func() { f.waiting-- }()
@@ -169,6 +170,9 @@ func (f *filter) awaitTable(ctx context.Context, req request, arrived time.Time)
 		case scanning:
 		case !req.Scan || a != nil && a.asking:
 			return nil, nil
+		case !f.misses.rescanAt.IsZero(): // the asker has paused too, or is new and waits to be ready
+			f.misses.rescanAt = time.Time{}
+			f.require(notBefore)
 		case notBefore.After(f.notBefore):
 			f.require(notBefore)
 		}

@@ -69,7 +69,7 @@ func TestPeerThatHearsFromFewerMembersDoesNotHandOnItsFilter(t *testing.T) {
 	d.insert("written through the other")
 	ask := func(scan bool) []byte {
 		encoded, err := json.Marshal(request{
-			Format: format, Loader: "product", Identity: n.of(n.loader).identity,
+			Format: format, Loader: "product", Identity: n.of(n.loader).identity(),
 			MaxAge: math.MaxInt64, Members: []string{"other"}, Scan: scan,
 		})
 		must(t, err)
@@ -140,9 +140,10 @@ func TestNodesWhoseLoadersDifferScanForThemselves(t *testing.T) {
 	expect(No, "b", a)
 }
 
-func TestVerifyRateIsSharedAndItsFindsReachEveryNode(t *testing.T) {
+func TestVerifyRateIsSharedAndAMissStopsEveryNode(t *testing.T) {
 	t.Parallel()
-	nodes := trio(t, &database{rows: 10}, settings(func(b *conf.Bloom) { b.VerifyRate = 30 }))
+	d := &database{rows: 10}
+	nodes := trio(t, d, settings(func(b *conf.Bloom) { b.VerifyRate = 30 }))
 	n, began := nodes[0], time.Now()
 	expect(Verify, "unannounced", n)
 	for id := range 1000 {
@@ -151,10 +152,12 @@ func TestVerifyRateIsSharedAndItsFindsReachEveryNode(t *testing.T) {
 	if got := n.Stats()[0].Verified; got < 10 || float64(got) > 10+10*time.Since(began).Seconds() {
 		t.Fatalf("%d verified in %s", got, time.Since(began))
 	}
+	d.insert("unannounced")
+	release := d.hold()
 	n.Loaded(n.loader, "unannounced", Verify, true)
-	for _, other := range nodes {
-		n.eventually("the row is added", func() bool { return other.verdict("unannounced") == Maybe })
-	}
+	awaitState(Bypassed, nodes...)
+	release()
+	expect(Maybe, "unannounced", nodes...)
 	if got := n.Stats()[0].FoundByVerify; got != 1 {
 		t.Fatalf("found by verify: %d", got)
 	}

@@ -55,7 +55,7 @@ type batchKey struct {
 	err error
 }
 
-func (t *trip) planBatch() (*statement, []call, func()) {
+func (t *trip) planBatch() (runner, []call, func()) {
 	l := t.loader
 	result := &batchResult{loader: l, keys: make(map[string]*batchKey, len(t.requests))}
 	keys := make([]batchKey, len(t.requests))
@@ -69,7 +69,7 @@ func (t *trip) planBatch() (*statement, []call, func()) {
 		result.keys[args[i].text] = &keys[i]
 	}
 	calls := []call{{args: args, out: result, err: errNotRun}}
-	return l.batch.statements[size], calls, func() {
+	return running(l.batch.statements[size]), calls, func() {
 		err := calls[0].err
 		if err != nil && !errors.Is(err, errUnreachable) {
 			// One key may be at fault, or the batch query itself. Alone, each gets its own answer.
@@ -99,7 +99,8 @@ func (b *batchResult) columns(names []string) (err error) {
 func (b *batchResult) row(cells []cell) error {
 	key := b.keys[string(cells[b.by].text)]
 	if key == nil {
-		key = b.keys[b.loader.pattern.params[0].spell(string(cells[b.by].text))]
+		value, _ := b.loader.LastSpelling().comparisons[0].spell(&b.loader.pattern.params[0], string(cells[b.by].text))
+		key = b.keys[value]
 	}
 	if key == nil {
 		return fmt.Errorf("the column %q holds a value that was not asked for", b.loader.batch.by)

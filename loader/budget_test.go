@@ -18,6 +18,8 @@ import (
 // A model is a database in which a statement sleeps for its key's number of
 // milliseconds, so that the scheduling can be tested on synctest's clock.
 type model struct {
+	conn // for the methods that these tests do not reach
+
 	mu            sync.Mutex
 	running, peak int
 	started       []time.Time

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,6 +68,19 @@ func (l *Loader) check(ctx context.Context, report func(check.Result)) {
 			return "select one column for each of the key's parameters, named after it with AS", err
 		}))
 	}
+	if single != nil && l.speller.learns && (l.Conf.Bloom != nil || len(l.Conf.Watch) > 0) {
+		report(l.checkSpelling(ctx))
+	}
+}
+
+func (l *Loader) checkSpelling(ctx context.Context) check.Result {
+	result := check.Result{What: fmt.Sprintf("loader %s: a row's columns give its one key", l.Name)}
+	spelling, err := l.Spelling(ctx)
+	if result.Err = cmp.Or(err, spelling.Unknown); result.Err != nil {
+		result.Remedy = "key the loader by a column of text, numbers or dates that the database user may read, " +
+			"with a deterministic collation; until then bloom is off, and watch purges the loader at each change"
+	}
+	return result
 }
 
 // vet inspects one statement on a connection of its own.

@@ -39,7 +39,7 @@ func compile(cfg *conf.Config, name string, d *Database, log *slog.Logger) (*Loa
 	l.lane = lane{loader: l, size: 1}
 	l.warnings.Interval = 10 * time.Second
 	c := compiler{l, cfg, d.Conf.Engine}
-	for _, step := range []func() error{c.key, c.params, c.reach, c.mainQuery, c.settings, c.batchQuery, c.scans, c.watches, c.fingerprint} {
+	for _, step := range []func() error{c.key, c.params, c.reach, c.mainQuery, c.settings, c.batchQuery, c.scans, c.watches, c.spelling, c.fingerprint} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -91,6 +91,7 @@ func (c compiler) params() error {
 		if err != nil {
 			return c.errorf(field+".regex", "%w", err)
 		}
+		q.automaton = automaton{newPiece(q.regex.String(), -1)}
 	}
 	return nil
 }
@@ -217,6 +218,14 @@ func (c compiler) watches() error {
 			return c.errorf(fmt.Sprintf("watch[%d].params", i), "want a column for each of the key's parameters, which are %q", names)
 		}
 	}
+	return nil
+}
+
+// spelling is the one that holds until the database has been asked.
+func (c compiler) spelling() error {
+	c.speller.learns = slices.ContainsFunc(c.pattern.params, func(q param) bool { return q.typ == typeText })
+	plain := slices.Repeat([]comparison{{lenient: c.engine == conf.MySQL}}, len(c.pattern.params))
+	c.speller.latest.Store(newSpelling(c.pattern, plain))
 	return nil
 }
 

@@ -19,6 +19,10 @@ type conn interface {
 	// nil if they cannot be known without a long query. The connection can
 	// then only be closed.
 	inspect(ctx context.Context, s *statement, sample []arg) ([]string, error)
+	// compare finds how l's query compares each text parameter with its column.
+	compare(ctx context.Context, l *Loader) ([]comparison, error)
+	// fail charges a statement's error to its call. It returns an error if the connection cannot be used again.
+	fail(ctx context.Context, k *call, err error) error
 	ping(ctx context.Context) error
 	close()
 }
@@ -32,7 +36,7 @@ type statement struct {
 	sql      string
 	order    []int // the argument that each of the engine's placeholders takes
 	settings []setting
-	// keysOnly marks a query for keys, whose columns are only read as text.
+	// keysOnly marks a query for keys, whose columns are read as the database writes them.
 	keysOnly bool
 
 	// What the engines have learnt about it, shared between connections.

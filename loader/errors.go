@@ -35,6 +35,7 @@ const (
 	errManyColumns     cause = "the query returned more than one column"
 	errTooLarge        cause = "the query's result is too large"
 	errNotOurKey       cause = "the key does not match the loader's pattern"
+	errMisspelt        cause = "the key is not in its column's one spelling"
 )
 
 // Cause says in a few fixed words why a load failed or was refused. Unlike the

@@ -26,14 +26,14 @@ func (p *pattern) keyColumns(names []string) ([]int, error) {
 
 // A keyBuilder is the sink that makes a key of each row, skipping rows that have none.
 type keyBuilder struct {
-	pattern   *pattern
+	spelling  *Spelling
 	each      func(key string) error
 	positions []int
 	texts     []string
 }
 
 func (b *keyBuilder) columns(names []string) (err error) {
-	b.positions, err = b.pattern.keyColumns(names)
+	b.positions, err = b.spelling.pattern.keyColumns(names)
 	return err
 }
 
@@ -45,7 +45,7 @@ func (b *keyBuilder) row(cells []cell) error {
 		}
 		b.texts = append(b.texts, string(cells[i].text))
 	}
-	if key, ok := b.pattern.join(b.texts); ok {
+	if key, ok := b.spelling.Key(b.texts); ok {
 		return b.each(key)
 	}
 	return nil
@@ -74,6 +74,10 @@ func (l *Loader) ScanKeys(ctx context.Context, query string, each func(key strin
 	if len(names) > 0 {
 		return fmt.Errorf("a scan of keys has no value for :%s", names[0])
 	}
+	spelling, err := l.Spelling(ctx)
+	if err != nil {
+		return err
+	}
 	d := l.Database
 	d.busy.add()
 	defer d.busy.done()
@@ -92,7 +96,7 @@ func (l *Loader) ScanKeys(ctx context.Context, query string, each func(key strin
 		return err
 	}
 	defer c.close()
-	calls := []call{{out: &keyBuilder{pattern: l.pattern, each: each}, err: errNotRun}}
+	calls := []call{{out: &keyBuilder{spelling: spelling, each: each}, err: errNotRun}}
 	lost := c.run(ctx, s, calls)
 	switch k := calls[0]; {
 	case k.err != nil && ctx.Err() != nil:
@@ -102,26 +106,6 @@ func (l *Loader) ScanKeys(ctx context.Context, query string, each func(key strin
 	default:
 		return k.err
 	}
-}
-
-// A keyQuery collects its keys, so that the caller's work on them holds no slot.
-type keyQuery struct {
-	statement *statement
-	pattern   *pattern
-	keys      []string
-}
-
-// reset returns the sink for a new try.
-func (q *keyQuery) reset() sink {
-	q.keys = nil
-	size := 0
-	return &keyBuilder{pattern: q.pattern, each: func(key string) error {
-		if size += len(key) + 16; size > maxResult {
-			return errTooLarge
-		}
-		q.keys = append(q.keys, key)
-		return nil
-	}}
 }
 
 // QueryKeys is ScanKeys within the budget and the timeout, for a query whose
@@ -145,15 +129,33 @@ func (l *Loader) QueryKeys(ctx context.Context, query string, columns map[string
 			args[i].text = *text
 		}
 	}
-	q := &keyQuery{statement: s, pattern: l.pattern}
+	spelling, err := l.Spelling(ctx)
+	if err != nil {
+		return err
+	}
+	// The keys are collected first, so that the caller's work on them holds no slot.
+	var keys []string
 	result := newOutcome()
-	r := &request{lane: &l.lane, priority: Waiting, args: args, keys: q, alone: true, to: result}
+	r := &request{lane: &l.lane, priority: Waiting, alone: true, to: result}
+	r.errand = func(ctx context.Context, c conn, k *call) error {
+		keys = nil
+		size := 0
+		calls := []call{{args: args, err: errNotRun, out: &keyBuilder{spelling: spelling, each: func(key string) error {
+			if size += len(key) + 16; size > maxResult {
+				return errTooLarge
+			}
+			keys = append(keys, key)
+			return nil
+		}}}}
+		defer func() { *k = calls[0] }()
+		return c.run(ctx, s, calls)
+	}
 	l.Database.submit(r)
 	defer context.AfterFunc(ctx, func() { r.cancel(ctx.Err()) })()
 	if _, err := result.wait(); err != nil {
 		return err
 	}
-	for _, key := range q.keys {
+	for _, key := range keys {
 		if err := each(key); err != nil {
 			return err
 		}

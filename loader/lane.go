@@ -82,7 +82,7 @@ func (l *lane) batchSize(queued, slots, allowance int, now time.Time) int {
 
 // adapt doubles the batch while it is full and quick, and halves it when it is slow.
 func (l *lane) adapt(t *trip) {
-	if t.took == 0 || t.requests[0].keys != nil {
+	if t.took == 0 || t.requests[0].errand != nil {
 		return
 	}
 	l.lastTrip = time.Now()

@@ -42,6 +42,7 @@ type Loader struct {
 	// watchQueries keeps what the engine learns about each `keys` query of watch.
 	watchQueries map[string]*statement
 
+	speller   speller
 	formatter formatter
 	lane      lane
 	counters  counters
@@ -73,6 +74,10 @@ func (l *Loader) Start(key string, p Priority, to Receiver) {
 	}
 	if signature := l.query.signature.Load(); l.batch != nil && signature != nil {
 		r.alone = !signature.holds(l.query, r.args) // it would spoil a batch
+	}
+	if len(l.Conf.Watch) > 0 && l.speller.learns {
+		l.submitIfWatchable(key, r)
+		return
 	}
 	l.Database.submit(r)
 }
@@ -132,14 +137,5 @@ func (l *Loader) Describe(key string) (sql string, params []string) {
 	return l.query.sql, params
 }
 
-// Key returns the canonical key for the text of each parameter's column. It
-// reports false if a parameter is missing, or the loader has no such key.
-func (l *Loader) Key(params map[string]string) (key string, ok bool) {
-	texts := make([]string, len(l.pattern.params))
-	for i := range texts {
-		if texts[i], ok = params[l.pattern.params[i].name]; !ok {
-			return "", false
-		}
-	}
-	return l.pattern.join(texts)
-}
+// Params returns the names of the key's parameters, in order.
+func (l *Loader) Params() []string { return l.pattern.names() }

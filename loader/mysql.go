@@ -72,10 +72,11 @@ type mysqlRows interface {
 
 // mysqlConn always uses prepared statements, so values arrive in one encoding.
 type mysqlConn struct {
-	session  mysqlSession
-	timeout  time.Duration
-	mariaDB  bool
-	prepared map[string]mysqlStatement
+	session    mysqlSession
+	timeout    time.Duration
+	mariaDB    bool
+	prepared   map[string]mysqlStatement
+	collations *mysqlCollations // shared with the database's other connections
 
 	cells   []cell
 	scratch scratch
@@ -95,12 +96,13 @@ func mysqlDialer(rawURL string) (dialer, error) {
 	if err != nil {
 		return nil, err
 	}
+	collations := new(mysqlCollations)
 	return func(ctx context.Context, timeout time.Duration) (conn, error) {
 		raw, err := connector.Connect(ctx)
 		if err != nil {
 			return nil, err
 		}
-		c := &mysqlConn{session: raw.(mysqlSession), timeout: timeout, prepared: map[string]mysqlStatement{}}
+		c := &mysqlConn{session: raw.(mysqlSession), timeout: timeout, prepared: map[string]mysqlStatement{}, collations: collations}
 		if err := c.configure(ctx); err != nil {
 			c.close()
 			return nil, err
@@ -145,27 +147,36 @@ func (c *mysqlConn) run(ctx context.Context, s *statement, calls []call) error {
 		k := &calls[i]
 		start := time.Now()
 		err := c.execute(ctx, s, k)
-		serverErr, fromServer := errors.AsType[*mysql.MySQLError](err)
-		switch {
-		case err == nil && c.timeout > 0 && time.Since(start) >= c.timeout:
+		if serverErr, ok := errors.AsType[*mysql.MySQLError](err); ok && serverErr.Number == mysqlNeedsReprepare {
+			c.forget(s.sql)
+		}
+		if err != nil {
+			if lost := c.fail(ctx, k, err); lost != nil {
+				return lost
+			}
+		} else if c.timeout > 0 && time.Since(start) >= c.timeout {
 			// A function that the timeout interrupts, such as SLEEP, may return a value instead of an error.
 			k.err = errTimeout
-		case err == nil:
-		case !fromServer:
-			return connectionError(ctx, err)
-		case serverErr.Number == mysqlShutdown || serverErr.Number == mariaKilled:
-			return because(errUnreachable, fmt.Errorf("%w: %w", errEnded, err))
-		case serverErr.Number == mysqlNeedsReprepare:
-			c.forget(s.sql)
-			k.err = fmt.Errorf("%w: %w", errRunAlone, err)
-		case isMySQLTimeout(serverErr):
-			k.err = because(errTimeout, err)
-		default:
-			k.err = because(errFailed, err)
 		}
 		if !c.session.IsValid() {
 			return errEnded
 		}
+	}
+	return nil
+}
+
+func (c *mysqlConn) fail(ctx context.Context, k *call, err error) error {
+	switch serverErr, fromServer := errors.AsType[*mysql.MySQLError](err); {
+	case !fromServer:
+		return connectionError(ctx, err)
+	case serverErr.Number == mysqlShutdown || serverErr.Number == mariaKilled:
+		return because(errUnreachable, fmt.Errorf("%w: %w", errEnded, err))
+	case serverErr.Number == mysqlNeedsReprepare:
+		k.err = fmt.Errorf("%w: %w", errRunAlone, err)
+	case isMySQLTimeout(serverErr):
+		k.err = because(errTimeout, err)
+	default:
+		k.err = because(errFailed, err)
 	}
 	return nil
 }
@@ -187,6 +198,11 @@ func (c *mysqlConn) execute(ctx context.Context, s *statement, k *call) error {
 	if c.mariaDB && !s.keysOnly && !markJSONColumns(s, rows.Columns(), types) {
 		held = new(heldResult)
 		out = held
+	}
+	if own, ok := out.(*heldResult); ok {
+		for i := range types {
+			own.types = append(own.types, rows.ColumnTypeDatabaseTypeName(i))
+		}
 	}
 	outcome := out.columns(rows.Columns())
 	values := make([]driver.Value, len(types))
@@ -268,8 +284,8 @@ func (c *mysqlConn) forget(sql string) {
 	}
 }
 
-// queryRows runs a statement of our own.
-func (c *mysqlConn) queryRows(ctx context.Context, sql string, args []arg) ([][]cell, error) {
+// queryAll runs a statement of our own.
+func (c *mysqlConn) queryAll(ctx context.Context, sql string, args []arg) (*heldResult, error) {
 	s := &statement{sql: sql, keysOnly: true}
 	for i := range args {
 		s.order = append(s.order, i)
@@ -280,7 +296,15 @@ func (c *mysqlConn) queryRows(ctx context.Context, sql string, args []arg) ([][]
 	if err := c.execute(ctx, s, &k); err != nil {
 		return nil, err
 	}
-	return result.rows, k.err
+	return result, k.err
+}
+
+func (c *mysqlConn) queryRows(ctx context.Context, sql string, args []arg) ([][]cell, error) {
+	result, err := c.queryAll(ctx, sql, args)
+	if err != nil {
+		return nil, err
+	}
+	return result.rows, nil
 }
 
 // inspect executes s for no rows, since the driver tells a statement's columns only then.

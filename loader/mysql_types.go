@@ -158,10 +158,9 @@ func (c *mysqlConn) jsonChecks(ctx context.Context, sql string) (map[string]bool
 	if err != nil {
 		return nil, err
 	}
-	quote := func(name cell) string { return "`" + strings.ReplaceAll(string(name.text), "`", "``") + "`" }
 	checked := map[string]bool{}
 	for _, table := range tables {
-		definition, err := c.queryRows(ctx, "SHOW CREATE TABLE "+quote(table[0])+"."+quote(table[1]), nil)
+		definition, err := c.queryRows(ctx, "SHOW CREATE TABLE "+quoteMySQL(string(table[0].text))+"."+quoteMySQL(string(table[1].text)), nil)
 		if serverErr, ok := errors.AsType[*mysql.MySQLError](err); ok && serverErr.Number == mysqlNoPrivilege {
 			continue // a view, or a grant of single columns
 		}
@@ -177,9 +176,9 @@ func (c *mysqlConn) jsonChecks(ctx context.Context, sql string) (map[string]bool
 
 // A heldResult is a sink that keeps a result, to free the connection for another statement.
 type heldResult struct {
-	names []string
-	rows  [][]cell
-	size  int
+	names, types []string
+	rows         [][]cell
+	size         int
 }
 
 func (h *heldResult) columns(names []string) error {

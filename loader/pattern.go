@@ -6,7 +6,6 @@ import (
 	"math"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 )
@@ -32,10 +31,12 @@ type param struct {
 	name   string
 	typ    paramType
 	suffix string // the literal that follows; only the last may be empty
+	last   bool
 
-	min, max int64
-	maxLen   int            // in characters; 0 for no limit
-	regex    *regexp.Regexp // anchored at both ends; may be nil
+	min, max  int64
+	maxLen    int            // in characters; 0 for no limit
+	regex     *regexp.Regexp // anchored at both ends; may be nil
+	automaton automaton      // of regex
 }
 
 var paramSyntax = regexp.MustCompile(`<([A-Za-z_][A-Za-z0-9_]*):(int|uuid|text)>`)
@@ -54,13 +55,13 @@ func parsePattern(text string) (*pattern, error) {
 	found := paramSyntax.FindAllStringSubmatch(text, -1)
 	for i, m := range found {
 		next := param{name: m[1], typ: paramType(m[2]), suffix: literals[i+1], min: math.MinInt64, max: math.MaxInt64}
-		last := i == len(found)-1
+		next.last = i == len(found)-1
 		switch {
 		case p.index(next.name) >= 0:
 			return nil, fmt.Errorf("the parameter %s appears twice", next.name)
-		case !last && next.suffix == "":
+		case !next.last && next.suffix == "":
 			return nil, fmt.Errorf("put a separator such as \":\" after %s", m[0])
-		case !last && next.typ == typeInt && isDigit(next.suffix[0]):
+		case !next.last && next.typ == typeInt && isDigit(next.suffix[0]):
 			return nil, fmt.Errorf("the separator after %s cannot begin with a digit", m[0])
 		}
 		p.params = append(p.params, next)
@@ -173,37 +174,17 @@ func (q *param) check(value string) mismatch {
 	return matches
 }
 
-// spell gives a column's text the spelling that it has in a key.
-func (q *param) spell(text string) string {
-	switch q.typ {
-	case typeInt:
-		// A decimal column writes the id 7 as 7.00.
-		whole, fraction, _ := strings.Cut(text, ".")
-		if n, err := strconv.ParseInt(whole, 10, 64); err == nil && strings.Trim(fraction, "0") == "" {
-			return strconv.FormatInt(n, 10)
-		}
-	case typeUUID:
-		return strings.ToLower(text)
-	case typeText:
-	}
-	return text
+// admits reports whether a key can hold value for this parameter, and would split back into it.
+func (q *param) admits(value string) bool {
+	return q.check(value) == matches && (q.last || q.end(value+q.suffix) == len(value))
 }
 
-// join builds the key for one column text per parameter. It fails if no key
-// would split into those values.
-func (p *pattern) join(texts []string) (string, bool) {
-	var key strings.Builder
-	key.WriteString(p.prefix)
-	for i := range p.params {
-		q := &p.params[i]
-		value := q.spell(texts[i])
-		if q.check(value) != matches || i < len(p.params)-1 && q.end(value+q.suffix) != len(value) {
-			return "", false
-		}
-		key.WriteString(value)
-		key.WriteString(q.suffix)
+// first returns the first of values that q admits.
+func (q *param) first(values ...string) (string, bool) {
+	if i := slices.IndexFunc(values, q.admits); i >= 0 {
+		return values[i], true
 	}
-	return key.String(), true
+	return "", false
 }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)

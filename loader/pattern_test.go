@@ -50,12 +50,9 @@ func TestKeyFromColumns(t *testing.T) {
 	f := start(t, noFile, "", spec("k", "<s:text>:<id:int>:<u:uuid>", "SELECT :id, :s, :id", "params: {id: {min: 1}}"))
 	l, want := f.Named("k"), "k:a:7:"+someUUID
 	for _, c := range [][3]string{{"a", "7", want}, {"a", "007", want}, {"a", "7.00", want}, {"a", "7.5"}, {"a", "0"}, {"a:1", "7"}, {"", "7"}} {
-		if key, ok := l.Key(map[string]string{"s": c[0], "id": c[1], "u": strings.ToUpper(someUUID)}); key != c[2] || ok != (key != "") {
+		if key, ok := l.LastSpelling().Key([]string{c[0], c[1], strings.ToUpper(someUUID)}); key != c[2] || ok != (key != "") {
 			t.Errorf("%q gives %q, %v", c, key, ok)
 		}
-	}
-	if _, ok := l.Key(map[string]string{"s": "a"}); ok {
-		t.Error("a key was made without all of its parameters")
 	}
 	if sql, params := l.Describe(want); sql != "SELECT ?, ?, ?" || strings.Join(params, " ") != "7 a 7" {
 		t.Errorf("Describe gives %q, %q", sql, params)
@@ -147,7 +144,7 @@ func FuzzPattern(f *testing.F) {
 		for _, a := range args {
 			texts = append(texts, a.text)
 		}
-		if again, ok := p.join(texts); !ok || again != key {
+		if again, ok := newSpelling(p, make([]comparison, len(p.params))).Key(texts); !ok || again != key {
 			t.Fatalf("%q splits into %q, which join as %q", key, texts, again)
 		}
 		if !(arg{text: key}).isText() {

@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	pgQueryCanceled = "57014"
-	pgNoPrivilege   = "42501"
-	pgPoolerError   = "08P01" // PgBouncer's code for all of its own errors
+	pgQueryCanceled     = "57014"
+	pgNoPrivilege       = "42501"
+	pgBadStatementClass = "42"    // a syntax error, or a missing table, column or privilege
+	pgPoolerError       = "08P01" // PgBouncer's code for all of its own errors
 
 	// pgTrustedIdle is how long a connection may lie idle and be used unchecked.
 	pgTrustedIdle = 250 * time.Millisecond
@@ -204,7 +205,11 @@ func (c *pgConn) read(p *pgconn.Pipeline, s *statement, signature *pgSignature, 
 	for outcome == nil && rows.NextRow() {
 		c.cells, c.scratch = c.cells[:0], c.scratch[:0]
 		for i, text := range rows.Values() {
-			c.cells = append(c.cells, signature.columns[i].cell(&c.scratch, text))
+			column := signature.columns[i]
+			if s.keysOnly {
+				column = pgType{}
+			}
+			c.cells = append(c.cells, column.cell(&c.scratch, text))
 		}
 		outcome = k.out.row(c.cells)
 	}
@@ -219,7 +224,6 @@ func (c *pgConn) read(p *pgconn.Pipeline, s *statement, signature *pgSignature, 
 	return err
 }
 
-// fail charges a statement's error to its call, and returns the connection's.
 func (c *pgConn) fail(ctx context.Context, k *call, err error) error {
 	serverErr, fromServer := errors.AsType[*pgconn.PgError](err)
 	_, tooLarge := errors.AsType[*pgproto3.ExceededMaxBodyLenErr](err)

@@ -67,7 +67,7 @@ func (ts *pgTypes) learn(ctx context.Context, c *pgConn, d *pgconn.StatementDesc
 		if slices.Contains(plainOIDs, oid) {
 			continue
 		}
-		rows, err := c.query(ctx, pgTypeQuery, nil, [][]byte{strconv.AppendUint(nil, uint64(oid), 10)})
+		rows, err := c.query(ctx, pgTypeQuery, nil, [][]byte{pgNumber(oid)})
 		if err != nil {
 			return nil, err
 		}

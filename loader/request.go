@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 )
@@ -12,8 +13,9 @@ type request struct {
 	priority Priority
 	args     []arg
 	firstArg [1]arg
-	keys     *keyQuery // set for QueryKeys, which loads no row
-	to       Receiver
+	// errand, unless nil, runs in place of the loader's query, with the contract of [conn.run].
+	errand func(ctx context.Context, c conn, k *call) (lost error)
+	to     Receiver
 
 	// These belong to the budget's lock, or to the trip that has the request.
 	prev, next *request
@@ -37,7 +39,7 @@ func (r *request) answer(row Row, err error) {
 	if r.answered.Swap(true) {
 		return
 	}
-	if r.keys == nil {
+	if r.errand == nil {
 		row, err = r.lane.loader.record(row, err)
 	}
 	r.to.Loaded(row, err)

@@ -71,16 +71,23 @@ func (c *sqliteConn) run(ctx context.Context, s *statement, calls []call) error 
 	}
 	defer c.db.SetInterrupt(c.db.SetInterrupt(ctx))
 	for i := range calls {
-		k := &calls[i]
-		switch err := c.execute(s, k); {
-		case err == nil:
-		case ctx.Err() != nil:
-			k.err = because(errTimeout, err)
-		case errors.Is(err, sqlite3.IOERR), errors.Is(err, sqlite3.CANTOPEN), errors.Is(err, sqlite3.NOTADB):
-			return because(errUnreachable, errors.Join(errEnded, err))
-		default:
-			k.err = because(errFailed, err)
+		if err := c.execute(s, &calls[i]); err != nil {
+			if lost := c.fail(ctx, &calls[i], err); lost != nil {
+				return lost
+			}
 		}
+	}
+	return nil
+}
+
+func (c *sqliteConn) fail(ctx context.Context, k *call, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		k.err = because(errTimeout, err)
+	case errors.Is(err, sqlite3.IOERR), errors.Is(err, sqlite3.CANTOPEN), errors.Is(err, sqlite3.NOTADB):
+		return because(errUnreachable, errors.Join(errEnded, err))
+	default:
+		k.err = because(errFailed, err)
 	}
 	return nil
 }
@@ -113,8 +120,11 @@ func (c *sqliteConn) execute(s *statement, k *call) error {
 	outcome := k.out.columns(prepared.names)
 	for ; more && outcome == nil; more = outcome == nil && prepared.Step() {
 		c.cells, c.scratch = c.cells[:0], c.scratch[:0]
-		for i := range prepared.names {
-			c.cells = append(c.cells, prepared.cell(&c.scratch, i))
+		for i, declared := range prepared.declared {
+			if s.keysOnly {
+				declared = ""
+			}
+			c.cells = append(c.cells, prepared.cell(&c.scratch, i, declared))
 		}
 		outcome = k.out.row(c.cells)
 	}
@@ -175,8 +185,7 @@ func (s *sqliteStatement) describe() {
 }
 
 // cell goes by the value's own type, which in SQLite need not be the column's.
-func (s *sqliteStatement) cell(buf *scratch, i int) cell {
-	declared := s.declared[i]
+func (s *sqliteStatement) cell(buf *scratch, i int, declared string) cell {
 	switch s.ColumnType(i) {
 	case sqlite3.INTEGER:
 		switch n, isBool := s.ColumnInt64(i), declared == "BOOLEAN" || declared == "BOOL"; {

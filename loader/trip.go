@@ -49,11 +49,11 @@ func (t *trip) run() {
 		return
 	}
 
-	s, calls, deliver := t.plan()
+	run, calls, deliver := t.plan()
 	// The server's own timeout should come first: it keeps the connection and frees the slot.
 	ctx, cancel := context.WithTimeout(context.Background(), d.Conf.Timeout+d.Conf.Timeout/2)
 	start, answersBefore := time.Now(), d.answers.Load()
-	lost := c.run(ctx, s, calls)
+	lost := run(ctx, c.conn, calls)
 	t.took = max(1, time.Since(start))
 	cancel()
 
@@ -72,11 +72,19 @@ func (t *trip) run() {
 	deliver()
 }
 
+// A runner does a trip's work on its connection, with the contract of [conn.run].
+type runner func(ctx context.Context, c conn, calls []call) (lost error)
+
+func running(s *statement) runner {
+	return func(ctx context.Context, c conn, calls []call) error { return c.run(ctx, s, calls) }
+}
+
 // plan returns what to run, and the function that then hands out the results.
-func (t *trip) plan() (*statement, []call, func()) {
-	if r := t.requests[0]; r.keys != nil {
-		calls := []call{{args: r.args, out: r.keys.reset(), err: errNotRun}}
-		return r.keys.statement, calls, func() { t.settle(r, Row{}, calls[0].err) }
+func (t *trip) plan() (runner, []call, func()) {
+	if r := t.requests[0]; r.errand != nil {
+		calls := []call{{err: errNotRun}}
+		run := func(ctx context.Context, c conn, calls []call) error { return r.errand(ctx, c, &calls[0]) }
+		return run, calls, func() { t.settle(r, Row{}, calls[0].err) }
 	}
 	if t.batched() {
 		return t.planBatch()
@@ -87,7 +95,7 @@ func (t *trip) plan() (*statement, []call, func()) {
 		builders[i].formatter = &t.loader.formatter
 		calls[i] = call{args: r.args, out: &builders[i], err: errNotRun}
 	}
-	return t.loader.query, calls, func() {
+	return running(t.loader.query), calls, func() {
 		for i, r := range t.requests {
 			t.settle(r, builders[i].finish(), calls[i].err)
 		}

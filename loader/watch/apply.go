@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -99,7 +100,7 @@ func (s *stream) salvage(c changes) {
 			if o.purge.certain {
 				s.purge(t, l, o.purge)
 			}
-			s.delete(l, o.keys)
+			s.delete(l, spell(l.LastSpelling(), o.keys))
 		}
 	}
 }
@@ -117,7 +118,12 @@ func (s *stream) apply(ctx context.Context, c changes) {
 
 // applyTo deletes the keys that are known first, so that they wait for no keys query.
 func (s *stream) applyTo(ctx context.Context, t *target, l *loader.Loader, o *outdated) {
-	s.delete(l, o.keys)
+	if o.purge.reason != "" {
+		l.DoubtSpelling() // a key column may have been altered
+	}
+	if len(o.keys)+len(o.lookups) > 0 {
+		s.delete(l, spell(t.learnSpelling(ctx, l, o), o.keys))
+	}
 	if len(o.lookups) > 0 {
 		clear(o.keys)
 		o.keyWeight = 0
@@ -127,6 +133,17 @@ func (s *stream) applyTo(ctx context.Context, t *target, l *loader.Loader, o *ou
 	if o.purge.reason != "" {
 		s.purge(t, l, o.purge)
 	}
+}
+
+// learnSpelling has o purge if rows may be cached under other keys than those that the spelling gives.
+func (t *target) learnSpelling(ctx context.Context, l *loader.Loader, o *outdated) *loader.Spelling {
+	spelling, err := l.Spelling(ctx)
+	if err = cmp.Or(err, spelling.Unknown); err != nil {
+		o.addPurge(purge{reason: err.Error()})
+	} else if last := t.spelling.Swap(spelling.ID); last != 0 && last != spelling.ID {
+		o.addPurge(purgeAltered)
+	}
+	return spelling
 }
 
 // lookUp adds to o the keys that its lookups find.

@@ -24,7 +24,7 @@ func TestMySQLColumnsBecomeKeys(t *testing.T) {
 		{"char(36)", "uuid", "upper('" + id + "')", id},
 		{"enum('it''s, a','blue')", "text", "'blue'", "blue"},
 		{"varbinary(9)", "text", "'raw'", "raw"},
-		{"text", "text", "'Café '", "café"},
+		{"text", "text", "'Café '", "cafe"},
 	}
 	r := newRig(t, testbed.StartMariaDB(t))
 	var definitions, values, want []string

@@ -18,6 +18,7 @@ type mysqlColumn struct {
 	kind     string // information_schema's data_type
 	unsigned bool
 	legacy   bool     // its character set is not UTF-8
+	wide     bool     // nor does it write ASCII as UTF-8 does
 	width    int      // in bytes, of a type whose trailing zeros the binlog leaves out
 	labels   []string // of an enum
 }
@@ -30,6 +31,7 @@ func newMySQLColumn(ordinal, dataType, columnType, charset, octets string) mysql
 	c := mysqlColumn{
 		index: number - 1, kind: dataType, unsigned: strings.Contains(columnType, " unsigned"),
 		legacy: charset != "" && !strings.HasPrefix(charset, "utf8"),
+		wide:   slices.Contains([]string{"ucs2", "utf16", "utf16le", "utf32", "swe7"}, charset),
 	}
 	switch dataType {
 	case "binary":
@@ -90,7 +92,7 @@ func (c mysqlColumn) integer(value int64, bits int) cell {
 }
 
 func (c mysqlColumn) text(value string) cell {
-	if c.legacy && strings.ContainsFunc(value, func(r rune) bool { return r == 0 || r >= utf8.RuneSelf }) {
+	if c.wide || c.legacy && strings.ContainsFunc(value, func(r rune) bool { return r >= utf8.RuneSelf }) {
 		return cell{}
 	}
 	value += strings.Repeat("\x00", max(c.width-len(value), 0))

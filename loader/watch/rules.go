@@ -1,16 +1,15 @@
 package watch
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-	"github.com/google/uuid"
 	"golang.org/x/time/rate"
 
 	"tiercache/conf"
@@ -33,6 +32,8 @@ type target struct {
 	name   string
 	rules  []*rule
 	loader atomic.Pointer[loader.Loader] // nil once a reload has removed it
+	// spelling is the ID of the one by which keys were last deleted, or 0.
+	spelling atomic.Uint64
 	// purgeLog keeps a table whose every change purges from flooding the log.
 	purgeLog rate.Sometimes
 }
@@ -41,8 +42,7 @@ type target struct {
 type rule struct {
 	conf.Watch
 	target  *target
-	columns []string        // what it reads from a row
-	uuids   map[string]bool // the key's parameters of that type
+	columns []string // what it reads from a row
 }
 
 // plans groups the watched loaders of set by database, keeping the targets of previous that still apply.
@@ -73,27 +73,12 @@ func plans(set *loader.Set, previous map[targetID]*target) map[string]*plan {
 func newTarget(l *loader.Loader) *target {
 	identity, _ := json.Marshal([]any{l.Name, l.Database.Name, l.Conf.DB, l.Conf.Key, l.Conf.Params, l.Conf.Watch}) // plain data
 	t := &target{id: targetID(xxhash.Sum64(identity)), name: l.Name, purgeLog: rate.Sometimes{First: 10, Interval: time.Second}}
-	uuids := map[string]bool{}
-	for name, kind := range keyParams(l) {
-		uuids[name] = kind == "uuid"
-	}
 	for _, w := range l.Conf.Watch {
 		columns := slices.AppendSeq(loader.Placeholders(l.Database.Conf.Engine, w.Keys), maps.Values(w.Params))
 		slices.Sort(columns)
-		t.rules = append(t.rules, &rule{Watch: w, target: t, columns: slices.Compact(columns), uuids: uuids})
+		t.rules = append(t.rules, &rule{Watch: w, target: t, columns: slices.Compact(columns)})
 	}
 	return t
-}
-
-// keyParams maps the parameters of l's key pattern to their types.
-func keyParams(l *loader.Loader) map[string]string {
-	params := map[string]string{}
-	for _, part := range strings.Split(l.Conf.Key, "<")[1:] {
-		param, _, _ := strings.Cut(part, ">")
-		name, kind, _ := strings.Cut(param, ":")
-		params[name] = kind
-	}
-	return params
 }
 
 func (p *plan) ids() []targetID {
@@ -116,40 +101,41 @@ func columnsOf(rules []*rule) []string {
 	return slices.Compact(columns)
 }
 
-// key gives the loader key that a row's columns name, if there is one.
+// key packs the values that name a row's key, unless one is NULL. Spelling
+// them may take a query, so that is left to [spell], apart from the stream's reader.
 func (r *rule) key(l *loader.Loader, columns map[string]*string) (string, bool) {
-	params := make(map[string]string, len(r.Params))
-	for param, column := range r.Params {
-		text := columns[column]
+	var packed []byte
+	for _, param := range l.Params() {
+		text := columns[r.Params[param]]
 		if text == nil {
 			return "", false
 		}
-		params[param] = *text
-		if r.uuids[param] && len(*text) == len(uuid.UUID{}) {
-			params[param] = uuid.UUID([]byte(*text)).String() // a BINARY(16) column
+		packed = append(binary.AppendUvarint(packed, uint64(len(*text))), *text...)
+	}
+	return string(packed), true
+}
+
+// spell returns the keys of rows that [rule.key] packed.
+func spell(spelling *loader.Spelling, rows map[string]struct{}) map[string]struct{} {
+	keys := make(map[string]struct{}, len(rows))
+	for row := range rows {
+		var values []string
+		for packed := []byte(row); len(packed) > 0; {
+			size, n := binary.Uvarint(packed)
+			values, packed = append(values, string(packed[n:][:size])), packed[n:][size:]
+		}
+		if key, ok := spelling.Key(values); ok {
+			keys[key] = struct{}{}
 		}
 	}
-	key, ok := l.Key(params)
-	if ok || l.Database.Conf.Engine != conf.MySQL {
-		return key, ok
-	}
-	// MySQL finds the row "Ab " for the key "ab", so look for the spelling that the regex admits.
-	for _, fold := range []func(string) string{strings.Clone, strings.ToLower, strings.ToUpper} {
-		for param, text := range params {
-			params[param] = fold(strings.TrimRight(text, " "))
-		}
-		if key, ok := l.Key(params); ok {
-			return key, true
-		}
-	}
-	return "", false
+	return keys
 }
 
 // Validate reports the first watch entry that cannot name its loader's keys.
 func Validate(cfg *conf.Config, set *loader.Set) error {
 	for _, l := range set.All() {
 		for i, w := range l.Conf.Watch {
-			for _, name := range slices.Sorted(maps.Keys(keyParams(l))) {
+			for _, name := range l.Params() {
 				if w.Keys == "" && w.Params[name] == "" {
 					return cfg.Errorf(fmt.Sprintf("loaders.%s.watch[%d]", l.Name, i),
 						"want keys, or params with the column of %s that holds the key's parameter %s", w.Table, name)
