@@ -22,6 +22,8 @@ type events struct {
 	unpacking    bool
 	end          uint32 // of the latest outer event, in its file
 	rows         *rowsEvent
+	// counting says that a MariaDB transaction has begun in this file. From 11.4 on, its events may not say where they end.
+	counting bool
 }
 
 // rowsEvent is decoded only if its table is watched.
@@ -108,13 +110,14 @@ func (e *events) nextOuter(raw []byte, header replication.EventHeader) (*replica
 	case *replication.RotateEvent:
 		e.end = uint32(body.Position)
 	case *replication.FormatDescriptionEvent:
-		e.end = max(e.end, header.LogPos)
+		e.end, e.counting = max(e.end, header.LogPos), false
 		unchecked := slices.Clone(event.RawData)
 		unchecked[len(unchecked)-replication.BinlogChecksumLength-1] = byte(replication.BINLOG_CHECKSUM_ALG_OFF)
 		_, err = e.inner.Parse(unchecked)
 	default:
-		if header.LogPos == 0 && header.Flags&replication.LOG_EVENT_ARTIFICIAL_F == 0 {
-			event.Header.LogPos = e.end + header.EventSize // MariaDB leaves it out from 11.4 on
+		e.counting = e.counting || header.EventType == replication.MARIADB_GTID_EVENT
+		if e.counting && header.LogPos == 0 && header.Flags&replication.LOG_EVENT_ARTIFICIAL_F == 0 {
+			event.Header.LogPos = e.end + header.EventSize
 		}
 		e.end = max(e.end, event.Header.LogPos)
 	}

@@ -93,7 +93,7 @@ func (m *mysql) inspect(ctx context.Context) (*catalog, error) {
 func (m *mysql) inspectServer(ctx context.Context, found *catalog, server *mysqlServer) error {
 	settings, err := m.namedValues(ctx, `SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_id', 'server_uuid', 'hostname',
 		'log_bin', 'binlog_format', 'binlog_row_image', 'gtid_mode', 'binlog_order_commits', 'read_only', 
-		'log_slave_updates', 'log_replica_updates', 'innodb_native_foreign_keys')`)
+		'log_slave_updates', 'log_replica_updates', 'wsrep_on', 'innodb_native_foreign_keys')`)
 	if err != nil {
 		return err
 	}
@@ -114,12 +114,15 @@ func (m *mysql) inspectServer(ctx context.Context, found *catalog, server *mysql
 		"put log_bin = binlog, binlog_format = ROW, binlog_expire_logs_seconds = 86400 and a server_id that no other server has under [mysqld], "+
 			"then restart the server; if the application creates functions or triggers, it needs log_bin_trust_function_creators = ON too")
 	found.require(settings["binlog_format"] == "ROW", stops, "binlog_format is ROW",
-		"binlog_format is "+settings["binlog_format"], set("binlog_format", "ROW"))
+		"binlog_format is "+settings["binlog_format"], set("binlog_format", "ROW")+"; do this on its replicas first, or they may stop")
 	found.require(settings["binlog_row_image"] != "MINIMAL", degrades, "binlog_row_image has whole rows",
 		"binlog_row_image is MINIMAL, so a change purges unless watch names only the primary key", set("binlog_row_image", "FULL"))
-	found.require(settings["read_only"] == "OFF" || cmp.Or(settings["log_replica_updates"], settings["log_slave_updates"]) != "OFF", blinds, "the binlog has the primary's changes",
-		"the server is read-only and does not log what it replicates",
-		"point watch_url at the primary, or put log_slave_updates = ON under [mysqld] and restart the server")
+	unlogged, err := m.hasUnloggedWriters(ctx, settings)
+	if err != nil {
+		return err
+	}
+	found.require(!unlogged, blinds, "the binlog has the changes of other servers", "the server does not log what it replicates",
+		"point watch_url at the only server that takes writes, or put log_slave_updates = ON under [mysqld] and restart the server")
 	if !server.mariaDB {
 		// Turned on at once, GTIDs would refuse some statements and stop replicas. WARN only logs those statements.
 		found.require(settings["gtid_mode"] == "ON", degrades, "a commit can be seen to be visible",
@@ -133,6 +136,25 @@ func (m *mysql) inspectServer(ctx context.Context, found *catalog, server *mysql
 	}
 	server.log = settings["hostname"] + "/" + settings["server_id"] + "/" + settings["server_uuid"]
 	return m.inspectBinlog(ctx, found, server, account)
+}
+
+// hasUnloggedWriters reports whether the server takes changes from a primary or a Galera cluster, and leaves them out of its binlog.
+func (m *mysql) hasUnloggedWriters(ctx context.Context, settings map[string]string) (bool, error) {
+	if cmp.Or(settings["log_replica_updates"], settings["log_slave_updates"]) != "OFF" {
+		return false, nil
+	}
+	if settings["read_only"] != "OFF" || settings["wsrep_on"] == "ON" {
+		return true, nil
+	}
+	if strings.Contains(settings["version"], "MariaDB") { // whose SHOW REPLICA STATUS needs another privilege
+		status, err := m.namedValues(ctx, "SHOW GLOBAL STATUS LIKE 'Slaves_running'")
+		return cmp.Or(status["slaves_running"], "0") != "0", err
+	}
+	sources, err := m.texts(ctx, "SHOW REPLICA STATUS")
+	if refusedWith(err, protocol.ER_PARSE_ERROR, protocol.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
+		return false, nil // before MySQL 8.0.22, or for want of a privilege that is reported below
+	}
+	return len(sources) > 0, err
 }
 
 func (m *mysql) inspectBinlog(ctx context.Context, found *catalog, server *mysqlServer, account string) error {

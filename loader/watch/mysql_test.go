@@ -143,6 +143,18 @@ func TestUndecodableTableAffectsOnlyItsOwnLoaders(t *testing.T) {
 		INSERT INTO unwatched VALUES ('a', 'a'); INSERT INTO products (id) VALUES (1); COMMIT`, "doubt post", "doubt note", "doubt visit", "product:1")
 }
 
+func TestReplicaThatDoesNotLogIsReported(t *testing.T) {
+	t.Parallel()
+	primary := testbed.StartMySQL(t)
+	r := newRig(t, testbed.StartMySQL(t, testbed.Args("--server-id=2", "--log-slave-updates=OFF", "--replicate-wild-ignore-table=%.%", "--slave-skip-errors=all")))
+	r.expectRemedies()
+	r.Exec(fmt.Sprintf(dialect("CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_USER = 'root', MASTER_PORT = %s; START REPLICA",
+		"CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_USER = 'root', SOURCE_PORT = %s; START REPLICA"),
+		strings.TrimPrefix(primary.Addr, "127.0.0.1:")))
+	testbed.Eventually(t, "check finds it", func() bool { return len(r.remedies()) > 0 })
+	r.expectRemedies("point watch_url at")
+}
+
 func TestEventOfSeveralPackets(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testbed.MySQL(t))

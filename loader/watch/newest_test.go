@@ -56,9 +56,10 @@ func TestGTIDAdviceRefusesNoStatement(t *testing.T) {
 	r.expect("BEGIN; INSERT INTO products (id) VALUES (1); INSERT INTO plain VALUES (1); COMMIT", "product:1")
 }
 
-func TestCompressedTransactions(t *testing.T) {
+func TestCompressedTransactionsOverTLS(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testbed.MySQL(t))
+	r.watchURL += "?tls=skip-verify" // MySQL makes its own certificate
 	r.follow()
 	const compress = "SET binlog_transaction_compression = ON; "
 	r.expect(compress+"BEGIN; INSERT INTO products VALUES (1, 7, 'a'); INSERT INTO products VALUES (2, 8, 'b'); COMMIT", "product:1", "product:2")
