@@ -22,6 +22,9 @@ type command struct {
 	read    *cachedRead
 	refusal string
 
+	// inMulti stands in for run in a transaction, where Redis does not see the command.
+	inMulti func(c *conn, r *request)
+
 	effect tiers.Effect
 	// alone runs it on a node with no upstream.
 	alone func(c *conn, r *request) resp.Value
@@ -66,6 +69,9 @@ const (
 	loadsFirst             // it loads its loader keys, though it is no read-only command
 	loadsNothing           // it does not, though it is one
 	namesChannels          // what Redis lists as its keys are none
+	readsPatterns          // it reads keys that it names only by BY and GET
+	writesAnyway           // Redis flags it read-only, but it changes its keys
+	anyMaster              // it has no keys, and one master of a Redis Cluster answers for all
 )
 
 func (c *command) is(f flags) bool { return c.flags&f != 0 }
@@ -98,8 +104,11 @@ func init() {
 
 func (c *command) complete() {
 	if c.refusal != "" {
-		reply := resp.Error("ERR " + strings.ToUpper(strings.ReplaceAll(c.name, "|", " ")) + " is refused by tiercache: " + c.refusal)
+		reply := refused(c.name, c.refusal)
 		c.run = func(conn *conn, _ *request) { conn.send(reply) }
+	}
+	if c.is(nodeRunsInMulti) {
+		c.inMulti = c.run
 	}
 	if c.read != nil {
 		c.flags |= readOnly | flat
@@ -117,21 +126,26 @@ func (c *command) complete() {
 	}
 }
 
+func refused(name, why string) []byte {
+	return resp.Error("ERR " + strings.ToUpper(strings.ReplaceAll(name, "|", " ")) + " is refused by tiercache: " + why)
+}
+
 func always(reply []byte) func(*conn, *request) { return func(c *conn, _ *request) { c.send(reply) } }
 
-// sortKeys finds SORT's key and the one after STORE.
-func sortKeys(positions []int, args [][]byte) []int {
-	positions = append(positions, 1)
-	for i := 2; i+1 < len(args); i++ {
-		switch {
-		case isWord(args[i], "STORE"):
-			i++
-			positions = append(positions, i)
-		case isWord(args[i], "BY") || isWord(args[i], "GET"):
-			i++
+// geoKeys finds the key of a GEORADIUS whose options begin at first, and the one that it stores
+// in. Redis takes the last STORE or STOREDIST, though its key specification finds the first.
+func geoKeys(first int) func([]int, [][]byte) []int {
+	return func(positions []int, args [][]byte) []int {
+		positions = append(positions, 1)
+		source := len(positions)
+		for i := first; i+1 < len(args); i++ {
+			if isWord(args[i], "STORE") || isWord(args[i], "STOREDIST") {
+				i++
+				positions = append(positions[:source], i)
+			}
 		}
+		return positions
 	}
-	return positions
 }
 
 // migrateKeys finds MIGRATE's one key or, if that is empty, those after KEYS.

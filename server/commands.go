@@ -12,6 +12,7 @@ func rows() []command {
 		write     = flat | replaces
 		notAtomic = "Each key is read by itself, so the keys are no snapshot of one instant; read them in `MULTI` for that."
 		scripted  = "A script loads nothing. A change to a key that it does not declare is seen when its invalidation arrives. It shares a connection, so while it runs too long other clients wait, or meet an outage, and get no `BUSY`."
+		sorted    = "A `BY` or `GET` pattern that may name a loader key is refused."
 		splitUp   = "On Redis Cluster it is split by slot, and is atomic only within each."
 	)
 	return []command{
@@ -62,23 +63,39 @@ func rows() []command {
 		{name: "expiretime pexpiretime object|encoding object|freq object|idletime object|refcount memory|usage", flags: loadsNothing},
 		{name: "move", flags: write, alsoWrites: moveWrites},
 		{name: "copy", flags: write, alsoWrites: copyWrites},
-		{name: "sort", flags: replaces, findKeys: sortKeys},
+		{name: "sort", flags: replaces | readsPatterns, findKeys: sortKeys, differs: sorted},
+		{name: "sort_ro", flags: readsPatterns, differs: sorted},
+		{name: "georadius", findKeys: geoKeys(6)},
+		{name: "georadiusbymember", findKeys: geoKeys(5)},
+		{name: "pfcount", flags: writesAnyway},
 		{name: "migrate", flags: unshared, effect: tiers.Deletes, findKeys: migrateKeys},
 		{name: "swapdb", flags: flat | shared | flushes},
+		{name: "ft.drop ft.dropindex", flags: flushes}, // they may delete the keys of an index
 		{name: "xread xreadgroup", flags: blocksIfAsked},
 		{name: "scan", flags: flat | shared, differs: "It shows the fences of loads under way. On Redis Cluster it scans one master after another, and may miss keys if the masters change meanwhile."},
 		{name: "keys", flags: flat, merge: mergeLists},
 		{name: "randomkey", flags: flat | shared, merge: mergeAny},
-		{name: "time", flags: flat | shared},
-		{name: "publish spublish", flags: flat | shared | namesChannels},
+		{name: "time", flags: flat | shared | anyMaster},
+		{name: "publish spublish", flags: flat | shared | namesChannels | anyMaster},
 		{name: "eval evalsha fcall", arity: -3, keys: scriptKeys, effect: tiers.Anything, differs: scripted},
 		{name: "eval_ro evalsha_ro fcall_ro", effect: tiers.Anything, differs: scripted},
 		{name: "script|load script|flush function|load function|delete function|flush function|restore", flags: flat | shared, merge: mergeSame},
 		{name: "script|exists", flags: flat | shared, merge: mergeEvery},
-		{name: "config|get", amend: hidePassword, flags: failsFast, differs: "It shows the settings of Redis, but for the password that the node uses. It fails at once while Redis is down."},
-		{name: "command module|list acl|whoami", flags: failsFast, differs: "It describes Redis and the node's user there, and fails at once while Redis is down."},
+		{name: "script|kill function|kill", run: (*conn).killScript, flags: redisRunsInMulti | readOnly, merge: mergeKilled},
+		{name: "config|get", amend: hidePassword, flags: failsFast | anyMaster, differs: "It shows the settings of Redis, but for the password that the node uses. It fails at once while Redis is down."},
+		{name: "command module|list acl|whoami", flags: failsFast | anyMaster, differs: "It describes Redis and the node's user there, and fails at once while Redis is down."},
 		{name: "module|load module|loadex module|unload", amend: relearn, differs: "A module that is loaded straight into Redis, or through another node, is known once this node reconnects."},
-		{name: "wait waitaof", run: (*conn).waitForReplicas, flags: redisRunsInMulti, differs: "It waits for every write that Redis has taken so far. It is refused on Redis Cluster."},
+		{name: "wait waitaof", run: (*conn).waitForReplicas, flags: waits | readOnly, inMulti: waitInMulti, differs: "It waits for every write that Redis has taken so far. If Redis restarted, failed over or was cut off since a write of this connection that no `WAIT` has confirmed, it is an error until the connection writes again. It writes a short-lived key, so it fails where Redis refuses writes. In `MULTI` it counts 0. It is refused on Redis Cluster."},
+
+		// More commands with no key that Redis Cluster can serve: see keyless.go.
+		{name: "config|set config|resetstat config|rewrite slowlog|reset commandlog|reset memory|purge save bgsave bgrewriteaof", merge: mergeSame},
+		{name: "latency|reset", merge: mergeSum},
+		{name: "slowlog|len commandlog|len pubsub|numpat", flags: readOnly, merge: mergeSum},
+		{name: "slowlog|get commandlog|get", flags: readOnly, merge: mergeLogs},
+		{name: "lastsave", flags: readOnly, merge: mergeLeast},
+		{name: "pubsub|channels pubsub|shardchannels", flags: readOnly, merge: mergeDistinct},
+		{name: "pubsub|numsub pubsub|shardnumsub", flags: readOnly, merge: mergeSubscribers},
+		{name: "function|list function|dump script|show acl|cat acl|genpass acl|users acl|list acl|getuser acl|dryrun lolwut", flags: anyMaster},
 
 		// Bloom filters, on a Redis that has none of its own.
 		{name: "bf.reserve", arity: -4, keys: oneKey, script: reserveFilter},
@@ -93,16 +110,16 @@ func rows() []command {
 		{name: "exec", arity: 1, run: (*conn).exec, flags: control, differs: "A transaction of nothing but the reads that copies answer is answered from copies if it names one key, or only loader keys, or if Redis is down. On Redis Cluster the keys of any other must share a slot. Loader keys are loaded before the transaction runs, so one that it deletes and then reads is nil."},
 		{name: "discard", arity: 1, run: (*conn).discard, flags: control},
 		{name: "watch", arity: -2, keys: allKeys, run: (*conn).watchKeys, flags: control | readOnly, differs: "It loads its loader keys first."},
-		{name: "unwatch", arity: 1, run: (*conn).unwatch, flags: redisRunsInMulti | shared},
-		{name: "subscribe psubscribe ssubscribe", arity: -2, run: (*conn).subscribe, flags: whileSubscribed | waits, differs: "When Redis is lost, the subscriber's connection is closed."},
+		{name: "unwatch", arity: 1, run: (*conn).unwatch, flags: redisRunsInMulti | shared | anyMaster},
+		{name: "subscribe psubscribe ssubscribe", arity: -2, run: (*conn).subscribe, flags: whileSubscribed | waits, differs: "A subscription is live, or its connection is closed: when Redis is lost, demoted, or silent for `dead_after`, which is checked that often. While Redis is down or busy, the command waits a second for it, and then the connection is closed."},
 		{name: "unsubscribe punsubscribe sunsubscribe", arity: -1, run: (*conn).subscribe, flags: whileSubscribed | waits},
 
 		// The connection, answered by the node.
 		{name: "hello", arity: -1, run: (*conn).hello, flags: handshake, differs: "It lists no modules, and cannot change the protocol during `WATCH` or a subscription."},
 		{name: "auth", arity: -2, run: (*conn).auth, flags: handshake, differs: "It takes the node's passwords, or else the upstream's user and password; never another of Redis's ACL users. Every client has the node's rights in Redis."},
-		{name: "select", arity: 2, run: (*conn).selectDB, flags: waits | redisRunsInMulti},
-		{name: "ping", arity: -1, run: (*conn).ping, flags: whileSubscribed | redisRunsInMulti | shared | readOnly, differs: "It answers `PONG` while Redis is down or busy with a script."},
-		{name: "echo", arity: 2, run: (*conn).echo, flags: redisRunsInMulti | shared | readOnly},
+		{name: "select", arity: 2, run: (*conn).selectDB, flags: waits | redisRunsInMulti | anyMaster},
+		{name: "ping", arity: -1, run: (*conn).ping, flags: whileSubscribed | redisRunsInMulti | shared | readOnly | anyMaster, differs: "It answers `PONG` while Redis is down or busy with a script."},
+		{name: "echo", arity: 2, run: (*conn).echo, flags: redisRunsInMulti | shared | readOnly | anyMaster},
 		{name: "quit", arity: -1, run: (*conn).quitNow, flags: beforeAuth | whileSubscribed | control},
 		{name: "reset", arity: 1, run: (*conn).resetCommand, flags: handshake | whileSubscribed | control},
 		{name: "post host:", arity: -1, run: (*conn).hangUp, flags: beforeAuth | whileSubscribed | control},

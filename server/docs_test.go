@@ -38,20 +38,22 @@ func TestCommandsPageMatchesTheTable(t *testing.T) {
 func generatedParts() map[string]string {
 	isCached := func(c *command) bool { return c.read != nil || c.name == "type" }
 	return map[string]string{
-		"cached":      listOf(isCached),
-		"answered":    listOf(func(c *command) bool { return c.run != nil && c.refusal == "" && !isCached(c) && !needsRedis(c) }),
-		"differences": tableOf("Difference", func(c *command) string { return c.differs }),
-		"refused":     tableOf("Why", func(c *command) string { return c.refusal }),
-		"replacing":   listOf(func(c *command) bool { return c.is(replaces) || c.stores != nil }),
-		"not loading": listOf(func(c *command) bool { return c.is(loadsNothing) || c.read != nil && c.read.noLoad }),
-		"spread":      listOf(func(c *command) bool { return c.is(givesTTL) }),
-		"alone":       listOf(func(c *command) bool { return c.alone != nil }),
-		"filters":     listOf(func(c *command) bool { return c.script != nil }),
+		"cached":       listOf(isCached),
+		"answered":     listOf(func(c *command) bool { return c.run != nil && c.refusal == "" && !isCached(c) && !needsRedis(c) }),
+		"differences":  tableOf("Difference", func(c *command) string { return c.differs }),
+		"refused":      tableOf("Why", func(c *command) string { return c.refusal }),
+		"replacing":    listOf(func(c *command) bool { return c.is(replaces) || c.stores != nil }),
+		"not loading":  listOf(func(c *command) bool { return c.is(loadsNothing) || c.read != nil && c.read.noLoad }),
+		"spread":       listOf(func(c *command) bool { return c.is(givesTTL) }),
+		"alone":        listOf(func(c *command) bool { return c.alone != nil }),
+		"every master": listOf(func(c *command) bool { return c.merge != nil && len(c.keys) == 0 && c.name != "touch" }),
+		"any master":   listOf(func(c *command) bool { return c.is(anyMaster) && c.run == nil && c.name != "spublish" }),
+		"filters":      listOf(func(c *command) bool { return c.script != nil }),
 	}
 }
 
 func needsRedis(c *command) bool {
-	return regexp.MustCompile(`^(wait|waitaof|watch|exec|post|host:|client\|unblock|.*subscribe)$`).MatchString(c.name)
+	return regexp.MustCompile(`^(wait|waitaof|watch|exec|post|host:|client\|unblock|(script|function)\|kill|.*subscribe)$`).MatchString(c.name)
 }
 
 func asTyped(c *command) string {

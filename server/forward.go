@@ -21,6 +21,9 @@ type forwarded struct {
 	inRESP3    bool              // it went on the tracked link, whatever the client speaks
 	private    *upstream.Private // borrowed for this command alone
 	spoils     bool              // it leaves state on that connection
+	// logged says that a later WAIT speaks for it. Then epoch is the master's as it was sent.
+	logged bool
+	epoch  uint64
 	// amend, if set, replaces the reply.
 	amend func(c *conn, reply resp.Value) resp.Value
 }
@@ -55,6 +58,9 @@ func (f *forwarded) render(c *conn) {
 // finish lets go of what the command held, and returns its reply.
 func (f *forwarded) finish(c *conn) resp.Value {
 	c.countWrites(f.Writes, f.writesAny, -1)
+	if f.logged && !f.Failed && (f.writesAny || !f.Reply.IsError()) { // a script may write before its error
+		c.writeLog().note(f)
+	}
 	if f.private != nil {
 		c.blockedOn.Store(nil)
 		if f.spoils || f.Failed {
@@ -96,8 +102,9 @@ func (c *conn) prepare(r *request, args [][]byte) *forwarded {
 	f := forwardedPool.Get().(*forwarded)
 	f.writesAny, f.inRESP3, f.amend = r.is(flushes) || r.effect == tiers.Anything && !r.spec.ReadOnly, true, r.amend
 	f.Call.Wire, f.Call.Count = r.encode(f.Call.Wire, args), 1
-	f.DB, f.Effect, f.Flush, f.ReadOnly = c.db, r.effect, r.is(flushes) || c.srv.swaps.runBy(r), r.spec.ReadOnly
+	f.DB, f.Effect, f.Flush, f.ReadOnly = c.db, r.effect, r.is(flushes) || c.srv.swaps.runBy(r), r.spec.ReadOnly || r.is(readOnly)
 	f.Writes = r.appendWrites(f.firstWrite[:0], c.db)
+	f.logged = r.writes()
 	if r.stores != nil {
 		r.stores(f, args)
 	}
@@ -120,9 +127,13 @@ func encode(wire []byte, args [][]byte) []byte {
 	return resp.AppendCommand(slices.Grow(wire, size), args...)
 }
 
+func (r *request) writes() bool {
+	return !r.spec.ReadOnly && !r.is(namesChannels) && (len(r.spec.Keys) > 0 || r.spec.Write || r.is(flushes))
+}
+
 // appendWrites appends the keys that the command may change: all of them, unless Redis flags it read-only.
 func (r *request) appendWrites(writes []local.Key, db int) []local.Key {
-	if r.spec.ReadOnly || r.is(namesChannels) {
+	if r.spec.ReadOnly && !r.is(writesAnyway) || r.is(namesChannels) {
 		return writes
 	}
 	for _, at := range r.keys {
@@ -196,11 +207,16 @@ func (c *conn) chooseLink(f *forwarded, master *upstream.Master, flat bool) bool
 
 // startPrivate sends a command on a borrowed connection. Nothing after it runs until it is answered.
 func (c *conn) startPrivate(f *forwarded, master *upstream.Master, blocks bool) {
-	if !c.enter(privateLane) {
-		return
+	var private upstream.Private
+	if c.enter(privateLane) && c.withDescriptor(func() { private = master.Borrow(c.db, c.proto, blocks) }) {
+		f.Via = private
+		c.sendOnLoan(f, private, blocks)
 	}
-	private := master.Borrow(c.db, c.proto, blocks)
-	f.Via, f.private, f.inRESP3 = private, &private, false
+}
+
+// sendOnLoan sends a command that gives private back when it is answered.
+func (c *conn) sendOnLoan(f *forwarded, private upstream.Private, blocks bool) {
+	f.private, f.inRESP3 = &private, false
 	if c.stalled = true; blocks {
 		c.slow, c.overtakable = true, true
 		c.blockedOn.Store(&private)
@@ -217,6 +233,9 @@ func (c *conn) launch(f *forwarded) {
 	f.Undeclared = f.writesAny && !f.Flush
 	c.weigh(f.Call.Wire)
 	c.countWrites(f.Writes, f.writesAny, 1)
+	if f.logged = f.logged && !c.tiers.Redis.Clustered(); f.logged {
+		f.epoch = c.tiers.Redis.Masters()[0].Epoch()
+	}
 	c.tiers.Forward(&f.Command, c)
 }
 
@@ -239,19 +258,4 @@ func hidePassword(c *conn, reply resp.Value) resp.Value {
 func relearn(c *conn, reply resp.Value) resp.Value {
 	c.tiers.Redis.Relearn()
 	return reply
-}
-
-// waitForReplicas serves WAIT and WAITAOF, which count from the last write on
-// their own connection. So one is made there, after all of the client's.
-func (c *conn) waitForReplicas(r *request) {
-	switch {
-	case c.tiers.Redis == nil:
-		c.runAlone(r)
-	case c.tiers.Redis.Clustered():
-		c.fail("ERR the node's writes go to several masters, so it cannot wait for replicas on Redis Cluster")
-	default:
-		f := c.prepare(r, r.args)
-		f.Call.Wire, f.Call.Count = encode(resp.AppendCommand(nil, "SET", "tiercache:wait", "1", "PX", "1"), r.args), 2
-		c.startPrivate(f, c.masterOf(r), true)
-	}
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -87,34 +86,30 @@ func (s *section) set(fields []field) {
 	}
 }
 
-// redisInfo returns the first master's INFO, with the sizes of the others added in.
+// redisInfo returns the INFO of all masters together. It is nil unless each answers, since a sum would be false.
 func (c *conn) redisInfo(asked []string) (sections []section) {
-	masters := c.tiers.Redis.Masters()
-	replies := make(chan resp.Value, len(masters))
-	for _, master := range masters {
-		if link := master.Link(0); link.Down() {
-			replies <- nil
-		} else {
-			go func() {
-				reply, _ := upstream.Do(link, append([]string{"INFO"}, asked...)...)
-				replies <- reply
-			}()
+	var replies []chan resp.Value
+	for _, master := range c.tiers.Redis.Masters() {
+		link, replied := master.Link(0), make(chan resp.Value, 1)
+		if link.Down() {
+			return nil
 		}
+		replies = append(replies, replied)
+		go func() {
+			reply, _ := upstream.Do(link, append([]string{"INFO"}, asked...)...)
+			replied <- reply
+		}()
 	}
 	timeout := time.After(c.tiers.Config().Timeout())
-	for range masters {
+	for _, replied := range replies {
 		select {
 		case <-timeout:
-			return sections
-		case reply := <-replies:
-			if reply.IsError() {
-				continue
+			return nil
+		case reply := <-replied:
+			if reply == nil || reply.IsError() {
+				return nil
 			}
-			if more := parseInfo(reply.String()); sections == nil {
-				sections = more
-			} else {
-				addSizes(sections, more)
-			}
+			sections = addInfo(sections, parseInfo(reply.String()))
 		}
 	}
 	return sections
@@ -133,29 +128,6 @@ func parseInfo(info string) (sections []section) {
 	return sections
 }
 
-func addSizes(sum, more []section) {
-	for i := range min(len(sum), len(more)) {
-		for _, f := range more[i].fields {
-			var before string
-			if at := slices.IndexFunc(sum[i].fields, func(old field) bool { return old.name == f.name }); at >= 0 {
-				before = sum[i].fields[at].value
-			}
-			switch f.name {
-			case "used_memory", "blocked_clients":
-				a, _ := strconv.ParseInt(before, 10, 64)
-				b, _ := strconv.ParseInt(f.value, 10, 64)
-				sum[i].set([]field{text(f.name, a+b)})
-			case "db0":
-				var keys, expires [2]int64
-				for j, value := range []string{before, f.value} {
-					_, _ = fmt.Sscanf(value, "keys=%d,expires=%d", &keys[j], &expires[j])
-				}
-				sum[i].set([]field{{f.name, fmt.Sprintf("keys=%d,expires=%d,avg_ttl=0", keys[0]+keys[1], expires[0]+expires[1])}})
-			}
-		}
-	}
-}
-
 // ownInfo is the fields that describe the node; with alone, also those that Redis would otherwise give.
 func (c *conn) ownInfo(alone bool) []section {
 	stats, uptime := c.srv.Stats(), time.Since(c.srv.started)
@@ -165,7 +137,7 @@ func (c *conn) ownInfo(alone bool) []section {
 			text("uptime_in_seconds", int64(uptime/time.Second)), text("uptime_in_days", int64(uptime/(24*time.Hour))),
 		}},
 		{"Clients", []field{
-			text("connected_clients", stats.Clients), text("maxclients", c.tiers.Config().Limits.MaxClients), text("tracking_clients", stats.Tracking),
+			text("connected_clients", stats.Clients), text("maxclients", c.srv.maxClients()), text("tracking_clients", stats.Tracking),
 		}},
 		{"Persistence", []field{text("loading", 0)}},
 		{"Stats", []field{

@@ -18,6 +18,11 @@ func (c *conn) loaderKeys(db int, r *request) (positions []int, refusal []byte) 
 	if r.is(namesChannels) {
 		return nil, nil
 	}
+	if r.is(readsPatterns) {
+		if refusal := c.sortRefusal(db, r); refusal != nil {
+			return nil, refusal
+		}
+	}
 	for _, at := range r.keys {
 		l := c.tiers.LoaderOf(db, view(r.args[at]))
 		if l == nil {

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"math/rand/v2"
 	"slices"
 	"strconv"
 
@@ -14,59 +13,14 @@ import (
 
 // How one client's command becomes several on Redis Cluster.
 
-// merge joins the replies of a command's parts, none of which is an error.
-type merge func(replies []resp.Value) resp.Value
-
-func mergeSame(replies []resp.Value) resp.Value { return replies[0] }
-
-func mergeSum(replies []resp.Value) resp.Value {
-	var sum int64
-	for _, reply := range replies {
-		n, _ := reply.Int()
-		sum += n
-	}
-	return resp.Int(sum)
-}
-
-func mergeLists(replies []resp.Value) resp.Value {
-	var all []byte
-	total := 0
-	for _, reply := range replies {
-		count, children := reply.Children()
-		all, total = append(all, children...), total+count
-	}
-	return append(redcon.AppendArray(nil, total), all...)
-}
-
-// mergeEvery is 1 wherever every reply is.
-func mergeEvery(replies []resp.Value) resp.Value {
-	flags := replies[0].Elements()
-	for _, reply := range replies[1:] {
-		for i, flag := range reply.Elements() {
-			if n, _ := flag.Int(); n == 0 && i < len(flags) {
-				flags[i] = flag
-			}
-		}
-	}
-	out := redcon.AppendArray(nil, len(flags))
-	for _, flag := range flags {
-		out = append(out, flag...)
-	}
-	return out
-}
-
-func mergeAny(replies []resp.Value) resp.Value {
-	if found := slices.DeleteFunc(slices.Clone(replies), resp.Value.IsNull); len(found) > 0 {
-		return found[rand.IntN(len(found))]
-	}
-	return replies[0]
-}
-
 // gathered is a command that went out in parts.
 type gathered struct {
 	parts []*forwarded
 	merge merge
-	done  int
+	args  [][]byte
+	// mergesErrors says that a part's error need not be the reply.
+	mergesErrors bool
+	done         int
 }
 
 func (g *gathered) ready() bool {
@@ -83,10 +37,12 @@ func (g *gathered) render(c *conn) {
 	}
 	failed := slices.IndexFunc(replies, resp.Value.IsError)
 	switch {
+	case g.mergesErrors:
+		c.send(g.merge(replies, g.args))
 	case failed < 0 && c.proto == resp.RESP2:
-		c.sendInRESP2(g.merge(replies))
+		c.sendInRESP2(g.merge(replies, g.args))
 	case failed < 0:
-		c.send(g.merge(replies))
+		c.send(g.merge(replies, g.args))
 	case g.parts[failed].unserved() && slices.ContainsFunc(g.parts, (*forwarded).mayHaveApplied): // an error would say that none of it ran
 		c.disconnect()
 	case g.parts[failed].Failed && c.disconnects(replies[failed]):
@@ -117,7 +73,9 @@ func (c *conn) keepOrder(generation uint64, severalKeys bool) {
 // spansMasters takes a command that does not go to one slot, and reports whether it was one.
 func (c *conn) spansMasters(r *request) bool {
 	isScan := r.spec.Name == "scan"
-	switch {
+	switch refusal := c.keylessRefusal(r); {
+	case refusal != nil:
+		c.send(refusal)
 	case len(r.keys) == 0 && r.merge == nil && !isScan, len(r.keys) > 0 && r.inOneSlot():
 		return false
 	case len(r.keys) == 0 && len(c.pending) > 0: // it could overtake a command that is being redirected
@@ -139,7 +97,9 @@ func (c *conn) sendToEveryMaster(r *request) {
 	for _, master := range c.tiers.Redis.Masters() {
 		parts = append(parts, c.part(r, master))
 	}
-	c.gather(parts, r.merge)
+	if c.enter(trackedLane) {
+		c.gather(&gathered{parts: parts, merge: r.merge, args: cloneArgs(r.args)})
+	}
 	c.stalled = true
 }
 
@@ -165,7 +125,9 @@ func (c *conn) splitBySlot(r *request) {
 		}
 		parts[i] = c.part(part, c.masterOf(part))
 	}
-	c.gather(parts, r.merge)
+	if c.enter(trackedLane) {
+		c.gather(&gathered{parts: parts, merge: r.merge})
+	}
 }
 
 func (c *conn) part(r *request, master *upstream.Master) *forwarded {
@@ -174,12 +136,9 @@ func (c *conn) part(r *request, master *upstream.Master) *forwarded {
 	return f
 }
 
-func (c *conn) gather(parts []*forwarded, merge merge) {
-	if !c.enter(trackedLane) {
-		return
-	}
-	c.enqueue(&gathered{parts: parts, merge: merge}, len(parts))
-	for _, part := range parts {
+func (c *conn) gather(g *gathered) {
+	c.enqueue(g, len(g.parts))
+	for _, part := range g.parts {
 		c.launch(part)
 	}
 }

@@ -1,39 +1,45 @@
 package server
 
 import (
-	"crypto/rand"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tidwall/redcon"
 
 	"tiercache/internal/resp"
-	"tiercache/tiers"
 	"tiercache/tiers/upstream"
 )
 
-// subscriber is a client's own connections to Redis for pub/sub: one, and on
-// Redis Cluster another for each master whose shard channels it uses.
-//
-// A command there may get any number of replies, so a PING follows each, and
-// whatever Redis sends goes to the client as it comes until the answer to that.
-type subscriber struct {
-	marker  string
-	streams map[*upstream.Master]*stream
-	main    *upstream.Master
+// A subscription is either live or closed. Libraries subscribe again after a lost
+// connection, but not after an error reply, so Redis's state never causes one.
 
-	mu      sync.Mutex
-	waiting int  // markers to come
-	failed  bool // a stream ended before its first marker
-	lost    bool // one ended after it, so no marker is sure to come again
+// subscribeHold is how long a command waits for Redis before its client is closed,
+// which keeps a client that reconnects at once from spinning.
+const subscribeHold = time.Second
+
+// subscriber is a client's own connections to Redis for pub/sub: one, and on Redis
+// Cluster another for each master whose shard channels or keyspace events it hears.
+type subscriber struct {
+	streams map[*upstream.Master]*stream
+	// main has all the channels and patterns, so its confirmations are the client's.
+	main   *upstream.Master
+	events *eventSources
+
+	shards atomic.Int64 // the shard channels of all streams
+	lost   atomic.Bool  // a stream has ended, and subscriptions with it
+	// leavingShards says that the client's own SUNSUBSCRIBE is under way.
+	leavingShards atomic.Bool
 }
 
 type stream struct {
-	upstream.Stream
-	// The subscriber's lock covers these.
-	awaited, established bool
-	channels, shards     bool // whether it has subscriptions of each kind
-	closed               bool
+	*upstream.Stream
+	channels, shards atomic.Int64 // its subscriptions, as Redis counts them
+	isMain           atomic.Bool
+	confirmed        atomic.Bool // Redis has confirmed something on it
+	closed           atomic.Bool // it is no longer wanted
 }
 
 func (c *conn) subscribedInRESP2() bool { return c.subscriber != nil && c.proto == resp.RESP2 }
@@ -44,142 +50,197 @@ func (c *conn) subscribe(r *request) {
 		return
 	}
 	if c.subscriber == nil {
-		c.subscriber = &subscriber{marker: rand.Text(), streams: make(map[*upstream.Master]*stream), main: c.tiers.Redis.AnyMaster()}
+		c.subscriber = &subscriber{streams: make(map[*upstream.Master]*stream)}
 		c.identity.update(func(i *identity) { i.subscriber = true })
 		c.updateMode()
 	}
-	masters := []*upstream.Master{c.subscriber.main}
-	if isSharded(r.spec.Name) {
-		if len(r.args) > 1 {
-			masters[0] = c.tiers.Redis.Master(view(r.args[1]))
-		} else if len(c.subscriber.streams) > 0 {
-			masters = slices.Collect(maps.Keys(c.subscriber.streams))
+	switch wire := encode(nil, r.args); r.spec.Name {
+	case "subscribe", "psubscribe":
+		if c.insist(wire, c.mainStream) && c.tiers.Redis.Clustered() {
+			c.subscribeToEvents(r)
 		}
+	case "ssubscribe":
+		c.insist(wire, func() *stream { return c.streamTo(c.tiers.Redis.Master(view(r.args[1]))) })
+	default:
+		c.unsubscribe(r, wire)
 	}
-	c.sendToStreams(masters, encode(nil, r.args), nil)
+	c.deliverPushes()
+	c.closeUnusedStreams()
 }
 
-// sendToStreams sends a command, and follows what Redis answers with reply.
-func (c *conn) sendToStreams(masters []*upstream.Master, wire, reply []byte) {
+func (c *conn) unsubscribe(r *request, wire []byte) {
 	s := c.subscriber
-	s.mu.Lock()
-	if s.lost {
-		s.mu.Unlock()
-		c.quit = true
-		return
-	}
-	c.enqueue(&streamed{s, reply}, len(masters))
-	c.stalled, c.overtakable = true, true
-	s.waiting = len(masters)
-	for _, master := range masters {
-		if s.streams[master] == nil {
-			s.streams[master] = c.openStream(s, master)
+	s.leavingShards.Store(r.spec.Name == "sunsubscribe")
+	defer s.leavingShards.Store(false)
+	var holders []*upstream.Master
+	var left int64
+	for master, st := range s.streams {
+		switch {
+		case r.spec.Name == "sunsubscribe":
+			if left = s.shards.Load(); st.shards.Load() > 0 && (len(r.args) == 1 || master == c.tiers.Redis.Master(view(r.args[1]))) {
+				holders = append(holders, master)
+			}
+		case st.isMain.Load(): // last, so that no event follows its confirmation
+			holders = append(holders, master)
+		case st.channels.Load() > 0:
+			holders = slices.Insert(holders, 0, master)
 		}
-		s.streams[master].awaited = true
 	}
-	s.mu.Unlock()
-	for _, master := range masters {
-		s.streams[master].Write(resp.AppendCommand(slices.Clip(wire), "PING", s.marker))
+	switch {
+	case len(holders) > 0:
+		c.sendToStreams(holders, wire, nil)
+	case len(r.args) == 1:
+		c.send(confirmation(c.proto, r.spec.Name, nil, left))
+	default:
+		for _, name := range r.args[1:] {
+			c.send(confirmation(c.proto, r.spec.Name, resp.AppendBulk(nil, name), left))
+		}
 	}
 }
 
-func (c *conn) openStream(s *subscriber, master *upstream.Master) *stream {
-	st := &stream{}
-	st.Stream = master.Stream(c.proto, func(v resp.Value) {
-		isMarker := len(v) < 64 && strings.HasSuffix(view(v), s.marker+"\r\n") && (v.Kind() == '$' || strings.HasPrefix(view(v), "*2\r\n$4\r\npong"))
-		switch {
-		case isMarker:
-			s.mu.Lock()
-			st.established = true
-			s.mu.Unlock()
-			c.streamAnswered(s, st)
-		case upstream.NotServing(v) || upstream.IsRedirection(v) || !s.follow(st, v):
-			st.Close()
-		default:
-			c.push(v)
+// sendToStreams sends a command to each master in turn, and follows what they answer with reply.
+func (c *conn) sendToStreams(masters []*upstream.Master, wire, reply []byte) {
+	for _, master := range masters {
+		if !c.insist(wire, func() *stream { return c.streamTo(master) }) {
+			return
 		}
-	}, func(error) {
-		s.mu.Lock()
-		lost := st.established && !st.closed
-		s.failed, s.lost = s.failed || !st.established, s.lost || lost
-		s.mu.Unlock()
-		if c.streamAnswered(s, st); lost {
-			c.end(finishing) // as Redis would, so that the client subscribes again
+	}
+	c.deliverPushes()
+	c.send(reply)
+}
+
+// insist reports whether Redis took the command. If not, the client has been told of its own mistake, or is being closed.
+func (c *conn) insist(wire []byte, choose func() *stream) bool {
+	c.flush()
+	c.begun = false // it may take long
+	s := c.subscriber
+	for deadline := time.Now().Add(subscribeHold); !s.lost.Load(); time.Sleep(holdInterval) {
+		st := choose()
+		if st == nil {
+			return false
 		}
-	})
+		refusal, ok := st.Do(wire)
+		switch code := refusal.Code(); {
+		case ok && refusal == nil:
+			return true
+		case code == "NOPERM" || code == "CROSSSLOT" || code == "ERR":
+			c.deliverPushes()
+			c.send(refusal)
+			return false
+		case !st.confirmed.Load():
+			s.closeStreams(func(other *stream) bool { return other == st })
+		}
+		if time.Now().After(deadline) {
+			break
+		}
+	}
+	c.quit = true
+	return false
+}
+
+func (c *conn) mainStream() *stream {
+	s := c.subscriber
+	if s.streams[s.main] == nil {
+		s.main = c.tiers.Redis.AnyMaster()
+	}
+	st := c.streamTo(s.main)
+	if st != nil {
+		st.isMain.Store(true)
+	}
 	return st
 }
 
-// follow notes the count in a confirmation. It reports false for the SUNSUBSCRIBE that Redis Cluster sends
-// unasked when a channel's slot moves: a client of a standalone Redis would not know to subscribe again.
-func (s *subscriber) follow(st *stream, v resp.Value) bool {
-	count, rest := v.Children()
-	if count != 3 || rest[0] != '$' {
-		return true
+// streamTo returns nil if the client is being closed for want of a descriptor.
+func (c *conn) streamTo(master *upstream.Master) *stream {
+	s, proto := c.subscriber, c.proto
+	if s.streams[master] != nil {
+		return s.streams[master]
 	}
-	kind, _ := resp.CutBulk(rest)
-	name := view(kind.Bytes())
-	if !strings.HasSuffix(name, "subscribe") {
-		return true
-	}
-	some := v.Elements()[2].String() != "0"
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if isSharded(name) {
-		st.shards = some
-	} else {
-		st.channels = some
-	}
-	return st.awaited || name != "sunsubscribe"
-}
-
-func isSharded(command string) bool { return command == "ssubscribe" || command == "sunsubscribe" }
-
-func (c *conn) streamAnswered(s *subscriber, st *stream) {
-	s.mu.Lock()
-	awaited := st.awaited
-	if st.awaited = false; awaited {
-		s.waiting--
-	}
-	s.mu.Unlock()
-	if awaited {
-		c.Notify()
-	}
-}
-
-type streamed struct {
-	subscriber *subscriber
-	reply      []byte
-}
-
-func (p *streamed) ready() bool {
-	p.subscriber.mu.Lock()
-	defer p.subscriber.mu.Unlock()
-	return p.subscriber.waiting == 0
-}
-
-func (p *streamed) render(c *conn) {
-	s := p.subscriber
-	c.deliverPushes()
-	s.mu.Lock()
-	failed, lost, subscribed := s.failed, s.lost, false
-	s.failed = false
-	for master, st := range s.streams {
-		if subscribed = subscribed || st.channels || st.shards; !st.established {
-			delete(s.streams, master)
-			st.Close()
+	st := new(stream)
+	pushed := func(push resp.Value) {
+		if push = s.relay(st, proto, push); push != nil && !st.closed.Load() {
+			c.push(push)
 		}
 	}
-	s.mu.Unlock()
-	switch {
-	case lost: // the command may have had no reply, and a later one's would pass for it
-		c.quit = true
-	case failed:
-		c.send(tiers.ErrNotApplied)
-	default:
-		c.send(p.reply)
+	ended := func() {
+		if st.confirmed.Load() && !st.closed.Load() {
+			c.loseSubscriptions(s)
+		}
 	}
-	if len(s.streams) == 0 || !subscribed {
+	if !c.withDescriptor(func() { st.Stream = master.Stream(pushed, ended) }) {
+		return nil
+	}
+	s.streams[master] = st
+	return st
+}
+
+// loseSubscriptions closes the client, as Redis would, so that it subscribes again. Any goroutine may call it.
+func (c *conn) loseSubscriptions(s *subscriber) {
+	s.lost.Store(true)
+	c.end(finishing)
+}
+
+// relay returns what the client gets of a push, or nil.
+func (s *subscriber) relay(st *stream, proto resp.Protocol, push resp.Value) []byte {
+	parts := push.Elements()
+	if len(parts) < 3 {
+		return nil
+	}
+	switch kind := view(parts[0].Bytes()); {
+	case strings.HasSuffix(kind, "subscribe"):
+		return s.confirm(st, proto, kind, parts[1], parts[2])
+	case kind != "smessage" && !st.isMain.Load() && !isEventChannel(view(parts[len(parts)-2].Bytes())):
+		return nil // Redis Cluster gives it to every master, the main one included
+	case proto == resp.RESP2:
+		push[0] = '*'
+	}
+	return push
+}
+
+func (s *subscriber) confirm(st *stream, proto resp.Protocol, kind string, name, number resp.Value) []byte {
+	count, _ := number.Int()
+	st.confirmed.Store(true)
+	switch {
+	case kind == "sunsubscribe" && !s.leavingShards.Load():
+		// The channel's slot has moved, and a client of a standalone Redis would not know to subscribe again.
+		st.Close()
+		return nil
+	case kind == "ssubscribe" || kind == "sunsubscribe":
+		count = s.shards.Add(count - st.shards.Swap(count))
+	default:
+		if st.channels.Store(count); !st.isMain.Load() {
+			return nil
+		}
+	}
+	return confirmation(proto, kind, name, count)
+}
+
+// confirmation takes the channel or pattern as it is encoded, or none.
+func confirmation(proto resp.Protocol, kind string, name resp.Value, count int64) []byte {
+	header := "*3\r\n"
+	if proto == resp.RESP3 {
+		header = ">3\r\n"
+	}
+	if name == nil || name.IsNull() {
+		name = proto.Null()
+	}
+	return redcon.AppendInt(append(resp.AppendBulk([]byte(header), kind), name...), count)
+}
+
+func (s *subscriber) closeStreams(unwanted func(*stream) bool) {
+	maps.DeleteFunc(s.streams, func(_ *upstream.Master, st *stream) bool {
+		if unwanted(st) {
+			st.closed.Store(true)
+			st.Close()
+		}
+		return st.closed.Load()
+	})
+}
+
+func (c *conn) closeUnusedStreams() {
+	s := c.subscriber
+	s.closeStreams(func(st *stream) bool { return st.channels.Load()+st.shards.Load() == 0 })
+	if len(s.streams) == 0 {
 		c.unsubscribeAll()
 	}
 }
@@ -189,12 +250,10 @@ func (c *conn) unsubscribeAll() {
 	if s == nil {
 		return
 	}
-	s.mu.Lock()
-	for _, st := range s.streams {
-		st.closed = true
-		st.Close()
+	s.closeStreams(func(*stream) bool { return true })
+	if s.events != nil {
+		s.events.stopWatching()
 	}
-	s.mu.Unlock()
 	c.subscriber = nil
 	c.identity.update(func(i *identity) { i.subscriber = false })
 	c.updateMode()

@@ -36,6 +36,9 @@ type Server struct {
 	swaps    swapScripts
 	spooled  atomic.Int64 // bytes of input read ahead for clients that are not reading
 
+	descriptors descriptors
+	writeLogs   sync.Map // a *writeLog for each *conn that has written
+
 	mu       sync.Mutex
 	conns    map[int64]*conn
 	lastID   int64
@@ -49,7 +52,7 @@ type Server struct {
 type Stats struct {
 	Clients, Blocked, Tracking int
 	Accepted, Commands         uint64
-	// Rejected counts the connections beyond limits.max_clients, and Evicted those closed for not reading.
+	// Rejected counts the connections beyond limits.max_clients or the descriptors, and Evicted those closed for not reading.
 	Rejected, Evicted uint64
 }
 
@@ -61,6 +64,9 @@ func Listen(t *tiers.Tiers, version string, log *slog.Logger) (*Server, error) {
 		return nil, err
 	}
 	s.tls.Store(secure)
+	if s.descriptors.limit, err = descriptorLimit(); err != nil {
+		return nil, err
+	}
 	if s.listener, err = net.Listen("tcp", t.Config().Listen); err != nil {
 		return nil, t.Config().Errorf("listen", "%w", err)
 	}
@@ -85,12 +91,14 @@ func (s *Server) Reload(cfg *conf.Config) error {
 	}
 	if err == nil {
 		s.tls.Store(secure)
+		s.warnOfFewDescriptors()
 	}
 	return err
 }
 
 // Serve accepts clients until Shutdown.
 func (s *Server) Serve() {
+	s.warnOfFewDescriptors()
 	for failing := false; ; {
 		nc, err := s.listener.Accept()
 		switch {
@@ -114,25 +122,30 @@ func (s *Server) admit(nc *net.TCPConn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	limit := s.tiers.Config().Limits.MaxClients
-	if len(s.conns) >= limit || s.stopping {
-		if s.counts.Rejected++; !s.full && !s.stopping {
-			s.log.Warn("refusing connections beyond limits.max_clients", "max_clients", limit)
-		}
-		s.full = true
+	full := len(s.conns) >= limit
+	if full && !s.full && !s.stopping {
+		s.log.Warn("refusing connections beyond limits.max_clients", "max_clients", limit)
+	}
+	s.full = full || s.full && len(s.conns) > limit*9/10
+	if full || s.stopping || !s.takeSocket() {
+		s.counts.Rejected++
 		_, _ = nc.Write(errTooManyClients) // a new connection has room for it
 		_ = nc.Close()
 		return
 	}
-	s.full = s.full && len(s.conns) > limit*9/10
 	s.lastID++
 	s.counts.Accepted++
 	c := newConn(s, s.lastID, nc)
 	s.conns[c.id] = c
-	s.serving.Go(c.serve)
+	s.serving.Go(func() {
+		c.serve()
+		s.descriptors.sockets.Add(-1)
+	})
 }
 
 func (s *Server) forget(c *conn) {
 	c.identity.update(func(i *identity) { i.gone = true })
+	s.writeLogs.Delete(c)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.conns, c.id)

@@ -76,11 +76,13 @@ func (c *conn) queueInTransaction(r *request) {
 	for _, arg := range r.args {
 		t.size += len(arg) + 64
 	}
-	switch {
-	case r.spec.NoMulti || r.run != nil && !r.is(redisRunsInMulti|nodeRunsInMulti):
+	switch keyless := c.keylessRefusal(r); {
+	case r.spec.NoMulti || r.run != nil && r.inMulti == nil && !r.is(redisRunsInMulti):
 		refusal = errNotInMulti
 	case r.read == nil && c.tiers.Redis == nil:
 		refusal = needsUpstream(r.args[0])
+	case keyless != nil:
+		refusal = keyless
 	case t.size > int(c.tiers.Config().Limits.MaxRequest):
 		refusal = resp.Error("ERR the transaction is larger than limits.max_request")
 	}
@@ -92,7 +94,7 @@ func (c *conn) queueInTransaction(r *request) {
 	if !t.aborted {
 		t.queued = append(t.queued, queuedCommand{request{r.command, r.spec, cloneArgs(r.args), slices.Clone(r.keys)}, t.db, loaderKeys})
 	}
-	t.needsNode = t.needsNode || r.is(nodeRunsInMulti) || r.amend != nil
+	t.needsNode = t.needsNode || r.inMulti != nil || r.amend != nil
 	if r.spec.Name == "select" {
 		if db, refusal := c.databaseNamed(r.args[1]); refusal == nil {
 			t.db = db
@@ -212,7 +214,7 @@ func (c *conn) prepareTransaction(t *transaction) (f *forwarded, shares bool) {
 	wire := append(make([]byte, 0, t.size+32), upstream.Multi...)
 	for i := range t.queued {
 		q := &t.queued[i]
-		if q.is(nodeRunsInMulti) {
+		if q.inMulti != nil {
 			wire = resp.AppendCommand(wire, "PING") // keeps its place in the reply
 			continue
 		}
@@ -220,6 +222,7 @@ func (c *conn) prepareTransaction(t *transaction) (f *forwarded, shares bool) {
 		f.Writes = q.appendWrites(f.Writes, q.db)
 		f.Flush, f.ReadOnly = f.Flush || q.is(flushes), f.ReadOnly && q.spec.ReadOnly
 		f.writesAny = f.writesAny || q.is(flushes) || q.effect == tiers.Anything
+		f.logged = f.logged || q.writes()
 		f.spoils = f.spoils || q.spec.Name == "select"
 		shares = shares && q.sharesLink()
 		if q.effect == tiers.Deletes || q.effect == tiers.Anything {
@@ -251,8 +254,8 @@ func (c *conn) sendResults(t *transaction, results []resp.Value) {
 	c.out = redcon.AppendArray(c.out, len(results))
 	for i, result := range results {
 		switch q := &t.queued[i]; {
-		case q.is(nodeRunsInMulti):
-			q.run(c, &q.request)
+		case q.inMulti != nil:
+			q.inMulti(c, &q.request)
 		case q.amend != nil:
 			c.send(q.amend(c, result))
 		default:
@@ -285,7 +288,9 @@ func (c *conn) watchKeys(r *request) {
 		c.readAndWait(r, loaderKeys, readRow) // or the fill of the client's own next read would trip the WATCH
 	}
 	if c.watch == nil {
-		c.watch = &watch{conn: master.Borrow(c.db, c.proto, false), key: string(r.args[1])}
+		if !c.withDescriptor(func() { c.watch = &watch{conn: master.Borrow(c.db, c.proto, false), key: string(r.args[1])} }) {
+			return
+		}
 		c.updateMode()
 	}
 	f, w := c.prepare(r, r.args), c.watch

@@ -119,12 +119,12 @@ func TestClusterLooksLikeOneRedis(t *testing.T) {
 	run("blocking commands and pub/sub", func(t *testing.T) {
 		worker, subscriber := node.Dial(), node.Dial()
 		expect(t, subscriber, "SUBSCRIBE all", "[subscribe all 1]")
-		for _, name := range []string{"a", "b", "c"} {
+		for i, name := range []string{"a", "b", "c"} {
 			worker.Send("BLPOP", name, "0")
 			expect(t, nodes[1], "RPUSH "+name+" job", "1")
 			expectReplies(t, worker, "["+name+" job]")
 
-			expect(t, subscriber, "SSUBSCRIBE "+name, "[ssubscribe "+name+" 1]")
+			expect(t, subscriber, "SSUBSCRIBE "+name, fmt.Sprintf("[ssubscribe %s %d]", name, i+1))
 			expect(t, nodes[1], "SPUBLISH "+name+" hello", "1")
 			expectReplies(t, subscriber, "[smessage "+name+" hello]")
 			c.MasterOf(name).Do("PUBLISH", "all", name)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"tiercache/internal/resp"
+	"tiercache/tiers/local"
 )
 
 // maxIdle bounds the borrowed connections that one master keeps for reuse.
@@ -11,15 +12,24 @@ const maxIdle = 64
 
 // Private is a connection that one client has to itself, for commands that
 // block, hold state, or are too large or too strange to share one.
-type Private struct{ pipe *pipe }
+type Private struct {
+	pipe  *pipe
+	epoch uint64
+}
 
 // Borrow lends a connection. With patient, its calls may wait for ever.
 func (m *Master) Borrow(db int, proto resp.Protocol, patient bool) Private {
+	return m.BorrowSince(0, db, proto, patient)
+}
+
+// BorrowSince is Borrow for a connection that was made no earlier than since.
+func (m *Master) BorrowSince(since local.Time, db int, proto resp.Protocol, patient bool) Private {
+	fits := func(p *pipe) bool { return p.db == db && p.proto == proto && p.patient == patient && p.began >= since }
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.idle = slices.DeleteFunc(m.idle, (*pipe).closed)
 	var p *pipe
-	if i := slices.IndexFunc(m.idle, func(p *pipe) bool { return p.db == db && p.proto == proto && p.patient == patient }); i >= 0 {
+	if i := slices.IndexFunc(m.idle, fits); i >= 0 {
 		p = m.idle[i]
 		m.idle = slices.Delete(m.idle, i, i+1)
 	} else {
@@ -28,7 +38,24 @@ func (m *Master) Borrow(db int, proto resp.Protocol, patient bool) Private {
 		m.start(p)
 	}
 	m.borrowed[p] = true
-	return Private{p}
+	return Private{p, m.Epoch()}
+}
+
+// Borrowed counts the connections that are open for clients: on loan, or kept for the next.
+func (r *Redis) Borrowed() (count int) {
+	for _, m := range r.routes.Load().all() {
+		m.mu.Lock()
+		count += len(m.borrowed) + len(m.idle)
+		m.mu.Unlock()
+	}
+	return count
+}
+
+// CloseIdle closes the connections that are kept for the next borrower.
+func (r *Redis) CloseIdle() {
+	for _, m := range r.routes.Load().all() {
+		m.closeIdle()
+	}
 }
 
 // Send queues a call.
@@ -39,6 +66,12 @@ func (c Private) Master() *Master { return c.pipe.master }
 
 // ID is Redis's number for the connection, or 0 until it is made.
 func (c Private) ID() int64 { return c.pipe.id.Load() }
+
+// Epoch is the master's at the start of the loan.
+func (c Private) Epoch() uint64 { return c.epoch }
+
+// Began is when the connection was made. It may be asked once a reply has come.
+func (c Private) Began() local.Time { return c.pipe.began }
 
 // Spoil has Return close the connection, if it is on loan now. Any goroutine may call it.
 func (c Private) Spoil() {
@@ -63,7 +96,8 @@ func (c Private) HangUp() {
 func (c Private) Return() {
 	m := c.pipe.master
 	m.mu.Lock()
-	kept := m.borrowed[c.pipe] && len(m.idle) < maxIdle && !m.retired()
+	// In a new epoch the address may lead to another server.
+	kept := m.borrowed[c.pipe] && len(m.idle) < maxIdle && !m.retired() && c.epoch == m.Epoch()
 	delete(m.borrowed, c.pipe)
 	if kept {
 		m.idle = append(m.idle, c.pipe)
@@ -92,23 +126,4 @@ func (c Private) Close() {
 	delete(m.borrowed, c.pipe)
 	m.mu.Unlock()
 	c.pipe.close(errClosed)
-}
-
-// Stream is a subscriber's connection, on which replies do not match commands one for one.
-type Stream struct{ Private }
-
-// Stream opens one. Everything that Redis sends goes to receive, and then why it ended to ended.
-func (m *Master) Stream(proto resp.Protocol, receive func(resp.Value), ended func(error)) Stream {
-	p := m.newPipe(0, proto)
-	p.patient, p.stream = true, receive
-	m.mu.Lock()
-	m.borrowed[p] = false
-	m.mu.Unlock()
-	m.redis.spawn(func() { ended(p.run()) })
-	return Stream{Private{p}}
-}
-
-// Write sends commands. If they cannot be sent, the stream ends.
-func (s Stream) Write(wire []byte) {
-	s.Send(&Call{Wire: wire, Receiver: ReceiverFunc(func(_ []resp.Value, err error) { s.pipe.close(err) })})
 }
