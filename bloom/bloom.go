@@ -91,7 +91,7 @@ func New(c *cluster.Cluster, log *slog.Logger) *Filters {
 	c.Register(cluster.Bloom, cluster.Service{
 		OnNote:    fs.onMiss,
 		OnRequest: fs.onRequest,
-		CatchUp: func(_ []byte, missedNotes bool) {
+		CatchUp: func(_ string, _ []byte, missedNotes bool) {
 			if missedNotes {
 				fs.each(func(f *filter) { f.distrust(time.Time{}) })
 			}

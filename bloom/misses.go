@@ -83,7 +83,7 @@ func (fs *Filters) announceMiss(name, key string) {
 	}
 }
 
-func (fs *Filters) onMiss(note []byte) {
+func (fs *Filters) onMiss(_ string, note []byte) {
 	if len(note) < hashSize {
 		return
 	}

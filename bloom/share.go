@@ -42,6 +42,9 @@ func (f *filter) obtain(a *attempt) (*table, string, error) {
 		sleep(a.ctx, 2*f.cluster.Timeout())
 	}
 	for _, node := range f.reachable() {
+		if !f.group().Includes(node) {
+			continue
+		}
 		t, err := f.fetch(a.ctx, node, false)
 		if t != nil {
 			return t, node, nil
@@ -69,7 +72,7 @@ func (f *filter) askOwnerToScan(a *attempt) (*table, string, error) {
 	}
 	// An owner also declines while it has yet to learn that it is the owner, so one refusal is not final.
 	for refusals := 2 * f.cluster.Timeout() / stepPoll; refusals >= 0 && a.ctx.Err() == nil; sleep(a.ctx, stepPoll) {
-		owner, self := f.cluster.Owner("bloom " + f.loader.Name)
+		owner, self := f.group().Owner("bloom " + f.loader.Name)
 		if !setAsking(!self) {
 			break
 		}
@@ -88,6 +91,9 @@ func (f *filter) askOwnerToScan(a *attempt) (*table, string, error) {
 	}
 	return nil, "", a.ctx.Err()
 }
+
+// group is the members whose tables are of this node's database.
+func (f *filter) group() cluster.Group { return f.cluster.Sharing(f.loader.Conf.Database) }
 
 // reachable names the members that are not lagging, this node among them.
 func (f *filter) reachable() []string {

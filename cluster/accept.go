@@ -45,9 +45,12 @@ func (c *Cluster) serve(l *link) error {
 	if err != nil {
 		return err
 	}
+	if greeting.Lane == laneProbe {
+		return c.answerProbe(l, greeting)
+	}
 	p, err := c.admit(greeting, l)
 	if err != nil {
-		return errors.Join(err, c.writeHello(l, hello{})) // our name and versions tell the dialler why
+		return errors.Join(err, c.writeHello(l, hello{Parted: errors.Is(err, errParted)})) // our name and versions tell the dialler why
 	}
 	defer context.AfterFunc(p.ctx, l.close)()
 
@@ -61,7 +64,7 @@ func (c *Cluster) serve(l *link) error {
 	if err := c.writeHello(l, hello{}); err != nil {
 		return err
 	}
-	if err := c.open(l); err != nil {
+	if err := c.open(p, l); err != nil {
 		return err
 	}
 	if greeting.Lane == laneNotes {
@@ -83,10 +86,15 @@ func (c *Cluster) admit(greeting hello, l *link) (*peer, error) {
 	defer c.mu.Unlock()
 	p := c.meet(greeting.Name, greeting.Addr)
 	switch {
+	case c.isOutsider(greeting.Name, greeting.Addr):
+		return nil, errParted
 	case p == nil:
 		return nil, errors.New("this node is closing, or the dialler advertises this node's address")
 	case greeting.To != c.name:
 		return nil, errors.New("the dialler expected an earlier run of this node")
+	}
+	c.learn(p, greeting)
+	switch {
 	case greeting.Lane == laneCalls:
 		return p, nil
 	case greeting.Session < p.inboundSession:

@@ -29,15 +29,13 @@ func (e RemoteError) Error() string { return string(e) }
 
 // Owner returns the member that rendezvous hashing picks for key, among those not lagging.
 func (c *Cluster) Owner(key string) (node string, self bool) {
-	if p := c.view.Load().owner(key, nil); p != nil {
-		return p.name, false
-	}
-	return c.name, true
+	return Group{c: c}.Owner(key)
 }
 
 // owner returns nil for this node. Scores depend on addresses, so a node that
 // restarts gets its keys back. Changing them needs a new protocol version.
-func (v *view) owner(key string, skip []*peer) *peer {
+func (g Group) owner(key string, skip []*peer) *peer {
+	v := g.c.view.Load()
 	if len(v.owners) == 0 {
 		return nil
 	}
@@ -45,7 +43,7 @@ func (v *view) owner(key string, skip []*peer) *peer {
 	var best *peer
 	highest := score(hash, v.seed)
 	for _, p := range v.owners {
-		if s := score(hash, p.seed); s > highest && !slices.Contains(skip, p) {
+		if s := score(hash, p.seed); s > highest && !slices.Contains(skip, p) && g.Includes(p.name) {
 			best, highest = p, s
 		}
 	}
@@ -64,16 +62,21 @@ func score(key, node uint64) uint64 {
 // or becomes unreachable; it returns [ErrSelf] when this node is next. So a
 // request may be served more than once. A slow OnRequest is waited for until ctx ends.
 func (c *Cluster) Ask(ctx context.Context, id ServiceID, key string, request []byte) ([]byte, error) {
+	return Group{c: c}.Ask(ctx, id, key, request)
+}
+
+// Ask is [Cluster.Ask] within the group.
+func (g Group) Ask(ctx context.Context, id ServiceID, key string, request []byte) ([]byte, error) {
 	var failed []*peer
 	for {
-		p := c.view.Load().owner(key, failed)
+		p := g.owner(key, failed)
 		if p == nil {
 			return nil, ErrSelf
 		}
-		reply, err := c.askPeer(ctx, p, id, request)
+		reply, err := g.c.askPeer(ctx, p, id, request)
 		if errors.Is(err, errBroken) {
 			// If it is still running, it is still the owner in everyone else's view.
-			reply, err = c.askPeer(ctx, p, id, request)
+			reply, err = g.c.askPeer(ctx, p, id, request)
 		}
 		if !errors.Is(err, ErrUnreachable) {
 			return reply, err
@@ -87,13 +90,8 @@ func (c *Cluster) AskNode(ctx context.Context, id ServiceID, node string, reques
 	if node == c.name {
 		return nil, ErrSelf
 	}
-	var named *peer
 	c.mu.Lock()
-	for _, p := range c.peers {
-		if p.name == node {
-			named = p
-		}
-	}
+	named := c.peerNamed(node)
 	c.mu.Unlock()
 	if named == nil {
 		return nil, ErrUnreachable
@@ -186,6 +184,8 @@ func (c *Cluster) serveCalls(p *peer, l *link, session uint64) {
 			handedOver = true
 			handover := f.owned()
 			c.running.Go(func() { _ = l.send(l.ctx, answerTo(f.id, nil, c.catchUp(p, session, handover))) })
+		case f.kind == kindTraits:
+			c.hearTraits(p, f.payload)
 		case f.kind != kindRequest:
 		case p.inService.Add(1) > c.maxInService:
 			p.inService.Add(-1)

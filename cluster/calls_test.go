@@ -120,7 +120,7 @@ func TestAskMovesOnFromAnOwnerThatFailsInMidRequest(t *testing.T) {
 			settle(a, b, c)
 			var key string
 			for i := 0; key == ""; i++ {
-				v, k := a.view.Load(), strconv.Itoa(i)
+				v, k := a.Sharing(""), strconv.Itoa(i)
 				if first := v.owner(k, nil); first != nil && first.name == b.Name() && v.owner(k, []*peer{first}) != nil {
 					key = k
 				}

@@ -47,7 +47,7 @@ const Barrier ServiceID = 16
 type Service struct {
 	// OnNote gets each peer's broadcasts in that peer's order. It must be quick.
 	// The note is acknowledged on return, and is valid only during the call.
-	OnNote func(note []byte)
+	OnNote func(from string, note []byte)
 	// OnRequest runs on its own goroutine and may take long. It may keep request,
 	// and must not change the reply afterwards. ctx ends when the asker's
 	// connection does or this node closes.
@@ -58,11 +58,11 @@ type Service struct {
 	// CatchUp runs when a peer has taken this node on; that peer's later notes
 	// may already have arrived. It also runs, with no handover, when a peer whose
 	// notes this node may have missed disappears before it could take it on.
-	CatchUp func(handover []byte, missedNotes bool)
+	CatchUp func(from string, handover []byte, missedNotes bool)
 	// OnStep reports false while a live member has yet to take this node on. It
 	// is first called during Start, and must be quick.
 	OnStep func(inStep bool)
-	// OnMembers says that Members, BudgetMembers, Seeds or ownership may have changed.
+	// OnMembers says that Members, BudgetMembers, Seeds, traits or ownership may have changed.
 	// It is first called during Start, and must be quick.
 	OnMembers func()
 	// OnLost says that a member is gone without having left. If it was cut off
@@ -79,6 +79,7 @@ type Cluster struct {
 	born     time.Time
 	services map[ServiceID]Service
 	keys     *keys
+	vetter   Vetter
 
 	maxBacklog   int   // bytes of unacknowledged notes
 	maxInService int32 // requests of one peer
@@ -106,11 +107,12 @@ type Cluster struct {
 	closing bool
 	links   map[*link]struct{}
 	roster
-	notes noteLog
-	step  stepState
+	traits traitSet // this node's own
+	notes  noteLog
+	step   stepState
 }
 
-// New prepares a node. timeout is the silence after which a peer is lagging.
+// New prepares a node. timeout is the silence after which a peer is lagging, unless the peer's own is longer.
 // A nil cfg gives a cluster of one that opens no port.
 func New(cfg *conf.Cluster, timeout time.Duration, log *slog.Logger) (*Cluster, error) {
 	if timeout < time.Millisecond {
@@ -133,7 +135,7 @@ func New(cfg *conf.Cluster, timeout time.Duration, log *slog.Logger) (*Cluster, 
 	if cfg != nil {
 		c.seeds = len(cfg.Join)
 		var err error
-		if c.keys, err = newKeys(cfg.Secret); err != nil {
+		if c.keys, err = newKeys(cfg.Name, cfg.Secret); err != nil {
 			return nil, err
 		}
 	}
@@ -203,7 +205,7 @@ func (c *Cluster) leave() {
 
 // awaitBriefly waits up to the timeout for a condition on the state under mu.
 func (c *Cluster) awaitBriefly(reached func() bool) {
-	for end := c.now() + c.timeout; c.now() < end; time.Sleep(time.Millisecond) {
+	for end := c.now() + c.Timeout(); c.now() < end; time.Sleep(time.Millisecond) {
 		c.mu.Lock()
 		ok := reached()
 		c.mu.Unlock()
@@ -235,8 +237,8 @@ func (c *Cluster) stop() {
 // Name identifies this run of this node; a restart gets a new one.
 func (c *Cluster) Name() string { return c.name }
 
-// Timeout is how long a note may take to reach a peer that is not lagging.
-func (c *Cluster) Timeout() time.Duration { return c.timeout }
+// Timeout is how long a note may take to reach a peer that is not lagging: the longest of the members' timeouts.
+func (c *Cluster) Timeout() time.Duration { return c.view.Load().timeout }
 
 // SetSecrets replaces the secrets. Connections that a dropped secret
 // authenticated are closed, and made again if the peer has a current one.

@@ -25,6 +25,7 @@ const (
 	kindBusy     // too many of the asker's requests are in service
 	kindHandover // answered like a request; the payload is a frame for each service
 	kindMissed   // inside a handover: notes may have been lost
+	kindTraits   // the sender's traits have changed; the payload is a traitSet
 )
 
 const (

@@ -82,7 +82,8 @@ func (c *Cluster) keepJoining(tried chan<- struct{}) {
 		err := c.joinMissing()
 		isolated := err != nil && len(c.view.Load().all) == 1
 		if isolated && !warned && c.ctx.Err() == nil {
-			c.log.Warn("no other member could be joined; retrying", "error", err)
+			c.log.Warn("no other member could be joined; retrying", "error", err,
+				"remedy", "if one is running, see that it has the same cluster.secret and cluster.name")
 		}
 		warned = isolated
 		if tried != nil {
@@ -148,6 +149,9 @@ func (c *Cluster) needsJoin(addr string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	p := c.peers[addr]
+	if o := c.outsiders[addr]; o != nil && c.gossiped[o.name] != "" {
+		return false
+	}
 	return !c.closing && addr != c.addr && (p == nil || c.gossiped[p.name] == "")
 }
 

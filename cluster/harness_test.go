@@ -69,9 +69,9 @@ func prepare(t *testing.T, timeout time.Duration, options ...option) *node {
 	must(t, err)
 	n := &node{Cluster: c, t: t}
 	n.service = Service{
-		OnNote:    func(note []byte) { n.record("note " + string(note)) },
+		OnNote:    func(_ string, note []byte) { n.record("note " + string(note)) },
 		OnRequest: func(context.Context, []byte) ([]byte, error) { return []byte(c.Name()), nil },
-		CatchUp: func(handover []byte, missed bool) {
+		CatchUp: func(_ string, handover []byte, missed bool) {
 			n.record("catch up " + string(handover) + " missed=" + strconv.FormatBool(missed))
 		},
 		Handover: func() []byte { return []byte("state") },
@@ -258,7 +258,7 @@ func (g *gate) pass() {
 // holdNotes makes the node wait at g after it records a note, before it acknowledges it.
 func (g *gate) holdNotes(n *node) {
 	record := n.service.OnNote
-	n.service.OnNote = func(note []byte) { record(note); g.pass() }
+	n.service.OnNote = func(from string, note []byte) { record(from, note); g.pass() }
 }
 
 func (g *gate) holdRequests(n *node) {

@@ -18,12 +18,14 @@ import (
 	"tiercache/conf"
 )
 
-var errWrongSecret = errors.New("the peer has a different cluster.secret")
+var errWrongSecret = errors.New("the peer has a different cluster.secret or cluster.name")
 
 // keys holds what is derived from the secrets: AES keys for gossip, and an
 // Ed25519 key pair for TLS. Every node with the same secret derives the same
-// pair, so a handshake signed with it proves knowledge of the secret.
+// pair, so a handshake signed with it proves knowledge of the secret. The cluster's
+// name goes into them, so nodes of two names can read nothing of each other's.
 type keys struct {
+	name   string
 	gossip memberlist.Keyring
 
 	mu       sync.Mutex
@@ -31,8 +33,8 @@ type keys struct {
 	accepted []ed25519.PublicKey
 }
 
-func newKeys(secrets conf.Secrets) (*keys, error) {
-	k := &keys{}
+func newKeys(name string, secrets conf.Secrets) (*keys, error) {
+	k := &keys{name: name}
 	return k, k.set(secrets)
 }
 
@@ -44,7 +46,7 @@ func (k *keys) set(secrets conf.Secrets) error {
 	var accepted []ed25519.PublicKey
 	var gossip [][]byte
 	for i, secret := range secrets {
-		derived, err := hkdf.Key(sha256.New, []byte(secret), nil, "tiercache cluster keys", 32+ed25519.SeedSize)
+		derived, err := hkdf.Key(sha256.New, []byte(secret), []byte(k.name), "tiercache cluster keys", 32+ed25519.SeedSize)
 		if err != nil {
 			return fmt.Errorf("cluster.secret: %w", err)
 		}

@@ -26,15 +26,23 @@ type lane string
 const (
 	laneNotes lane = "notes"
 	laneCalls lane = "calls"
+	laneProbe lane = "probe" // nothing follows the hellos
 )
 
-// hello opens a link. The dialler sends one, and the other end answers with the
-// first four fields of its own.
+// hello opens a link. The dialler sends one, and the other end answers with its own,
+// which lacks the fields from To onwards.
 type hello struct {
 	Oldest int    `json:"oldest"`
 	Newest int    `json:"newest"`
 	Name   string `json:"name"`
 	Addr   string `json:"addr"`
+	// Timeout is the sender's own. A node that does not say is taken to have ours.
+	Timeout time.Duration `json:"timeout,omitempty"`
+	Traits  traitSet      `json:"traits,omitzero"`
+	// Probe is the question or the answer, on that lane.
+	Probe []byte `json:"probe,omitempty"`
+	// Parted, in an answer, says that the sender has parted from the dialler.
+	Parted bool `json:"parted,omitempty"`
 
 	To      string `json:"to,omitempty"` // the name that the dialler expects at this address
 	Lane    lane   `json:"lane,omitempty"`
@@ -69,14 +77,15 @@ func readHello(r *bufio.Reader) (hello, error) {
 
 // link is one authenticated connection. Both ends send heartbeats on it.
 type link struct {
-	ctx     context.Context // ends when the link does
-	close   context.CancelFunc
-	conn    *tls.Conn
-	reader  *bufio.Reader
-	peerKey ed25519.PublicKey
-	out     chan frame
-	now     func() time.Duration
-	heard   atomic.Int64 // when bytes last arrived, so a long frame is not silence
+	ctx      context.Context // ends when the link does
+	close    context.CancelFunc
+	conn     *tls.Conn
+	reader   *bufio.Reader
+	peerKey  ed25519.PublicKey
+	out      chan frame
+	now      func() time.Duration
+	patience time.Duration // how long it is kept while silent; set when it is opened
+	heard    atomic.Int64  // when bytes last arrived, so a long frame is not silence
 }
 
 // newLink runs the TLS handshake on raw, which it closes when ctx or the link ends.
@@ -84,7 +93,7 @@ func (c *Cluster) newLink(ctx context.Context, raw net.Conn, end func(net.Conn, 
 	l := &link{conn: end(raw, c.keys.tlsConfig()), now: c.now}
 	l.ctx, l.close = context.WithCancel(ctx)
 	context.AfterFunc(l.ctx, func() { _ = raw.Close() }) // tls.Conn.Close may wait for a frozen peer
-	if err := errors.Join(raw.SetDeadline(time.Now().Add(c.patience())), l.conn.Handshake()); err != nil {
+	if err := errors.Join(raw.SetDeadline(time.Now().Add(patience(c.Timeout()))), l.conn.Handshake()); err != nil {
 		l.close()
 		return nil, err
 	}
@@ -95,10 +104,10 @@ func (c *Cluster) newLink(ctx context.Context, raw net.Conn, end func(net.Conn, 
 }
 
 // patience is how long a handshake may take, and how long a silent link is kept.
-func (c *Cluster) patience() time.Duration { return max(4*c.timeout, 2*time.Second) }
+func patience(timeout time.Duration) time.Duration { return max(4*timeout, 2*time.Second) }
 
-// open starts the link's writer, once hellos have been exchanged.
-func (c *Cluster) open(l *link) error {
+// open starts the writer of a link to p, once hellos have been exchanged.
+func (c *Cluster) open(p *peer, l *link) error {
 	if err := l.conn.SetDeadline(time.Time{}); err != nil {
 		return err
 	}
@@ -110,6 +119,7 @@ func (c *Cluster) open(l *link) error {
 	if c.closing {
 		l.trySend(frame{kind: kindGoodbye})
 	}
+	l.patience = patience(p.timeout)
 	c.links[l] = struct{}{}
 	c.running.Go(func() {
 		l.writeQueued(c.beat())
@@ -122,7 +132,9 @@ func (c *Cluster) open(l *link) error {
 }
 
 func (c *Cluster) writeHello(l *link, h hello) error {
-	h.Oldest, h.Newest, h.Name, h.Addr = oldestVersion, newestVersion, c.name, c.view.Load().self.Addr
+	v := c.view.Load()
+	h.Oldest, h.Newest, h.Name, h.Addr = oldestVersion, newestVersion, c.name, v.self.Addr
+	h.Timeout, h.Traits = c.timeout, v.traits
 	payload, err := json.Marshal(h)
 	if err != nil {
 		return err

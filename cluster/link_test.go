@@ -59,7 +59,7 @@ func TestNodeWithNoCommonVersionIsRefused(t *testing.T) {
 func TestBothEndsDemandTheSecret(t *testing.T) {
 	t.Parallel()
 	n := start(t, never)
-	wrong, err := newKeys(conf.Secrets{"wrong"})
+	wrong, err := newKeys("", conf.Secrets{"wrong"})
 	must(t, err)
 	current := hello{Oldest: oldestVersion, Newest: newestVersion}
 	if _, err := greet(t, n, wrong.tlsConfig(), current); !errors.Is(err, errWrongSecret) {

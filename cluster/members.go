@@ -27,6 +27,7 @@ type Member struct {
 	Addr    string // its advertised gossip address
 	Self    bool
 	Lagging bool
+	Traits  Traits // must not be changed
 }
 
 // peer is one run of another node. Cluster.mu guards it, except where noted.
@@ -37,6 +38,12 @@ type peer struct {
 	cancel     context.CancelFunc
 	redial     chan struct{} // cuts the pause between two dials short
 	noted      chan struct{} // there are notes to send
+	retold     chan struct{} // our traits have changed
+
+	// timeout is the longer of its and ours. It beats by its own, and trusts its
+	// copies for that long without hearing from Redis, so ours alone would not do.
+	timeout time.Duration
+	traits  traitSet
 
 	// How we stand towards it.
 	session    *session      // nil between sessions
@@ -68,13 +75,14 @@ func (p *peer) signalSettled() {
 
 // roster is who is, and who lately was, in the cluster.
 type roster struct {
-	peers    map[string]*peer         // by address, which only one process can have
-	gossiped map[string]string        // name to address, of those that gossip holds alive
-	retired  map[string]time.Duration // names that gossip must not bring back, and until when
-	lost     map[string]time.Duration // addresses to keep trying, and until when
-	peaks    []peak
-	losses   int
-	seeds    int // see Seeds
+	peers     map[string]*peer         // by address, which only one process can have
+	outsiders map[string]*outsider     // by address
+	gossiped  map[string]string        // name to address, of those that gossip holds alive
+	retired   map[string]time.Duration // names that gossip must not bring back, and until when
+	lost      map[string]time.Duration // addresses to keep trying, and until when
+	peaks     []peak
+	losses    int
+	seeds     int // see Seeds
 }
 
 // peak is the addresses of the peers just before one of them vanished.
@@ -85,21 +93,24 @@ type peak struct {
 
 func newRoster() roster {
 	return roster{
-		peers:    map[string]*peer{},
-		gossiped: map[string]string{},
-		retired:  map[string]time.Duration{},
-		lost:     map[string]time.Duration{},
+		peers:     map[string]*peer{},
+		outsiders: map[string]*outsider{},
+		gossiped:  map[string]string{},
+		retired:   map[string]time.Duration{},
+		lost:      map[string]time.Duration{},
 	}
 }
 
 // view is a snapshot of the members, read without a lock.
 type view struct {
-	self   Member
-	seed   uint64
-	owners []*peer // the peers that are not lagging
-	all    []Member
-	budget int
-	seeds  int
+	self    Member
+	seed    uint64
+	traits  traitSet
+	timeout time.Duration
+	owners  []*peer // the peers that are not lagging
+	all     []Member
+	budget  int
+	seeds   int
 }
 
 // Members lists the nodes by address, this one included.
@@ -123,10 +134,12 @@ func (c *Cluster) countSeeds(n int) {
 
 // publish renews the view after a change.
 func (c *Cluster) publish() {
-	v := &view{self: Member{Name: c.name, Addr: c.addr, Self: true}, seed: xxhash.Sum64String(c.addr), budget: len(c.peers) + 1, seeds: c.seeds}
+	v := &view{self: Member{Name: c.name, Addr: c.addr, Self: true, Traits: c.traits.Values}, seed: xxhash.Sum64String(c.addr), budget: len(c.peers) + 1, seeds: c.seeds}
+	v.traits, v.timeout = c.traits, c.timeout
 	v.all = append(v.all, v.self)
 	for _, p := range c.peers {
-		v.all = append(v.all, Member{Name: p.name, Addr: p.addr, Lagging: p.lagging})
+		v.all = append(v.all, Member{Name: p.name, Addr: p.addr, Lagging: p.lagging, Traits: p.traits.Values})
+		v.timeout = max(v.timeout, p.timeout)
 		if !p.lagging {
 			v.owners = append(v.owners, p)
 		}
@@ -142,10 +155,19 @@ func (c *Cluster) publish() {
 	poke(c.changed)
 }
 
+func (c *Cluster) peerNamed(name string) *peer {
+	for _, p := range c.peers {
+		if p.name == name {
+			return p
+		}
+	}
+	return nil
+}
+
 // hearOf adds a member that gossip or a peer named, unless its address is taken:
 // only the node that answers there can say which of two names is current.
 func (c *Cluster) hearOf(name, addr string) {
-	if _, retired := c.retired[name]; !retired && c.peers[addr] == nil {
+	if _, retired := c.retired[name]; !retired && c.peers[addr] == nil && c.outsiders[addr] == nil {
 		c.meet(name, addr)
 	}
 }
@@ -153,9 +175,10 @@ func (c *Cluster) hearOf(name, addr string) {
 // meet returns the peer that is known to be running at addr, in place of any
 // other there. It returns nil if there can be no such peer.
 func (c *Cluster) meet(name, addr string) *peer {
-	if c.closing || c.addr == "" || addr == c.addr || name == c.name {
+	if c.closing || c.addr == "" || addr == c.addr || name == c.name || c.isOutsider(name, addr) {
 		return nil
 	}
+	delete(c.outsiders, addr)
 	if old := c.peers[addr]; old != nil {
 		if old.name == name {
 			return old
@@ -168,6 +191,7 @@ func (c *Cluster) meet(name, addr string) *peer {
 	p := &peer{
 		name: name, addr: addr, seed: xxhash.Sum64String(addr),
 		redial: make(chan struct{}, 1), noted: make(chan struct{}, 1), settled: make(chan struct{}),
+		retold: make(chan struct{}, 1), timeout: c.timeout,
 		hangUp: func() {}, heard: c.now(),
 		awaited: true, acked: c.notes.end, missed: c.notes.used,
 		owes: !c.step.established, owesSince: c.now(),
@@ -188,6 +212,7 @@ const (
 	leftCleanly departure = "left"
 	replaced    departure = "restarted"
 	vanished    departure = "unreachable"
+	parted      departure = "parted"
 )
 
 func (c *Cluster) remove(p *peer, why departure) {
@@ -199,10 +224,10 @@ func (c *Cluster) remove(p *peer, why departure) {
 		c.peaks = append(c.peaks, peak{slices.Collect(maps.Keys(c.peers)), now + budgetMemory})
 		c.peaks = c.peaks[max(0, len(c.peaks)-maxRemembered):]
 		remember(c.lost, p.addr, now+lostMemory)
-	} else {
+	} else if why != parted {
 		remember(c.retired, p.name, now+budgetMemory)
 	}
-	if why == leftCleanly {
+	if why == leftCleanly || why == parted {
 		for i, pk := range c.peaks {
 			c.peaks[i].addrs = slices.DeleteFunc(pk.addrs, func(addr string) bool { return addr == p.addr })
 		}
@@ -246,6 +271,7 @@ func (c *Cluster) reconcile(now time.Duration) {
 	expired := func(_ string, until time.Duration) bool { return until <= now }
 	maps.DeleteFunc(c.retired, expired)
 	maps.DeleteFunc(c.lost, expired)
+	maps.DeleteFunc(c.outsiders, func(_ string, o *outsider) bool { return c.gossiped[o.name] == "" && o.until <= now })
 	for len(c.peaks) > 0 && c.peaks[0].until <= now {
 		c.peaks = c.peaks[1:]
 		c.publish()

@@ -36,7 +36,7 @@ func (c *Cluster) monitor() {
 			c.judgeDebt(p, now, runningSince)
 		}
 		for l := range c.links {
-			if now-max(l.lastHeard(), runningSince) >= c.patience() {
+			if now-max(l.lastHeard(), runningSince) >= l.patience {
 				l.close()
 			}
 		}
@@ -71,9 +71,9 @@ func (c *Cluster) judgeSilence(p *peer, now, runningSince time.Duration) {
 	if p.session != nil {
 		heard = p.session.lastHeard()
 	}
-	if now-max(heard, runningSince) >= c.timeout {
+	if now-max(heard, runningSince) >= p.timeout {
 		c.markLagging(p, "no heartbeat")
-	} else if waiting := c.notes.after(p.acked); len(waiting) > 0 && now-max(waiting[0].sent, runningSince) >= c.timeout {
+	} else if waiting := c.notes.after(p.acked); len(waiting) > 0 && now-max(waiting[0].sent, runningSince) >= p.timeout {
 		c.markLagging(p, "no acknowledgement")
 	}
 }
@@ -84,13 +84,13 @@ func (c *Cluster) judgeDebt(p *peer, now, runningSince time.Duration) {
 	if !p.owes {
 		return
 	}
-	since, allowed := max(p.owesSince, runningSince), c.timeout
+	since, allowed := max(p.owesSince, runningSince), p.timeout
 	if p.inbound != nil {
 		since = max(since, p.inbound.lastHeard())
 	}
 	if p.awaited {
 		// It answers us, so it is running, and only a one-way fault would keep it from dialling.
-		allowed = 2 * c.patience()
+		allowed = 2 * patience(p.timeout)
 	}
 	if now-since >= allowed {
 		c.forgive(p)

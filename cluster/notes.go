@@ -32,7 +32,7 @@ type noteLog struct {
 type waiter struct {
 	position uint64
 	sent     time.Duration
-	hold     bool
+	hold     time.Duration // how long after sent it finishes, at the earliest
 	done     func()
 }
 
@@ -65,11 +65,11 @@ func (c *Cluster) logNote(id ServiceID, note []byte, done func()) bool {
 	n := &c.notes
 	n.used = true
 	size := headerSize + len(note)
-	awaited, overflowed := false, false
+	awaited, hold := false, time.Duration(0)
 	for _, p := range c.peers {
 		if p.awaited && int(n.end-p.acked)+size > c.maxBacklog {
 			c.markLagging(p, "too many notes are unacknowledged")
-			overflowed = true
+			hold = max(hold, p.timeout)
 		}
 		if p.awaited {
 			awaited = true
@@ -78,7 +78,7 @@ func (c *Cluster) logNote(id ServiceID, note []byte, done func()) bool {
 			p.missed = true
 		}
 	}
-	if !awaited && !overflowed {
+	if !awaited && hold == 0 {
 		return false
 	}
 	if awaited {
@@ -86,7 +86,7 @@ func (c *Cluster) logNote(id ServiceID, note []byte, done func()) bool {
 		n.backlog.Grow(size)
 		n.backlog.Write(frame{kindNote, id, n.end, note}.appendTo(n.backlog.AvailableBuffer()))
 	}
-	n.waiters = append(n.waiters, waiter{position: n.end, sent: c.now(), hold: overflowed, done: done})
+	n.waiters = append(n.waiters, waiter{position: n.end, sent: c.now(), hold: hold, done: done})
 	return true
 }
 
@@ -112,7 +112,7 @@ func (c *Cluster) stopAwaiting(p *peer) {
 	p.awaited = false
 	unacknowledged := c.notes.after(p.acked)
 	for i := range unacknowledged {
-		unacknowledged[i].hold = true
+		unacknowledged[i].hold = max(unacknowledged[i].hold, p.timeout)
 		p.missed = true
 	}
 }
@@ -133,7 +133,7 @@ func (c *Cluster) collectFinished(finished []func(), now time.Duration) []func()
 	for ; n.first < len(n.waiters) && n.waiters[n.first].position <= acked; n.first++ {
 		switch w := n.waiters[n.first]; {
 		case w.done == nil:
-		case w.hold:
+		case w.hold > 0:
 			n.held = append(n.held, w)
 		default:
 			finished = append(finished, w.done)
@@ -142,7 +142,7 @@ func (c *Cluster) collectFinished(finished []func(), now time.Duration) []func()
 	if n.first > len(n.waiters)/2 {
 		n.waiters, n.first = slices.Delete(n.waiters, 0, n.first), 0
 	}
-	for len(n.held) > 0 && now-n.held[0].sent >= c.timeout {
+	for len(n.held) > 0 && now-n.held[0].sent >= n.held[0].hold {
 		finished = append(finished, n.held[0].done)
 		n.held[0], n.held = waiter{}, n.held[1:]
 	}
@@ -212,7 +212,7 @@ func (c *Cluster) applyNotes(p *peer, l *link) {
 			if f.id > p.applied {
 				p.applied = f.id
 				if onNote := c.services[f.service].OnNote; onNote != nil {
-					onNote(f.payload)
+					onNote(p.name, f.payload)
 				}
 			}
 		}

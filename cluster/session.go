@@ -87,6 +87,7 @@ func (c *Cluster) runSession(p *peer) error {
 	parts.Go(func() { defer hangUp(); c.sendNotes(p, s) })
 	parts.Go(func() { defer hangUp(); c.readAcks(p, s) })
 	parts.Go(func() { defer hangUp(); c.readReplies(p, s) })
+	parts.Go(func() { defer hangUp(); c.sendTraits(p, s) })
 	if _, err := s.call(ctx, frame{kind: kindHandover, payload: c.handover(missed)}); err == nil {
 		c.markCaughtUp(p, s)
 	} else {
@@ -102,35 +103,50 @@ func (c *Cluster) runSession(p *peer) error {
 }
 
 func (c *Cluster) dial(ctx context.Context, p *peer, lane lane, greeting hello) (*link, error) {
-	dialer := net.Dialer{Timeout: c.patience()}
-	raw, err := dialer.DialContext(ctx, "tcp", nextPort(p.addr))
-	if err != nil {
-		return nil, err
-	}
-	l, err := c.newLink(ctx, raw, tls.Client)
-	if err != nil {
-		return nil, err
-	}
 	greeting.Lane = lane
-	if err := c.writeHello(l, greeting); err != nil {
-		return nil, err
-	}
-	answer, err := readHello(l.reader)
+	l, answer, err := c.greet(ctx, p.addr, greeting)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := answer.version(); err != nil {
+	c.mu.Lock()
+	switch {
+	case ctx.Err() != nil:
+		err = ctx.Err()
+	case answer.Name != p.name:
+		c.meet(answer.Name, answer.Addr)
+		err = errAnotherNode
+	case answer.Parted:
+		c.part(p, "it has parted from this node; its log says why")
+		err = errParted
+	default:
+		c.learn(p, answer)
+	}
+	c.mu.Unlock()
+	if err != nil {
 		return nil, err
 	}
-	if answer.Name != p.name {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if ctx.Err() == nil {
-			c.meet(answer.Name, answer.Addr)
-		}
-		return nil, errors.New("another node answers at its address")
+	return l, c.open(p, l)
+}
+
+var errAnotherNode = errors.New("another node answers at its address")
+
+// greet exchanges hellos with the node at a gossip address. The link ends with ctx.
+func (c *Cluster) greet(ctx context.Context, addr string, greeting hello) (l *link, answer hello, err error) {
+	dialer := net.Dialer{Timeout: patience(c.Timeout())}
+	raw, err := dialer.DialContext(ctx, "tcp", nextPort(addr))
+	if err == nil {
+		l, err = c.newLink(ctx, raw, tls.Client)
 	}
-	return l, c.open(l)
+	if err == nil {
+		err = c.writeHello(l, greeting)
+	}
+	if err == nil {
+		answer, err = readHello(l.reader)
+	}
+	if err == nil {
+		_, err = answer.version()
+	}
+	return l, answer, err
 }
 
 // markLagging stops waiting for p and moves its keys to others, until a new session has taken it on.

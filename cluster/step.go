@@ -86,7 +86,7 @@ func (c *Cluster) forgive(p *peer) {
 	}
 	c.step.catchingUp++
 	c.running.Go(func() {
-		c.runCatchUp(nil, true)
+		c.runCatchUp(p, nil, true)
 		c.mu.Lock()
 		c.step.catchingUp--
 		c.mu.Unlock()
@@ -131,7 +131,7 @@ func (c *Cluster) catchUp(p *peer, session uint64, handover []byte) error {
 	if err != nil {
 		return err
 	}
-	c.runCatchUp(states, missed)
+	c.runCatchUp(p, states, missed)
 	c.mu.Lock()
 	// A handover from before we hung up, or from before p gave up on us, proves nothing.
 	if p.inboundSession == session && p.inbound != nil && p.inbound.ctx.Err() == nil {
@@ -142,10 +142,10 @@ func (c *Cluster) catchUp(p *peer, session uint64, handover []byte) error {
 	return nil
 }
 
-func (c *Cluster) runCatchUp(states map[ServiceID][]byte, missed bool) {
+func (c *Cluster) runCatchUp(p *peer, states map[ServiceID][]byte, missed bool) {
 	for id, s := range c.services {
 		if s.CatchUp != nil {
-			s.CatchUp(states[id], missed)
+			s.CatchUp(p.name, states[id], missed)
 		}
 	}
 }

@@ -116,8 +116,8 @@ func TestSilentPeerOwnsNothingUntilItHasCaughtUp(t *testing.T) {
 	slow := newGate(t)
 	a, b := pair(t, 2*short, proxied, func(n *node) {
 		record := n.service.CatchUp
-		n.service.CatchUp = func(handover []byte, missed bool) {
-			if record(handover, missed); missed {
+		n.service.CatchUp = func(from string, handover []byte, missed bool) {
+			if record(from, handover, missed); missed {
 				slow.pass()
 			}
 		}

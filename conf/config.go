@@ -103,6 +103,8 @@ type L1 struct {
 
 // Cluster joins this node to others.
 type Cluster struct {
+	// Name keeps deployments apart that share a secret: only nodes of the same name join.
+	Name string `yaml:"name"`
 	// Listen is the gossip address; requests between nodes use the next port up.
 	Listen    string   `yaml:"listen"`
 	Advertise string   `yaml:"advertise"`

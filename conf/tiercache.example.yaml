@@ -24,6 +24,7 @@ l1:
 
 ## Several nodes load each missing key once between them.
 # cluster:
+#   name: prod                      # only nodes of the same name join
 #   listen: 0.0.0.0:7946            # and 7947
 #   advertise: ${POD_IP}:7946
 #   join: [cache.internal:7946]

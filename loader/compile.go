@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"net/url"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -229,20 +227,16 @@ func (c compiler) spelling() error {
 	return nil
 }
 
-// fingerprint hashes what decides a key's bytes. Of the URL that is only the database's own name.
+// fingerprint hashes what decides a key's bytes. Which database they come from is for [Database.Identify] to say.
 func (c compiler) fingerprint() error {
-	var database string
-	if u, err := url.Parse(string(c.Database.Conf.URL)); err == nil {
-		database = path.Base(u.Path + u.Opaque)
-	}
 	text, err := json.Marshal(struct {
-		Engine               conf.Engine
-		Database, Key, Query string
-		DB                   int
-		Format               conf.Format
-		Params               map[string]conf.Param `json:",omitempty"`
-		Settings             map[string]string     `json:",omitempty"`
-	}{c.engine, database, c.Conf.Key, c.Conf.Query, c.Conf.DB, c.Conf.Format, c.Conf.Params, c.Conf.Settings})
+		Engine     conf.Engine
+		Key, Query string
+		DB         int
+		Format     conf.Format
+		Params     map[string]conf.Param `json:",omitempty"`
+		Settings   map[string]string     `json:",omitempty"`
+	}{c.engine, c.Conf.Key, c.Conf.Query, c.Conf.DB, c.Conf.Format, c.Conf.Params, c.Conf.Settings})
 	c.Fingerprint = xxhash.Sum64(text)
 	return err
 }

@@ -7,6 +7,7 @@ import (
 
 	"tiercache/cluster"
 	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
 )
 
 // Which node loads a key, and how the others ask it to.
@@ -15,6 +16,28 @@ import (
 type owners interface {
 	Owner(key string) (node string, self bool)
 	Ask(ctx context.Context, id cluster.ServiceID, key string, request []byte) ([]byte, error)
+}
+
+// keyOwners chooses among the members that have this node's database for the key.
+type keyOwners struct{ t *Tiers }
+
+func (o keyOwners) group(key string) cluster.Group {
+	var database string
+	if b := o.t.bindingOf(local.Key(key)); b != nil {
+		database = b.Database.Name
+	}
+	return o.t.Peers.Sharing(database)
+}
+
+func (o keyOwners) Owner(key string) (node string, self bool) {
+	if !o.t.inGroup {
+		return o.t.Peers.Name(), true
+	}
+	return o.group(key).Owner(key)
+}
+
+func (o keyOwners) Ask(ctx context.Context, id cluster.ServiceID, key string, request []byte) ([]byte, error) {
+	return o.group(key).Ask(ctx, id, key, request)
 }
 
 // askOwner has the key loaded once for the whole cluster.
@@ -35,9 +58,9 @@ func (t *Tiers) askOwner(key local.Key, b *binding, terms loadTerms, asker asker
 // askPeer returns nil if the owner cannot be reached, or has declined.
 func (t *Tiers) askPeer(key local.Key, b *binding, terms loadTerms) *loaded {
 	asked := local.Now()
-	ctx, cancel := context.WithTimeout(t.ctx, 2*t.longestLoad(b))
+	ctx, cancel := context.WithTimeout(t.ctx, 2*(t.longestLoad(b)+3*(t.Peers.Timeout()-t.timeout)))
 	defer cancel()
-	reply, err := t.owners.Ask(ctx, cluster.Tiers, string(key), encodeLoadRequest(key, b.Fingerprint, terms))
+	reply, err := t.owners.Ask(ctx, cluster.Tiers, string(key), encodeLoadRequest(key, t.fingerprint(b), terms))
 	switch {
 	case errors.Is(err, cluster.ErrBusy):
 		return &loaded{err: overloaded(b, "the key's owner has too many loads under way")}
@@ -46,10 +69,21 @@ func (t *Tiers) askPeer(key local.Key, b *binding, terms loadTerms) *loaded {
 	case err == nil:
 		if result, loadTime, ok := decodeLoaded(reply, asked); ok {
 			b.loadTime.Store(int64(loadTime))
+			result.limitLife(b, asked)
 			return result
 		}
 	}
 	return nil
+}
+
+// limitLife holds what only this node's memory will keep to this node's TTLs, whatever the owner's are.
+func (l *loaded) limitLife(b *binding, asked local.Time) {
+	switch {
+	case l.kind == local.Absent:
+		l.expires = min(l.expires, asked.Add(b.Conf.NegativeTTL))
+	case l.outcome == upstream.Unfenced:
+		l.expires = min(l.expires, asked.Add(b.Conf.TTL))
+	}
 }
 
 // longestLoad covers the queue, the query, and a wait for Redis on each side of them.
@@ -65,9 +99,11 @@ func (t *Tiers) serveLoad(_ context.Context, request []byte) ([]byte, error) {
 	if !ok {
 		return nil, errors.New("malformed load request")
 	}
-	t.awaitStep()
+	if !t.awaitStepBriefly() {
+		return nil, errors.New("this node may have missed deletes")
+	}
 	b := t.bindingOf(key)
-	if b == nil || b.Fingerprint != fingerprint {
+	if b == nil || t.fingerprint(b) != fingerprint {
 		return nil, errLoaderDiffers
 	}
 	// Nodes find Redis back one by one, and a warm-up starts with the first.

@@ -82,7 +82,7 @@ func (r *rig) join() *node {
 		r.t.Fatal(err)
 	}
 	service := n.service()
-	service.OnNote = func(note []byte) { n.notes.pass(); n.noted(note); n.applied.Add(1) }
+	service.OnNote = func(from string, note []byte) { n.notes.pass(); n.notedFrom(from, note); n.applied.Add(1) }
 	service.Handover = func() []byte { n.handover.pass(); return n.Tiers.handover() }
 	n.Peers.Register(cluster.Tiers, service)
 	n.owners = n

@@ -40,6 +40,13 @@ type Tiers struct {
 	observer Observer
 	owners   owners
 	sharing  sharing
+	stepWait stepWait
+
+	origins    origins
+	proofs     redisProofs
+	publishing sync.Mutex  // orders the changes of this node's traits
+	introduced atomic.Bool // Redis and the databases have had a first chance to say who they are
+	anySettle  atomic.Bool // a loader has settle
 
 	shards [shardCount]shard
 
@@ -88,11 +95,13 @@ func New(cfg *conf.Config, log *slog.Logger) (*Tiers, error) {
 		return nil, err
 	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
+	t.origins.byURL, t.proofs.byNode = map[conf.Secret]*origin{}, map[string]*proof{}
 	t.rules.Store(newRules(cfg, set, nil))
 	t.Filters = bloom.New(t.Peers, log)
 	t.Warmer = warm.New(t.Peers, warmStore{t}, log)
 	t.Watcher = watch.New(t.Peers, watchSink{t}, log)
-	t.owners = t.Peers
+	t.owners = keyOwners{t}
+	t.Peers.SetVetter(cluster.Vetter{Shares: t.shares, OnProbe: t.answerProbe})
 	t.Peers.Register(cluster.Tiers, t.service())
 	t.Peers.Register(cluster.Barrier, cluster.Service{OnRequest: t.serveBarrier})
 	t.Peers.Register(cluster.Purge, cluster.Service{OnRequest: t.servePurge})
@@ -102,9 +111,15 @@ func New(cfg *conf.Config, log *slog.Logger) (*Tiers, error) {
 // service is how this node answers the others.
 func (t *Tiers) service() cluster.Service {
 	return cluster.Service{
-		OnNote: t.noted, OnRequest: t.serveLoad, Handover: t.handover, CatchUp: t.catchUp,
-		OnMembers: t.shareBudget,
+		OnNote: t.notedFrom, OnRequest: t.serveLoad, Handover: t.handover, CatchUp: t.catchUpFrom,
+		OnStep: t.stepChanged, OnMembers: t.membersChanged,
 	}
+}
+
+func (t *Tiers) membersChanged() {
+	t.shareBudget()
+	t.compareHistories()
+	t.compareDatabases()
 }
 
 // Start reaches out to Redis and the other nodes. It succeeds while they are down.
@@ -116,6 +131,9 @@ func (t *Tiers) Start(observer Observer) error {
 		t.pinPrefixes(rules)
 		t.Redis.Start()
 	}
+	if t.inGroup {
+		t.introduce()
+	}
 	if err := t.Peers.Start(); err != nil {
 		return err
 	}
@@ -123,6 +141,10 @@ func (t *Tiers) Start(observer Observer) error {
 	t.background.Go(func() { t.every(chorePause, t.repay) })
 	t.background.Go(func() { t.every(chorePause, func() { t.settle(local.Now()) }) })
 	t.background.Go(t.stopExpectingPeers)
+	if t.inGroup {
+		t.background.Go(func() { t.every(vetPause, t.vetPeers) })
+		t.background.Go(func() { t.every(vetPause, func() { t.identifyDatabases(&t.background) }) })
+	}
 	t.follow(rules)
 	return nil
 }
@@ -130,6 +152,9 @@ func (t *Tiers) Start(observer Observer) error {
 // follow starts the background work that the loaders ask for.
 func (t *Tiers) follow(r *rules) {
 	t.shareBudget()
+	if t.inGroup {
+		t.introduceDatabases(new(sync.WaitGroup))
+	}
 	r.set.Monitor()
 	t.Watcher.SetLoaders(r.set)
 	t.Filters.SetLoaders(r.set)
@@ -146,7 +171,9 @@ func (t *Tiers) every(interval time.Duration, chore func()) {
 }
 
 // Ready reports that the first warm-up, Bloom filters and change streams have started or failed. It stays true.
-func (t *Tiers) Ready() bool { return t.Warmer.Ready() && t.Filters.Ready() && t.Watcher.Ready() }
+func (t *Tiers) Ready() bool {
+	return (!t.inGroup || t.introduced.Load()) && t.Warmer.Ready() && t.Filters.Ready() && t.Watcher.Ready()
+}
 
 // Loaders is the present set of loaders.
 func (t *Tiers) Loaders() *loader.Set { return t.rules.Load().set }
@@ -188,20 +215,6 @@ func (t *Tiers) sourceOf(link *upstream.Link) local.SourceID {
 		return t.noSource
 	}
 	return link.Source()
-}
-
-func (t *Tiers) inStep() bool { return !t.inGroup || t.Peers.InStep() }
-
-// awaitStep holds a read back while a peer has yet to take this node on, since
-// that peer does not wait for our acknowledgements, and may know of deletes that we do not.
-// See TestJoiningNodeWaitsToBeTakenOn.
-func (t *Tiers) awaitStep() {
-	if t.inStep() {
-		return
-	}
-	for deadline := time.Now().Add(2 * t.timeout); !t.inStep() && time.Now().Before(deadline); {
-		time.Sleep(time.Millisecond)
-	}
 }
 
 // pause reports false if ctx ends first.

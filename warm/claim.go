@@ -87,7 +87,7 @@ func (j *job) claim(firstOnly bool) bool {
 // survey asks each peer for its status, and adopts the latest outcome. It says
 // whether any peer runs or claims, and whether this node must yield to one.
 func (j *job) survey() (rivals, yield bool) {
-	for _, m := range j.cluster.Members() {
+	for _, m := range j.cluster.Sharing(j.loader.Conf.Database).Members() {
 		var s status
 		reply, err := j.cluster.AskNode(j.ctx, cluster.Warm, m.Name, []byte(j.identity))
 		if err != nil || json.Unmarshal(reply, &s) != nil {

@@ -120,11 +120,24 @@ func StartCluster(t TB, size int, config string, opts ...Option) []*Node {
 // Join starts one more node with peers as its seeds. It does not wait for them to meet.
 func Join(t TB, peers []*Node, config string, opts ...Option) *Node {
 	t.Helper()
+	return joiner(t, peers).start(t, config, opts)
+}
+
+// JoinNamed is [Join] for a node with a cluster.name.
+func JoinNamed(t TB, name string, peers []*Node, config string, opts ...Option) *Node {
+	t.Helper()
+	n := joiner(t, peers)
+	n.clusterSection += "  name: " + name + "\n"
+	return n.start(t, config, opts)
+}
+
+func joiner(t TB, peers []*Node) *Node {
+	t.Helper()
 	var seeds []string
 	for _, peer := range peers {
 		seeds = append(seeds, peer.ClusterAddr)
 	}
-	return clusterNode(FreeClusterAddr(t), seeds).start(t, config, opts)
+	return clusterNode(FreeClusterAddr(t), seeds)
 }
 
 func clusterNode(addr string, seeds []string) *Node {

@@ -57,7 +57,7 @@ func (f *follower) step(replies []reply) {
 	ids := f.plan.ids()
 	f.peers = f.peers[:0]
 	for _, r := range replies {
-		if peer, watches := r.Databases[f.database]; watches && (peer.wants(ids) || peer.follows(ids)) {
+		if peer, watches := r.Databases[f.database]; watches && f.w.cluster.Sharing(f.database).Includes(peer.Node) && (peer.wants(ids) || peer.follows(ids)) {
 			f.peers = append(f.peers, peer)
 			if peer.follows(ids) {
 				f.resume, f.resumeAt = peer.Checkpoint, time.Now()
@@ -187,7 +187,7 @@ func (f *follower) trouble() *fault {
 }
 
 func (f *follower) standing() standing {
-	_, owner := f.w.cluster.Owner("watch:" + f.database)
+	_, owner := f.w.cluster.Sharing(f.database).Owner("watch:" + f.database)
 	self := standing{Node: f.w.cluster.Name(), Owner: owner, Leaving: !f.w.leaveBy.IsZero(), Wants: f.plan.ids()}
 	for _, s := range f.streams() {
 		if state := s.state(); state.following() {

@@ -72,7 +72,7 @@ func (w *Watcher) askPeers(ctx context.Context, r request) []reply {
 		asking  sync.WaitGroup
 	)
 	for _, m := range w.cluster.Members() {
-		if m.Self {
+		if m.Self || r.Database != "" && !w.cluster.Sharing(r.Database).Includes(m.Name) {
 			continue
 		}
 		asking.Go(func() {

@@ -1,0 +1,42 @@
+package cluster
+
+import "slices"
+
+// Vetter judges how far other nodes are like this one. Without one, all are.
+type Vetter struct {
+	// Shares reports whether a member is known to have the same source of that name as this node. It must be quick.
+	Shares func(node, source string) bool
+	// OnProbe answers [Cluster.Probe]. It runs on its own goroutine.
+	OnProbe func(from string, question []byte) (answer []byte)
+}
+
+// SetVetter must be called before Start.
+func (c *Cluster) SetVetter(v Vetter) { c.vetter = v }
+
+// Group is the members that can do work for each other, since they read from one source. This node is always among them.
+type Group struct {
+	c      *Cluster
+	source string
+}
+
+// Sharing is the group of a source. With no name, it is every member.
+func (c *Cluster) Sharing(source string) Group { return Group{c, source} }
+
+// Includes reports whether a member is in the group.
+func (g Group) Includes(node string) bool {
+	shares := g.c.vetter.Shares
+	return node == g.c.name || g.source == "" || shares == nil || shares(node, g.source)
+}
+
+// Members is [Cluster.Members] within the group.
+func (g Group) Members() []Member {
+	return slices.DeleteFunc(g.c.Members(), func(m Member) bool { return !g.Includes(m.Name) })
+}
+
+// Owner is [Cluster.Owner] within the group.
+func (g Group) Owner(key string) (node string, self bool) {
+	if p := g.owner(key, nil); p != nil {
+		return p.name, false
+	}
+	return g.c.name, true
+}

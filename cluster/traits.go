@@ -1,0 +1,75 @@
+package cluster
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+)
+
+// Traits are what a node says about itself, so that the others need not assume that it is like them.
+type Traits map[string]string
+
+// traitSet is a node's traits as of one change. They travel on several links, so the highest version counts.
+type traitSet struct {
+	Version uint64 `json:"version"`
+	Values  Traits `json:"values"`
+}
+
+// SetTraits tells every member of this node's traits, which must not change afterwards.
+// Those set before Start reach each member with the first hello.
+func (c *Cluster) SetTraits(traits Traits) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if maps.Equal(traits, c.traits.Values) {
+		return
+	}
+	c.traits = traitSet{c.traits.Version + 1, traits}
+	c.publish()
+	for _, p := range c.peers {
+		poke(p.retold)
+	}
+}
+
+// TraitsOf is nil for a node that is no member, or has told none. It takes no lock.
+func (c *Cluster) TraitsOf(node string) Traits {
+	all := c.view.Load().all
+	if i := slices.IndexFunc(all, func(m Member) bool { return m.Name == node }); i >= 0 {
+		return all[i].Traits
+	}
+	return nil
+}
+
+// sendTraits tells p of each change, until the session ends.
+func (c *Cluster) sendTraits(p *peer, s *session) {
+	for {
+		select {
+		case <-p.retold:
+		case <-s.calls.ctx.Done():
+			return
+		}
+		encoded, _ := json.Marshal(c.view.Load().traits) // plain data
+		// If it is lost, so is the session, and the next one's hello has them.
+		_ = s.calls.send(s.calls.ctx, frame{kind: kindTraits, payload: encoded})
+	}
+}
+
+func (c *Cluster) hearTraits(p *peer, encoded []byte) {
+	var told hello
+	if json.Unmarshal(encoded, &told.Traits) == nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.learn(p, told)
+	}
+}
+
+// learn takes in what p says about itself.
+func (c *Cluster) learn(p *peer, told hello) {
+	if told.Timeout <= p.timeout && told.Traits.Version <= p.traits.Version {
+		return
+	}
+	p.timeout = max(p.timeout, told.Timeout)
+	if told.Traits.Version > p.traits.Version {
+		p.traits = told.Traits
+	}
+	c.publish()
+}
