@@ -279,6 +279,7 @@ func TestReadThatJoinsAfterTheExpiryAsksAgain(t *testing.T) {
 	r := newRig(t, 1)
 	n := r.nodes[0]
 	r.await("the node has learnt Redis's commands", func() bool { return n.Redis.Catalog() != nil })
+	n.track(local.KeyOf(0, "banner"))
 	replies := n.proxy.Hold(testbed.ToClient)
 	r.redis.Do("SET", "banner", "sale", "PX", "1000")
 	n.get("banner")

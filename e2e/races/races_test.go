@@ -21,26 +21,6 @@ func newShop(t *testing.T) *shop.Shop {
 	return shop.New(t, testbed.Postgres(t)).Loader("product")
 }
 
-func TestHeldReplyAndItsPushLeaveOnlyTheNewValue(t *testing.T) {
-	s := newShop(t)
-	proxy := testbed.StartProxy(t, s.Redis.Addr)
-	s.Upstream = fmt.Sprintf("url: redis://%s, timeout: 30s, dead_after: 1m", proxy.Addr)
-	n := s.Start(1)
-	s.Redis.Do("MSET", "banner", "old", "other", "o")
-
-	conn, reply := n.Dial(), proxy.HoldOn(testbed.ToClient, "old")
-	conn.Send("GET", "banner")
-	reply.Wait()
-	push := proxy.HoldOn(testbed.ToClient, "banner")
-	s.Redis.Do("SET", "banner", "new")
-	push.Wait()
-	push.Release()
-	reply.Release()
-	conn.Receive()
-	shop.Want(t, conn, "o", "GET", "other") // its reply follows the push
-	shop.Want(t, conn, "new", "GET", "banner")
-}
-
 // Pushes to the reader come late, so that only the drop can be in time.
 func TestNilThenWriteIsNeverNilAgain(t *testing.T) {
 	s := newShop(t)

@@ -24,7 +24,19 @@ func (l *Link) followsRole() bool { return l.db == 0 && l.master.redis.hasOneAdd
 
 func roleOf(hello resp.Value) string { return hello.Field("role").String() }
 
-// heardRole takes the reply to a heartbeat's HELLO.
+// checkRole follows a READONLY, which may be a script's own, without waiting for the next heartbeat.
+func (m *Master) checkRole() {
+	if !m.redis.hasOneAddress() || m.seeking.Load() || !m.checkingRole.CompareAndSwap(false, true) {
+		return
+	}
+	m.Link(0).Send(&Call{Wire: hello, Count: 1, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {
+		if m.checkingRole.Store(false); err == nil {
+			m.heardRole(replies[0])
+		}
+	})})
+}
+
+// heardRole takes the reply to a HELLO on the link of database 0.
 func (m *Master) heardRole(hello resp.Value) {
 	r, now := m.redis, local.Now()
 	if roleOf(hello) != "replica" {

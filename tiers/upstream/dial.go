@@ -51,6 +51,9 @@ func (e handshakeRefused) Error() string { return string(e) }
 func (p *pipe) shakeHands(conn net.Conn) error {
 	r := p.master.redis
 	commands := [][]string{r.helloCommand(p.proto)}
+	if p.feed != nil {
+		commands[0][len(commands[0])-1] = feedName
+	}
 	if p.db != 0 {
 		commands = append(commands, []string{"SELECT", strconv.Itoa(p.db)})
 	}

@@ -35,6 +35,7 @@ type feed struct {
 	refused  atomic.Bool // Redis refuses tracking
 	// unlimited says that Redis refuses the subscription.
 	unlimited atomic.Bool
+	stuck     stuckFeeds
 
 	mu      sync.Mutex
 	pipe    *pipe  // nil unless it is connected
@@ -280,6 +281,7 @@ func (f *feed) pushed(push resp.Value) {
 		r.events.Flushed()
 	default:
 		f.changed(parts[1].Elements())
+		f.lookForStuckFeeds(len(push))
 	}
 }
 

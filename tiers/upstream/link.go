@@ -46,6 +46,10 @@ type Link struct {
 // Send queues a call. Between two attempts to connect, it fails at once.
 func (l *Link) Send(call *Call) { l.pipe.Load().Send(call) }
 
+func (l *Link) sendUnawaited(args ...string) {
+	l.Send(&Call{Wire: resp.AppendCommand(nil, args...), Count: 1, Stay: true, Receiver: ReceiverFunc(func([]resp.Value, error) {})})
+}
+
 // Fillable reports that Redis is up, and neither full nor read-only.
 func (l *Link) Fillable() bool { return !l.Down() && l.refusedFill.Load() == nil }
 

@@ -25,8 +25,8 @@ type Master struct {
 	importing bool
 
 	// See heardRole, on the reader of database 0.
-	replicaSince local.Time
-	seeking      atomic.Bool
+	replicaSince          local.Time
+	checkingRole, seeking atomic.Bool
 
 	mu       sync.Mutex
 	idle     []*pipe

@@ -24,11 +24,9 @@ func (r *Redis) publishCommand() string {
 
 // Notify has Redis hand a message to the Events of every node that it serves, this one too. It may be lost.
 func (l *Link) Notify(message []byte) {
-	if l.master.feed.unlimited.Load() { // it would only be refused
-		return
+	if !l.master.feed.unlimited.Load() { // or it would only be refused
+		l.sendUnawaited(l.master.redis.publishCommand(), noticeChannel, string(message))
 	}
-	wire := resp.AppendCommand(nil, l.master.redis.publishCommand(), noticeChannel, string(message))
-	l.Send(&Call{Wire: wire, Count: 1, Stay: true, Receiver: ReceiverFunc(func([]resp.Value, error) {})})
 }
 
 // pair lets the feed vouch for the link's copies, once the two are known to reach the same

@@ -1,0 +1,156 @@
+package races_test
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	"tiercache/e2e/internal/shop"
+	"tiercache/internal/resp"
+	"tiercache/internal/testbed"
+)
+
+// What Redis's reports cost it, and what they leave out.
+
+func startBefore(t *testing.T, addr, moreConfig string) *testbed.Node {
+	t.Helper()
+	n := testbed.StartNode(t, fmt.Sprintf("upstream: {url: \"redis://%s\", timeout: 2s, dead_after: 1m}\n%s", addr, moreConfig))
+	n.WaitInfo("tiercache_upstream", "up")
+	return n
+}
+
+// cache reads a key until the node has a fresh copy.
+func cache(t *testing.T, n *testbed.Node, key, want string) {
+	t.Helper()
+	testbed.Eventually(t, "a fresh copy of "+key, func() bool {
+		return shop.Text(n.Do("GET", key)) == want && strings.HasPrefix(shop.Explain(t, n, key, "l1"), "fresh")
+	})
+}
+
+// overwrite sets a hundred keys again and again, so the data does not grow.
+func overwrite(redis *testbed.Redis, prefix string, rounds int) {
+	var wire []byte
+	for i := range 100 {
+		wire = resp.AppendCommand(wire, "INCR", prefix+strconv.Itoa(i))
+	}
+	conn := redis.Dial()
+	defer conn.Close()
+	for range rounds {
+		conn.SendRaw(string(wire))
+		for range 100 {
+			conn.Receive()
+		}
+	}
+}
+
+func stat(redis *testbed.Redis, section, field string) int {
+	n, _ := strconv.Atoi(redis.InfoSection(section)[field])
+	return n
+}
+
+func TestFrozenNodeCostsRedisNoKeys(t *testing.T)          { freezeUnderWrites(t, 1, "pubsub 2mb 0 0") }
+func TestRunningNodeHasAFrozenOnesFeedClosed(t *testing.T) { freezeUnderWrites(t, 2, "pubsub 0 0 0") }
+
+// freezeUnderWrites freezes the last of some nodes, while keys that they cache are written straight to Redis.
+func freezeUnderWrites(t *testing.T, nodes int, limit string) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	shop.Want(t, redis, "OK", "CONFIG", "SET", "maxmemory", "30mb", "maxmemory-policy", "allkeys-lru", "client-output-buffer-limit", limit)
+	shop.Want(t, redis, "OK", "DEBUG", "POPULATE", "10000", "session", "200")
+	counters := "counter:" + strings.Repeat("x", 2000)
+	var started []*testbed.Node
+	for range nodes {
+		started = append(started, startBefore(t, redis.Addr, ""))
+		cache(t, started[len(started)-1], counters+"0", shop.Nil)
+	}
+	frozen := started[nodes-1]
+	frozen.Freeze()
+	for range 30 {
+		overwrite(redis, counters, 10) // 2 MB of reports
+		for _, running := range started[:nodes-1] {
+			running.Do("EVAL", "return 1", "0") // which is answered once it has had them
+		}
+	}
+	if evicted := stat(redis, "stats", "evicted_keys"); evicted > 0 {
+		t.Errorf("Redis evicted %d keys", evicted)
+	}
+	frozen.Thaw()
+	shop.Want(t, frozen, "300", "GET", counters+"0")
+	cache(t, frozen, counters+"0", "300")
+}
+
+func TestRedisReportsOnlyOnThePrefixesInUse(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	n := startBefore(t, redis.Addr, "l1: {max_age: 1s}\n")
+	conn := n.Dial()
+	for db := range 3 {
+		shop.Want(t, conn, "OK", "SELECT", strconv.Itoa(db))
+		for id := range 100 {
+			shop.Want(t, conn, shop.Nil, "GET", shop.Key("user", id))
+		}
+	}
+	got := [...]int{stat(redis, "clients", "tracking_clients"), stat(redis, "stats", "tracking_total_prefixes"), stat(redis, "stats", "tracking_total_keys")}
+	if got != [...]int{1, 1, 0} {
+		t.Errorf("Redis tracks %v connections, prefixes and keys, want one prefix on one connection", got)
+	}
+	before := stat(redis, "stats", "total_net_output_bytes")
+	overwrite(redis, "rate:"+strings.Repeat("x", 2000), 10)
+	if sent := stat(redis, "stats", "total_net_output_bytes") - before; sent > 1_000_000 {
+		t.Errorf("Redis sent %d bytes about keys that no node reads", sent)
+	}
+
+	shop.Want(t, n, "OK", "SET", "user:kept", "old")
+	testbed.Eventually(t, "the prefix that only costs Redis is given up", func() bool {
+		overwrite(redis, "user:", 20)
+		return stat(redis, "stats", "tracking_total_prefixes") == 0
+	})
+	shop.Want(t, redis, "OK", "SET", "user:kept", "new")
+	redis.Kill()
+	n.WaitInfo("tiercache_upstream", "down")
+	shop.Want(t, n, "LOADING", "GET", "user:kept")
+}
+
+func TestSwapdbIsSeenHoweverItIsSent(t *testing.T) {
+	t.Parallel()
+	const script = "return redis.call('SWAPDB', 0, 1)"
+	redis := testbed.StartRedis(t)
+	n := startBefore(t, redis.Addr, "l1: {max_age: 1h}\n")
+	shop.Want(t, redis, "OK", "SET", "k", "v")
+	cache(t, n, "k", "v")
+	shop.Want(t, redis, "OK", "SWAPDB", "0", "1")
+	cache(t, n, "k", shop.Nil)
+	shop.Want(t, n, "OK", "EVALSHA", n.Do("SCRIPT", "LOAD", script).String(), "0")
+	shop.Want(t, n, "v", "GET", "k")
+	cache(t, n, "k", "v")
+	shop.Want(t, n, "OK", "EVAL", script, "0")
+	shop.Want(t, n, shop.Nil, "GET", "k")
+}
+
+func TestLoneNodesSeeEachOthersDeletes(t *testing.T) {
+	s := newShop(t)
+	writer, reader := s.Start(1), s.Start(1)
+	shop.Want(t, reader, shop.Nil, "GET", "product:5000")
+	s.DB.Exec("INSERT INTO product VALUES (5000, 12)")
+	shop.Want(t, writer, "0", "DEL", "product:5000")
+	shop.Await(t, reader, "12", "GET", "product:5000")
+}
+
+func TestReportsFromAnotherServerKeepNoCopyFresh(t *testing.T) {
+	t.Parallel()
+	ours, other := testbed.StartRedis(t), testbed.StartRedis(t)
+	balancer := testbed.StartProxy(t, ours.Addr)
+	n := startBefore(t, balancer.Addr, "l1: {max_age: 1h}\n")
+	shop.Want(t, ours, "OK", "SET", "k", "old")
+	cache(t, n, "k", "old")
+
+	balancer.Retarget(other.Addr)
+	shop.Want(t, ours, "1", "CLIENT", "KILL", "TYPE", "pubsub")
+	n.WaitLog("reach the same server")
+	shop.Want(t, n, "old", "GET", "k")
+	shop.Want(t, ours, "OK", "SET", "k", "new")
+	shop.Want(t, n, "new", "GET", "k")
+	balancer.Retarget(ours.Addr)
+	cache(t, n, "k", "new")
+}

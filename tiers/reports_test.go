@@ -1,0 +1,160 @@
+package tiers
+
+import (
+	"testing"
+
+	"tiercache/internal/resp"
+	"tiercache/internal/testbed"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+)
+
+// Races between Redis's replies and its reports, which come on a connection of their own.
+
+func (n *node) hasHadTheReports() {
+	heard := make(chan struct{})
+	n.afterReportsHere(func() { close(heard) })
+	<-heard
+}
+
+// cache leaves a fresh copy.
+func (n *node) cache(name, want string) {
+	n.t.Helper()
+	testbed.Eventually(n.t, "a fresh copy of "+name, func() bool {
+		n.hasHadTheReports()
+		n.get(name).is(want)
+		e := n.L1.Peek(local.KeyOf(0, name))
+		return e != nil && n.L1.Fresh(e, local.Now())
+	})
+}
+
+func (n *node) regainRedis() {
+	n.proxy.Heal()
+	testbed.Eventually(n.t, "the node reaches Redis", n.RedisUp)
+	n.cache("sign of life", none)
+}
+
+func TestReplyThatAReportOvertookIsNotStored(t *testing.T) {
+	r := newRig(t, 1)
+	n := r.nodes[0]
+	n.cache("banner:0", none)
+	r.redis.Do("SET", "banner:1", "old")
+	n.hasHadTheReports()
+	reply := n.proxy.HoldOn(testbed.ToClient, "old")
+	first := n.get("banner:1")
+	reply.Wait()
+	r.redis.Do("SET", "banner:1", "new")
+	n.hasHadTheReports()
+	second := n.get("banner:1")
+	reply.Release()
+	first.is("old")
+	second.is("new")
+	n.get("banner:1").is("new")
+}
+
+func TestSetOutlivesRedisWhicheverComesFirstOfItsReplyAndItsReport(t *testing.T) {
+	for _, late := range []string{"+OK", "invalidate"} {
+		t.Run(late, func(t *testing.T) {
+			r := newRig(t, 1)
+			n := r.nodes[0]
+			n.cache("banner:0", none)
+			for _, name := range []string{"banner:kept", "banner:replaced"} {
+				held := n.proxy.HoldOn(testbed.ToClient, late)
+				set := n.set(name, "own")
+				if held.Wait(); late == "+OK" {
+					n.hasHadTheReports()
+				} else {
+					set.is("OK")
+				}
+				held.Release()
+				set.is("OK")
+				n.hasHadTheReports()
+			}
+			r.redis.Do("SET", "banner:replaced", "direct")
+			n.hasHadTheReports()
+			n.loseRedis()
+			n.get("banner:kept").is("own")
+			n.get("banner:replaced").is("LOADING")
+		})
+	}
+}
+
+func TestScriptsUndeclaredWriteIsSeenEverywhere(t *testing.T) {
+	for name, reader := range map[string]int{"here": 0, "elsewhere": 1} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 2)
+			writer, slow := r.nodes[0], r.nodes[reader]
+			r.redis.Do("SET", "job:1", "old")
+			slow.cache("job:1", "old")
+			report := slow.proxy.HoldOn(testbed.ToClient, "invalidate")
+			script := &Command{Effect: Anything, Undeclared: true, Via: writer.link(local.KeyOf(0, "job:1"))}
+			script.Call = upstream.Call{Wire: resp.AppendCommand(nil, "EVAL", "return redis.call('SET', 'job:1', 'new')", "0"), Count: 1}
+			writer.Forward(script, nobody{})
+			report.Wait()
+			if _, err := upstream.Do(script.Via, "PING"); err != nil || script.Done() {
+				t.Fatalf("the script was answered before its report had come (%v)", err)
+			}
+			report.Release()
+			r.await("the script's reply", script.Done)
+			slow.get("job:1").is("new")
+		})
+	}
+}
+
+func TestPlainKeyDeletedDuringAPartitionStaysGone(t *testing.T) {
+	for name, heal := range map[string]func(*node){
+		"a peer says so": func(n *node) { n.catchUp(n.Tiers.handover(), true) },
+		"Redis is back":  func(n *node) { n.regainRedis(); n.loseRedis() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 1)
+			n := r.nodes[0]
+			r.redis.Do("SET", "session:1", "alice")
+			n.cache("session:1", "alice")
+			n.loseRedis()
+			n.get("session:1").is("alice")
+			r.redis.Do("DEL", "session:1")
+			heal(n)
+			n.get("session:1").is("LOADING")
+		})
+	}
+}
+
+func TestRowDeletedFromRedisUnheardIsLoadedInTheNextOutage(t *testing.T) {
+	r := newRig(t, 1)
+	n := r.nodes[0]
+	n.cache(product, "10")
+	n.loseRedis()
+	r.db.Exec("UPDATE products SET price = 12")
+	r.redis.Do("DEL", product)
+	n.regainRedis()
+	n.loseRedis()
+	n.get(product).is("12")
+}
+
+func TestWriteIsSeenByANodeThatExcludesLess(t *testing.T) {
+	r := newRig(t, 2)
+	writer, reader := r.nodes[0], r.nodes[1]
+	cfg := *writer.Config()
+	cfg.L1.Exclude = []string{"lock:*"}
+	if err := writer.Reload(&cfg); err != nil {
+		t.Fatal(err)
+	}
+	r.redis.Do("SET", "lock:1", "first")
+	reader.cache("lock:1", "first")
+	defer reader.proxy.HoldOn(testbed.ToClient, "invalidate").Release()
+	writer.set("lock:1", "second").is("OK")
+	reader.get("lock:1").is("second")
+}
+
+func TestDeleteThatRedisDeniesIsRemembered(t *testing.T) {
+	r := newRig(t, 1)
+	n := r.nodes[0]
+	n.cache(product, "10")
+	r.db.Exec("UPDATE products SET price = 12")
+	r.redis.Do("ACL", "SETUSER", "default", "-unlink")
+	n.delete([]local.Key{local.KeyOf(0, product)}, false)
+	n.get(product).is("12")
+	r.redis.Do("ACL", "SETUSER", "default", "+unlink")
+	r.await("Redis loses the old row", func() bool { return r.redis.Do("GET", product).String() != "10" })
+}
