@@ -202,7 +202,7 @@ func (t *Tiers) Close() {
 	t.L1.Close()
 }
 
-// link is the key's tracked link, or nil on a node with no upstream.
+// link is the key's shared link, or nil on a node with no upstream.
 func (t *Tiers) link(key local.Key) *upstream.Link {
 	if t.Redis == nil {
 		return nil
