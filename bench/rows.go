@@ -50,6 +50,12 @@ var rows = []row{
 	{"proxy/mixed-3-nodes-p1", "95% GET, 5% SET, three nodes on the one core", times(0), proxied{workload: workload{writesPerThousand: 50}, cluster: true}},
 	{"proxy/mixed-3-nodes-p16", "The same, pipeline 16", times(0), proxied{workload: workload{writesPerThousand: 50, pipeline: 16}, cluster: true}},
 
+	{"redis/unread-p1", "Writes to keys that no node reads, with 4 prefixes in use", goal{cpuPerRequest, 1.3}, direct{prefixes: 4}},
+	{"redis/unread-p16", "The same, pipeline 16", goal{cpuPerRequest, 1.3}, direct{workload: workload{pipeline: 16}, prefixes: 4}},
+	{"redis/unread-1-p64", "With 1 prefix, pipeline 64", goal{cpuPerRequest, 1.3}, direct{workload: workload{pipeline: 64}, prefixes: 1}},
+	{"redis/unread-10-p64", "With 10 prefixes, pipeline 64", goal{cpuPerRequest, 0}, direct{workload: workload{pipeline: 64}, prefixes: 10}},
+	{"redis/cached-p16", "Writes under a prefix that every node uses, pipeline 16", goal{cpuPerRequest, 0}, direct{workload: workload{pipeline: 16}, cached: true}},
+
 	{"sql/postgres-get", "Cold fill from Postgres by GET", times(4), coldReads{engine: postgres}},
 	{"sql/postgres-mget", "Cold fill from Postgres by MGET", times(4), coldReads{engine: postgres, mget: true}},
 	{"sql/postgres-batch-get", "Cold fill from Postgres by GET, with `batch`", times(5), coldReads{engine: postgres, batch: true}},
