@@ -93,7 +93,7 @@ func rows() []command {
 		{name: "slowlog|len commandlog|len pubsub|numpat", flags: readOnly, merge: mergeSum},
 		{name: "slowlog|get commandlog|get", flags: readOnly, merge: mergeLogs},
 		{name: "lastsave", flags: readOnly, merge: mergeLeast},
-		{name: "pubsub|channels pubsub|shardchannels", flags: readOnly, merge: mergeDistinct},
+		{name: "pubsub|channels pubsub|shardchannels", flags: readOnly, merge: mergeDistinct, amend: hideOwnChannels, differs: "It leaves out the nodes' own channels, which begin with `tiercache:`."},
 		{name: "pubsub|numsub pubsub|shardnumsub", flags: readOnly, merge: mergeSubscribers},
 		{name: "function|list function|dump script|show acl|cat acl|genpass acl|users acl|list acl|getuser acl|dryrun lolwut", flags: anyMaster},
 

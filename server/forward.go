@@ -100,7 +100,7 @@ func (c *conn) forward(r *request) {
 // prepare encodes a command, and notes what it writes.
 func (c *conn) prepare(r *request, args [][]byte) *forwarded {
 	f := forwardedPool.Get().(*forwarded)
-	f.writesAny, f.inRESP3, f.amend = r.is(flushes) || r.effect == tiers.Anything && !r.spec.ReadOnly, true, r.amend
+	f.writesAny, f.inRESP3, f.amend = r.writesUnnamedKeys(), true, r.amend
 	f.Call.Wire, f.Call.Count = r.encode(f.Call.Wire, args), 1
 	f.DB, f.Effect, f.Flush, f.ReadOnly = c.db, r.effect, r.is(flushes) || c.srv.swaps.runBy(r), r.spec.ReadOnly || r.is(readOnly)
 	f.Writes = r.appendWrites(f.firstWrite[:0], c.db)
@@ -125,6 +125,11 @@ func encode(wire []byte, args [][]byte) []byte {
 		size += len(arg) + 16
 	}
 	return resp.AppendCommand(slices.Grow(wire, size), args...)
+}
+
+// writesUnnamedKeys takes in any write with no keys, such as a module's.
+func (r *request) writesUnnamedKeys() bool {
+	return r.is(flushes) || r.effect == tiers.Anything && !r.spec.ReadOnly || r.spec.Write && len(r.spec.Keys) == 0
 }
 
 func (r *request) writes() bool {

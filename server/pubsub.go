@@ -189,6 +189,8 @@ func (s *subscriber) relay(st *stream, proto resp.Protocol, push resp.Value) []b
 	switch kind := view(parts[0].Bytes()); {
 	case strings.HasSuffix(kind, "subscribe"):
 		return s.confirm(st, proto, kind, parts[1], parts[2])
+	case kind == "pmessage" && upstream.IsOurs(parts[2].Bytes()):
+		return nil
 	case kind != "smessage" && !st.isMain.Load() && !isEventChannel(view(parts[len(parts)-2].Bytes())):
 		return nil // Redis Cluster gives it to every master, the main one included
 	case proto == resp.RESP2:
@@ -225,6 +227,13 @@ func confirmation(proto resp.Protocol, kind string, name resp.Value, count int64
 		name = proto.Null()
 	}
 	return redcon.AppendInt(append(resp.AppendBulk([]byte(header), kind), name...), count)
+}
+
+func hideOwnChannels(_ *conn, reply resp.Value) resp.Value {
+	if reply.IsError() {
+		return reply
+	}
+	return arrayOf(slices.DeleteFunc(reply.Elements(), func(channel resp.Value) bool { return upstream.IsOurs(channel.Bytes()) }))
 }
 
 func (s *subscriber) closeStreams(unwanted func(*stream) bool) {

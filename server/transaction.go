@@ -220,8 +220,8 @@ func (c *conn) prepareTransaction(t *transaction) (f *forwarded, shares bool) {
 		}
 		wire = q.encode(wire, c.adjustTTL(q.db, &q.request))
 		f.Writes = q.appendWrites(f.Writes, q.db)
-		f.Flush, f.ReadOnly = f.Flush || q.is(flushes), f.ReadOnly && q.spec.ReadOnly
-		f.writesAny = f.writesAny || q.is(flushes) || q.effect == tiers.Anything
+		f.Flush, f.ReadOnly = f.Flush || q.is(flushes) || c.srv.swaps.runBy(&q.request), f.ReadOnly && q.spec.ReadOnly
+		f.writesAny = f.writesAny || q.writesUnnamedKeys()
 		f.logged = f.logged || q.writes()
 		f.spoils = f.spoils || q.spec.Name == "select"
 		shares = shares && q.sharesLink()

@@ -33,6 +33,18 @@ func TestKeysThatRedisDoesNotList(t *testing.T) {
 		expect(t, nodes[1], "GET visitors", redis.Do("GET", "visitors").String())
 	})
 
+	t.Run("a script in a transaction swaps the databases", func(t *testing.T) {
+		client := nodes[0].Dial()
+		expect(t, client, "SET k old", "OK")
+		cache(t, nodes[1], "k", "old")
+		for _, want := range []string{"nil", "old"} {
+			expect(t, client, "MULTI", "OK")
+			expect(t, client, "EVAL redis.call('SWAPDB',0,1) 0", "QUEUED")
+			expect(t, client, "EXEC", "[nil]")
+			expect(t, nodes[1], "GET k", want)
+		}
+	})
+
 	t.Run("SORT is refused the keys of loaders, and no others", func(t *testing.T) {
 		client := nodes[0].Dial()
 		for _, command := range []string{"SORT ids GET product:*", "SORT_RO ids BY row:*->version", "SORT ids GET # GET prod*", "SORT ids GET tag:*:x STORE out"} {

@@ -156,6 +156,7 @@ func TestCommandsWithNoKeyCoverEveryMasterOrAreRefused(t *testing.T) {
 			expect(t, witness, "SUBSCRIBE news", "[subscribe news 1]")
 			witnesses = append(witnesses, witness)
 		}
+		node.Do("PUBLISH", "tiercache:own", "hidden")
 		node.Do("PUBLISH", "news", "once")
 		for _, witness := range witnesses {
 			expectReplies(t, witness, "[message news once]")

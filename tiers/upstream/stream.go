@@ -67,7 +67,7 @@ func (s *Stream) replied(reply resp.Value) {
 		return
 	}
 	select {
-	case s.answers <- streamAnswer{s.refusal, reply.Field("role").String()}:
+	case s.answers <- streamAnswer{s.refusal, roleOf(reply)}:
 		s.refusal = nil
 	default:
 		s.conn.pipe.close(resp.ProtocolError("a reply that nothing asked for"))
