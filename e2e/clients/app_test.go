@@ -30,6 +30,7 @@ import (
 type app struct {
 	t      *testing.T
 	side   *side
+	prefix string
 	input  io.Writer
 	worker *testbed.Process // nil for a cache
 
@@ -50,7 +51,7 @@ func startApp(t *testing.T, f framework, s *side) *app {
 		url := "redis://" + addr
 		return []string{"REDIS_URL=" + url, "RQ_REDIS_URL=" + url, "PYTHONPATH=" + filepath.Join(here, "apps"), "PYTHONDONTWRITEBYTECODE=1"}
 	}
-	a := &app{t: t, side: s}
+	a := &app{t: t, side: s, prefix: strings.ReplaceAll(f.name, " ", "") + ":"}
 	if f.worker != nil { // it listens nowhere, so warm waits for it
 		a.worker = testbed.StartProcess(quiet{t}, s.workerAddr, f.worker, testbed.Env(env(s.workerAddr)...))
 	}
@@ -78,7 +79,7 @@ func startApp(t *testing.T, f framework, s *side) *app {
 	return a
 }
 
-// quiet keeps the test bed from printing every process's log when one framework fails.
+// quiet keeps the test bed from printing every worker's log when one framework fails.
 type quiet struct{ testbed.TB }
 
 func (a *app) listen(output io.Reader) {
@@ -100,7 +101,7 @@ func (a *app) listen(output io.Reader) {
 
 func (a *app) send(k kind) {
 	a.mu.Lock()
-	r := request{id: len(a.requests), kind: k, sent: time.Now()}
+	r := request{id: len(a.requests), prefix: a.prefix, kind: k, sent: time.Now()}
 	a.requests = append(a.requests, r)
 	a.mu.Unlock()
 	_, _ = fmt.Fprintln(a.input, k.command, r.key(), r.id) // listen notices an app that has died
@@ -172,9 +173,6 @@ func (a *app) story(faultAt time.Time) string {
 	tail("the app's", strings.Join(a.output, "\n"))
 	if a.worker != nil {
 		tail("the worker's", a.worker.Log())
-	}
-	for _, node := range a.side.nodes {
-		tail("a node's", node.Log())
 	}
 	return text.String()
 }

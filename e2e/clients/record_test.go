@@ -32,7 +32,8 @@ var (
 )
 
 type request struct {
-	id             int // also the value that it writes
+	id             int    // also the value that it writes
+	prefix         string // keeps the frameworks' keys apart
 	kind           kind
 	sent, answered time.Time
 	ok             bool
@@ -42,9 +43,9 @@ type request struct {
 
 func (r request) key() string {
 	if r.kind == newKeyWrite {
-		return r.kind.key + strconv.Itoa(r.id)
+		return r.prefix + r.kind.key + strconv.Itoa(r.id)
 	}
-	return r.kind.key
+	return r.prefix + r.kind.key
 }
 
 func (r request) pending() bool { return r.answered.IsZero() }

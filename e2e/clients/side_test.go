@@ -10,7 +10,7 @@ import (
 	"tiercache/internal/testbed"
 )
 
-// A side is the servers of one app. No two apps share any, so none can hide or cause another's trouble.
+// A side is the servers that one app of each framework uses.
 type side struct {
 	t      testbed.TB
 	master *testbed.Redis
@@ -35,7 +35,7 @@ func startSide(t testbed.TB, behindProxy bool) *side {
 	return s
 }
 
-// addNodes puts two nodes with default settings before Redis: one for the app, and one for its worker.
+// addNodes puts two nodes with default settings before Redis: one for the apps, and one for their workers.
 func (s *side) addNodes() *side {
 	s.nodes = testbed.StartCluster(s.t, 2, fmt.Sprintf("upstream: {url: 'redis://%s'}", s.appAddr))
 	for _, node := range s.nodes {
@@ -64,7 +64,7 @@ func (s *side) failOver() {
 	s.master, s.replica = next, old
 }
 
-var newKey = regexp.MustCompile(newKeyWrite.key + `\d+`) // a framework may add a prefix
+var newKey = regexp.MustCompile(`[^:]*:` + newKeyWrite.key + `\d+$`) // a framework may add a prefix of its own
 
 // newKeys is the keys of newKeyWrite that the master holds.
 func (s *side) newKeys() map[string]bool {

@@ -45,8 +45,8 @@ type pair struct {
 
 // A trial takes every pair through one fault. Both apps of a pair get the same requests at the same moments, answered or not.
 type trial struct {
-	pairs []pair
-	apps  []*app
+	control, cached *side
+	pairs           []pair
 
 	faultAt time.Time
 	// mustReadCopies is the part of the fault in which a node has to answer cached reads.
@@ -54,13 +54,12 @@ type trial struct {
 }
 
 func startTrial(t *testing.T, chosen []framework, behindProxy bool) *trial {
-	tr := &trial{}
+	tr := &trial{control: startSide(t, behindProxy), cached: startSide(t, behindProxy).addNodes()}
 	for _, f := range chosen { // one after another, since a crowd of starting JVMs starves the rest
-		control, cached := startSide(quiet{t}, behindProxy), startSide(quiet{t}, behindProxy).addNodes()
-		p := pair{f, startApp(t, f, control), startApp(t, f, cached)}
+		p := pair{f, startApp(t, f, tr.control), startApp(t, f, tr.cached)}
 		p.control.warm(f)
 		p.cached.warm(f)
-		tr.pairs, tr.apps = append(tr.pairs, p), append(tr.apps, p.control, p.cached)
+		tr.pairs = append(tr.pairs, p)
 	}
 	return tr
 }
@@ -72,21 +71,17 @@ func (tr *trial) run(f fault) {
 	// A request or a job that the fault catches halfway is lost by chance, on either side. So there is none.
 	tr.drain()
 	tr.faultAt = time.Now()
-	tr.onEverySide(f.begin)
+	f.begin(tr.control)
+	f.begin(tr.cached)
 	begun := time.Now()
 	tr.sendUntil(never, f.lasts)
 	tr.mustReadCopies = period{begun.Add(copiesAfter), time.Now()}
-	tr.onEverySide(f.end)
+	f.end(tr.control)
+	f.end(tr.cached)
 
 	tr.sendUntil(never, 2*steady)
 	tr.sendUntil(func() bool { return tr.every(record.settled) }, f.recovery-2*steady)
 	tr.drain()
-}
-
-func (tr *trial) onEverySide(do func(*side)) {
-	for _, a := range tr.apps {
-		do(a.side)
-	}
 }
 
 // sendUntil sends whole cycles of requests.
@@ -113,5 +108,5 @@ func (tr *trial) drain() {
 }
 
 func (tr *trial) every(holds func(record) bool) bool {
-	return !slices.ContainsFunc(tr.apps, func(a *app) bool { return !holds(a.progress()) })
+	return !slices.ContainsFunc(tr.pairs, func(p pair) bool { return !holds(p.control.progress()) || !holds(p.cached.progress()) })
 }

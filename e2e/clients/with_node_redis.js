@@ -74,7 +74,7 @@ if (phase === "up") {
   equal(await r.get("kept"), "copy");
   await loaderKeys();
   equal(JSON.parse(await r.get("product:2")).name, "pot");
-  await rejects(r.set("page", "new"), /UNAVAILABLE/);
+  await rejects(r.set("page", "new"), /LOADING/);
 }
 await Promise.all([r.close(), other.close()]);
 console.log(phase, "passed");

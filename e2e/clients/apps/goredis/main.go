@@ -28,10 +28,9 @@ func main() {
 		return
 	}
 	for requests := bufio.NewScanner(os.Stdin); requests.Scan(); {
-		words := strings.Fields(requests.Text())
-		channel, id := words[1], words[2]
+		id := strings.Fields(requests.Text())[2]
 		go func() {
-			if err := client.Publish(ctx, channel, id).Err(); err != nil {
+			if err := client.Publish(ctx, "news", id).Err(); err != nil {
 				fmt.Println("failed", id, err)
 			} else {
 				fmt.Println("ok", id)
