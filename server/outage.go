@@ -1,7 +1,7 @@
 package server
 
 import (
-	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -23,6 +23,8 @@ const (
 	longestHold = time.Minute
 	// longestScriptHold is about how long BullMQ keeps a job that it is adding.
 	longestScriptHold = 5 * time.Minute
+	// nodeRedisHold is node-redis's own timeout for a queued command, from its version 6 on.
+	nodeRedisHold = 5 * time.Second
 	// blockingHold keeps a worker from spinning, since its reconnecting always succeeds.
 	blockingHold = time.Second
 	holdInterval = 100 * time.Millisecond
@@ -30,12 +32,13 @@ const (
 	mostPeeked = 1024
 )
 
-// queueingLibraries are parts of the names that such clients give in CLIENT SETINFO.
-var queueingLibraries = []string{"lettuce", "ioredis", "iovalkey", "node-redis"}
-
 // patience is how a client's commands wait for a Redis that is down.
 type patience struct {
-	queues    bool       // its library would queue them
+	queues bool // its library would queue them
+	// library, in lower case, and its major version are from CLIENT SETINFO.
+	library string
+	version int
+
 	greeted   bool       // it has sent something besides its handshake
 	heldSince local.Time // of the command at hand; 0 if it is not held
 	// spentOn is the start of the outage in which its commands stopped waiting, while that lasts.
@@ -46,18 +49,42 @@ type patience struct {
 func (p *patience) recognize(r *request) {
 	switch name := r.spec.Name; {
 	case name == "client|setinfo" && isWord(r.args[2], "LIB-NAME"):
-		library := strings.ToLower(string(r.args[3]))
-		p.queues = slices.ContainsFunc(queueingLibraries, func(part string) bool { return strings.Contains(library, part) })
-		p.greeted = true
+		p.library = strings.ToLower(string(r.args[3]))
+		p.queues, p.greeted = p.uses("lettuce") || p.uses("ioredis") || p.uses("iovalkey") || p.uses("node-redis"), true
+	case name == "client|setinfo" && isWord(r.args[2], "LIB-VER"):
+		major, _, _ := strings.Cut(string(r.args[3]), ".")
+		p.version, _ = strconv.Atoi(major)
 	case p.greeted || name == "hello" || name == "auth" || name == "select" || strings.HasPrefix(name, "client|"):
 	default: // an ioredis that gives no name still begins by asking whether Redis is loading
 		p.queues, p.greeted = name == "info" && len(r.args) == 1, true
 	}
 }
 
-// holds reports that the command at hand has to wait for Redis, and will be tried again.
+// uses allows for a framework that adds its own name to the library's.
+func (p *patience) uses(library string) bool { return strings.Contains(p.library, library) }
+
+// limits is how far into an outage a client that queues has its commands held, and for
+// how long a script is held even before reads. That is for BullMQ, which adds jobs by script.
+func (p *patience) limits() (command, script time.Duration) {
+	switch {
+	case p.uses("lettuce"):
+		return longestHold, 0
+	case p.uses("node-redis") && p.version >= 6:
+		return nodeRedisHold, 0
+	}
+	return longestHold, longestScriptHold
+}
+
+// holds reports that the command at hand has to wait because of Redis, and will be tried again.
 func (c *conn) holds(r *request) bool {
-	if !c.patience.queues && !r.blocks() || c.tiers.Redis == nil {
+	switch {
+	case c.tiers.Redis == nil:
+		return false
+	// A read behind a write that may touch its key goes to Redis. Once that write has failed, a copy can answer.
+	case r.read != nil && c.writes+c.writesAny > 0 && !c.tiers.Redis.AllUp():
+		c.later()
+		return true
+	case !c.patience.queues && !r.blocks():
 		return false
 	}
 	return c.holdsFor(c.awaitedLink(r), r)
@@ -87,15 +114,16 @@ func (c *conn) holdsFor(link *upstream.Link, r *request) bool {
 func (c *conn) mayWait(downSince local.Time, r *request) bool {
 	p, now := &c.patience, local.Now()
 	outage := now.Sub(downSince)
+	longest, longestScript := p.limits()
 	switch {
 	case downSince == 0: // it has just come up
 		return true
 	case !p.queues:
 		return p.heldSince == 0 || now.Sub(p.heldSince) < blockingHold
-	case r != nil && r.effect == tiers.Anything && outage < longestScriptHold:
+	case r != nil && r.effect == tiers.Anything && outage < longestScript:
 		return true
 	// Replies go in order, so past a restart's length the reads that the node can answer come first.
-	case p.spentOn == downSince || outage >= longestHold || outage >= c.tiers.Config().Upstream.DeadAfter && c.answerableReadWaits():
+	case p.spentOn == downSince || outage >= longest || outage >= c.tiers.Config().Upstream.DeadAfter && c.answerableReadWaits():
 		p.spentOn = downSince
 		return false
 	}
