@@ -22,6 +22,11 @@ type framework struct {
 	app, worker []string
 }
 
+// sharesOneConnection reports a library that sends all its requests down one connection, and queues them while that is down.
+func (f framework) sharesOneConnection() bool {
+	return slices.Contains([]string{"Spring Boot", "ioredis", "node-redis"}, f.name)
+}
+
 var (
 	caching    = []kind{newKeyWrite, overwrite, read, cachedRead}
 	queueing   = []kind{enqueue}
@@ -75,7 +80,7 @@ func TestFrameworks(t *testing.T) {
 			var table strings.Builder
 			for _, p := range trial.pairs {
 				t.Run(p.name, func(t *testing.T) {
-					c := compare(p.control.record(), p.cached.record(), trial.mustReadCopies)
+					c := compare(p.control.record(), p.cached.record(), trial.mustReadCopies, p.sharesOneConnection())
 					fmt.Fprintf(&table, "| %s | %s | %s |\n", p.name, c.control, c.cached)
 					if worse := c.worse(); len(worse) > 0 {
 						t.Errorf("through nodes:\n  %s\n\nOn Redis:\n%s\nThrough nodes:\n%s",

@@ -56,6 +56,7 @@ func TestJudging(t *testing.T) {
 		"three failures":       {queueing, func(_, r *record) { fail(r, 5, 6, 7) }, "enqueue: 3 failed, against 0 on Redis"},
 		"slow reads":           {caching, func(_, r *record) { delay(r, 6, 10, 14) }, "read: 3 failed, against 0 on Redis"},
 		"slow enqueues":        {queueing, func(_, r *record) { delay(r, 5, 6, 7) }, ""},
+		"gave way to copies":   {caching, func(_, r *record) { fail(r, 84, 88, 92) }, ""},
 		"hang":                 {queueing, func(c, r *record) { fail(c, 5); delay(r, 5) }, "1 requests hung that failed at once on Redis"},
 		"no recovery":          {publishing, func(_, r *record) { r.requests[35].ran = false }, "never recovered"},
 		"miss in the outage":   {caching, func(c, r *record) { fail(c, 83); r.requests[83].value = "83" }, "1 cached reads failed in the outage"},
@@ -67,7 +68,7 @@ func TestJudging(t *testing.T) {
 			if test.want != "" {
 				want = []string{test.want}
 			}
-			if got := compare(control, cached, outage).worse(); !slices.Equal(got, want) {
+			if got := compare(control, cached, outage, true).worse(); !slices.Equal(got, want) {
 				t.Errorf("got %q, want %q", got, want)
 			}
 		})

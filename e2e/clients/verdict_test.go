@@ -68,12 +68,19 @@ type comparison struct {
 	control, cached outcome
 	hung            int // requests that took too long through nodes, where the control failed at once
 	unread          int // cached reads that a node did not answer promptly in the outage
+	// gaveWay counts the requests of an outage's last seconds that worked on Redis by waiting for its return.
+	// Replies on one connection go in order, so a node has to fail them to answer the cached reads behind them.
+	gaveWay map[kind]int
 }
 
-func compare(control, cached record, mustReadCopies period) comparison {
-	c := comparison{control: control.outcome(), cached: cached.outcome()}
+func compare(control, cached record, mustReadCopies period, oneConnection bool) comparison {
+	c := comparison{control: control.outcome(), cached: cached.outcome(), gaveWay: map[kind]int{}}
 	for i, q := range cached.trial() {
-		if twin := control.trial()[i]; !twin.ok && twin.took() <= atOnce && q.took() > tooSlow {
+		twin := control.trial()[i]
+		if oneConnection && q.kind != cachedRead && mustReadCopies.has(q.sent) && twin.worked() && !q.ok {
+			c.gaveWay[q.kind]++
+		}
+		if !twin.ok && twin.took() <= atOnce && q.took() > tooSlow {
 			c.hung++
 		}
 		if q.kind == cachedRead && mustReadCopies.has(q.sent) && !q.worked() {
@@ -87,7 +94,7 @@ func compare(control, cached record, mustReadCopies period) comparison {
 func (c comparison) worse() []string {
 	list := c.cached.harm(c.control)
 	for k, n := range c.cached.failed {
-		if n > c.control.failed[k]+spareFailures {
+		if n-c.gaveWay[k] > c.control.failed[k]+spareFailures {
 			list = append(list, fmt.Sprintf("%s: %d failed, against %d on Redis", k.name, n, c.control.failed[k]))
 		}
 	}

@@ -54,6 +54,6 @@ else:
     equal(cache.get("kept"), "copy")
     rows = caches["shop"].get_many(["product:1", "product:2", "product:9"])
     equal([row["name"] for row in rows.values()], ["mug", "pot"])
-    with check.assertRaisesRegex(redis.ResponseError, "LOADING"):
+    with check.assertRaises(redis.BusyLoadingError):
         cache.set("page", "new")
 print(phase, "passed")

@@ -1,5 +1,6 @@
 import { deepEqual as equal, ok, rejects } from "node:assert/strict";
 import { once } from "node:events";
+import { setTimeout } from "node:timers/promises";
 import Redis from "ioredis";
 
 const [url, phase] = process.argv.slice(2);
@@ -70,7 +71,8 @@ if (phase === "up") {
   equal(await r.get("kept"), "copy");
   await loaderKeys();
   equal(JSON.parse(await r.get("product:2")).name, "pot");
-  await rejects(r.set("page", "new"), /LOADING/);
+  equal(await Promise.race([other.set("page", "new"), setTimeout(500, "held")]), "held");
 }
-await Promise.all([r.quit(), other.quit()]);
+await r.quit();
+other.disconnect();
 console.log(phase, "passed");

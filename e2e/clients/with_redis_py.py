@@ -96,6 +96,6 @@ else:
     equal(r.get("kept"), b"copy")
     loader_keys()
     equal(json.loads(r.get("product:2"))["name"], "pot")
-    with check.assertRaisesRegex(redis.ResponseError, "LOADING"):
+    with check.assertRaises(redis.BusyLoadingError):
         r.set("page", "new")
 print(phase, "passed")
