@@ -53,11 +53,11 @@ func TestPostgresIdentity(t *testing.T) {
 	wantSameDatabase(t, false, db.URL, asReader)
 }
 
-func TestMariaDBIdentity(t *testing.T) {
+func TestMySQLIdentity(t *testing.T) {
 	t.Parallel()
-	db := testbed.MariaDB(t)
+	db := testbed.MySQL(t)
 	wantSameDatabase(t, true, db.URL, db.URLAt(testbed.StartProxy(t, db.Addr).Addr))
-	wantSameDatabase(t, false, db.URL, testbed.MariaDB(t).URL)
+	wantSameDatabase(t, false, db.URL, testbed.MySQL(t).URL)
 }
 
 func TestReplicaThatLagsHasItsSourcesFirstServer(t *testing.T) {

@@ -21,6 +21,8 @@ const (
 type claim string
 
 const (
+	nothingEvicted  claim = "Redis evicts nothing"
+	staysRevoked    claim = "1 no return after a partition"
 	writesSeen      claim = "1 writes are seen"
 	noStaleFill     claim = "2 no stale fill"
 	commitsSeen     claim = "2 watch sees commits"
@@ -33,7 +35,10 @@ const (
 	redisIsOrdinary claim = "7 Redis stays ordinary"
 )
 
-var claims = []claim{writesSeen, noStaleFill, commitsSeen, oneQuery, readsOutlive, noFalseAnswer, notPastTTL, appliedOnce, withinBudget, redisIsOrdinary}
+var claims = []claim{nothingEvicted, writesSeen, staysRevoked, noStaleFill, commitsSeen, oneQuery, readsOutlive, noFalseAnswer, notPastTTL, appliedOnce, withinBudget, redisIsOrdinary}
+
+// occasional claims are tested only by certain faults, which a short run may not draw.
+var occasional = []claim{nothingEvicted, staysRevoked}
 
 // family is a kind of key.
 type family string
@@ -45,6 +50,7 @@ const (
 	counter family = "counter" // INCR
 	fixed   family = "fixed"   // a loader key that never changes
 	banner  family = "banner"  // a plain key that never changes
+	session family = "session" // a plain key that is read only in an outage
 )
 
 func (f family) loads() bool { return f == product || f == watched || f == fixed }
@@ -198,6 +204,9 @@ func (c *checker) read(k *key, r read) {
 
 	// A node that is apart must still show every write from before it was.
 	due := min(r.began, c.since(apart, r.node, r.span))
+	if k.family.loads() {
+		due = min(due, c.since(oldFallbacks, r.node, r.span))
+	}
 	excused := due < r.began
 	name := writesSeen
 	switch k.family {
@@ -238,6 +247,8 @@ func (c *checker) mayFail(k *key, r read) bool {
 	switch {
 	case r.hungUp:
 		return c.holds(dead, r.node, r.span)
+	case k.family == banner && c.holds(copiesDoubted, r.node, r.span):
+		return c.holds(redisAway, r.node, r.span)
 	case (k.family == fixed || k.family == banner) && !c.holds(cold, r.node, r.span):
 		return false // it has a copy
 	case c.holds(paused, r.node, r.span):

@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"strconv"
-	"strings"
 	"time"
 
 	"tiercache/internal/resp"
@@ -100,7 +99,7 @@ func (c *client) write(k *key, command []string, record func(reply resp.Value, o
 		case i > 0 && !failed && acknowledged > 0:
 			c.check.read(k, read{span: span{acknowledged, now()}, node: node, version: versionOf(reply)})
 		case i > 0:
-		case reply == nil || failed && strings.Contains(reply.String(), "may have"):
+		case reply == nil: // an error says that it was not applied
 			record(reply, unknown)
 		case failed:
 			record(reply, refused)

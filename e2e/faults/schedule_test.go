@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"sync"
 	"syscall"
@@ -26,28 +27,29 @@ type fault struct {
 }
 
 var (
-	nodeLost    = []condition{dead, cold, viewsDiffer, streamBehind}
-	partitioned = []condition{apart, viewsDiffer, streamBehind}
-	redisLost   = []condition{redisAway, redisChanges}
-	sqlLost     = []condition{sqlAway, streamBehind}
+	nodeLost      = []condition{dead, cold, viewsDiffer, streamBehind}
+	nodeFrozen    = []condition{paused, copiesDoubted, viewsDiffer, streamBehind}
+	partitioned   = []condition{apart, oldFallbacks, copiesDoubted, viewsDiffer, streamBehind}
+	redisLost     = []condition{redisAway, redisChanges}
+	redisFlapping = []condition{redisAway, redisChanges, copiesDoubted}
+	sqlLost       = []condition{sqlAway, streamBehind}
 )
 
 // A round takes at most one fault from each group.
 var nodeFaults = []fault{
 	{"kill node", false, nodeLost, func(_ *world, n *member, _ time.Duration) func() { n.Kill(); return n.Restart }},
-	{"stop node", false, nodeLost, func(w *world, n *member, _ time.Duration) func() {
-		n.Signal(syscall.SIGTERM)
-		return func() {
-			if code := n.Wait(); code != 0 {
-				w.t.Errorf("after SIGTERM, %s exited with %d", n.Addr, code)
-			}
-			n.Restart()
-		}
+	{"stop node", false, nodeLost, terminate},
+	{"give node other settings", false, nodeLost, func(w *world, n *member, d time.Duration) func() {
+		n.variant = (n.variant + 1 + int(d)%(len(variants)-1)) % len(variants) // the delay is as random as any number
+		n.WriteConfig(n.configWith(variants[n.variant]))
+		w.t.Logf("  %+v", variants[n.variant])
+		return terminate(w, n, d)
 	}},
-	{freezeNode, false, []condition{paused, viewsDiffer, streamBehind}, func(_ *world, n *member, _ time.Duration) func() {
-		n.frozen.Store(true)
-		n.Freeze()
-		return func() { n.Thaw(); n.frozen.Store(false) }
+	{freezeNode, false, nodeFrozen, freeze},
+	{floodFrozen, false, slices.Concat(nodeFrozen, redisLost), freezeUnderFlood},
+	{isolateNode, false, slices.Concat(partitioned, redisLost), func(_ *world, n *member, _ time.Duration) func() {
+		peers, redis := n.fromPeers.Hold(), cutRedis(n)
+		return func() { peers(); redis() }
 	}},
 	{"cut peers off from node", false, partitioned, func(_ *world, n *member, _ time.Duration) func() { return n.fromPeers.Cut() }},
 	{"silence peers to node", false, partitioned, func(_ *world, n *member, _ time.Duration) func() { return n.fromPeers.Hold() }},
@@ -69,13 +71,13 @@ var nodeFaults = []fault{
 var redisFaults = []fault{
 	{killRedis, true, []condition{redisAway}, func(w *world, _ *member, _ time.Duration) func() { w.redis.Kill(); return w.redis.Restart }},
 	{freezeRedis, true, redisLost, func(w *world, _ *member, _ time.Duration) func() { w.redis.Freeze(); return w.redis.Thaw }},
-	{"cut Redis off from node", false, redisLost, func(_ *world, n *member, _ time.Duration) func() { n.toRedis.Cut(); return n.toRedis.Heal }},
+	{"cut Redis off from node", false, redisLost, func(_ *world, n *member, _ time.Duration) func() { return cutRedis(n) }},
 	{silenceRedis, false, redisLost, func(_ *world, n *member, _ time.Duration) func() { return n.toRedis.Hold(testbed.Both).Release }},
 	{loseReplies, false, redisLost, func(_ *world, n *member, _ time.Duration) func() {
 		hold := n.toRedis.Hold(testbed.ToClient)
 		return func() { n.toRedis.Cut(); hold.Release(); n.toRedis.Heal() }
 	}},
-	{"reset Redis to node", false, redisLost, func(_ *world, n *member, d time.Duration) func() { return flap(n.toRedis.Reset, 8*d) }},
+	{"reset Redis to node", false, redisFlapping, func(_ *world, n *member, d time.Duration) func() { return flap(n.toRedis.Reset, 8*d) }},
 	{"delay Redis to node", false, nil, func(_ *world, n *member, d time.Duration) func() { return slow(n.toRedis, d) }},
 	{"fill Redis", true, []condition{redisChanges}, func(w *world, _ *member, _ time.Duration) func() {
 		w.tellRedis("CONFIG", "SET", "maxmemory", "1")
@@ -86,6 +88,10 @@ var redisFaults = []fault{
 		w.tellRedis("REPLICAOF", host, port)
 		return func() { w.tellRedis("REPLICAOF", "NO", "ONE") }
 	}},
+	{"fail Redis's snapshot", true, []condition{redisChanges}, failSnapshot},
+	{runScript, true, redisLost, slowScript},
+	{"demote Redis", true, redisLost, demoteMaster},
+	{narrowRedis, false, redisLost, narrowLink},
 }
 
 // Every node asks every other for loads, so one node's loss of Postgres can fail any read.
@@ -100,13 +106,41 @@ var sqlFaults = []fault{
 // The faults that a round treats specially.
 const (
 	freezeNode   = "freeze node"
+	floodFrozen  = "freeze node under direct writes"
+	isolateNode  = "cut peers and Redis off from node"
+	runScript    = "run a slow script"
+	narrowRedis  = "narrow the link from Redis to node"
 	killRedis    = "kill Redis"
 	freezeRedis  = "freeze Redis"
 	silenceRedis = "silence Redis to node"
 	loseReplies  = "lose Redis's replies to node"
 )
 
-var silencesRedis = []string{freezeRedis, silenceRedis, loseReplies}
+var silencesRedis = []string{freezeRedis, silenceRedis, loseReplies, runScript, narrowRedis}
+
+// takesRedis are the faults of a node that leave no room for one of Redis.
+var takesRedis = []string{floodFrozen, isolateNode}
+
+func terminate(w *world, n *member, _ time.Duration) (heal func()) {
+	n.Signal(syscall.SIGTERM)
+	return func() {
+		if code := n.Wait(); code != 0 {
+			w.t.Errorf("after SIGTERM, %s exited with %d", n.Addr, code)
+		}
+		n.Restart()
+	}
+}
+
+func freeze(_ *world, n *member, _ time.Duration) (heal func()) {
+	n.frozen.Store(true)
+	n.Freeze()
+	return func() { n.Thaw(); n.frozen.Store(false) }
+}
+
+func cutRedis(n *member) (heal func()) {
+	n.toRedis.Cut()
+	return n.toRedis.Heal
+}
 
 func slow(wire interface {
 	Delay(testbed.Direction, time.Duration)
@@ -157,20 +191,38 @@ type drawnFault struct {
 	heal func()
 }
 
-// round injects up to three overlapping faults, heals them, and waits for the nodes to recover.
-// With keepNodes, none is restarted.
-func (s *schedule) round(keepNodes bool) {
-	var drawn []*drawnFault
-	groups := [][]fault{nodeFaults, redisFaults, sqlFaults}
-	if keepNodes {
-		groups[0] = slices.DeleteFunc(slices.Clone(nodeFaults), func(f fault) bool { return slices.Contains(f.conditions, dead) })
-	}
+// draw picks up to three faults. With keepNodes, none restarts a node.
+func (s *schedule) draw(keepNodes bool) (drawn []*drawnFault) {
+	groups, preferred := [][]fault{nodeFaults, redisFaults, sqlFaults}, regexp.MustCompile(*only)
 	victim := s.random.IntN(nodeCount)
 	for _, i := range s.random.Perm(len(groups))[:[]int{1, 1, 2, 2, 3}[s.random.IntN(5)]] {
-		drawn = append(drawn, &drawnFault{fault: groups[i][s.random.IntN(len(groups[i]))], node: victim})
+		group := slices.DeleteFunc(slices.Clone(groups[i]), func(f fault) bool {
+			return keepNodes && slices.Contains(f.conditions, dead) || f.name == floodFrozen && *soak < longRun
+		})
+		if named := slices.DeleteFunc(slices.Clone(group), func(f fault) bool { return !preferred.MatchString(f.name) }); len(named) > 0 {
+			group = named
+		}
+		drawn = append(drawn, &drawnFault{fault: group[s.random.IntN(len(group))], node: victim})
 		if s.random.IntN(2) == 0 {
 			victim = s.random.IntN(nodeCount)
 		}
+	}
+	if slices.ContainsFunc(drawn, func(f *drawnFault) bool { return slices.Contains(takesRedis, f.name) }) {
+		return slices.DeleteFunc(drawn, func(f *drawnFault) bool {
+			return slices.ContainsFunc(redisFaults, func(other fault) bool { return other.name == f.name })
+		})
+	}
+	return drawn
+}
+
+// round injects overlapping faults, heals them, and waits for the nodes to recover.
+func (s *schedule) round(keepNodes bool) {
+	drawn := s.draw(keepNodes)
+	var held *sessions
+	if slices.ContainsFunc(drawn, func(f *drawnFault) bool {
+		return slices.Contains(f.conditions, apart) || slices.Contains(f.conditions, paused)
+	}) {
+		held = s.openSessions()
 	}
 	var closers [conditions][]func(moment)
 	open := func(c condition, node int) { closers[c] = append(closers[c], s.check.open(c, node, now())) }
@@ -202,6 +254,7 @@ func (s *schedule) round(keepNodes bool) {
 		// Alone, a frozen node has no excuse: Redis's pushes wait for it. They do not outlive its link.
 		if f.name == freezeNode && redisTaken(node) {
 			open(apart, node)
+			open(oldFallbacks, node)
 		}
 		s.logf("%s (%d)", f.name, f.node)
 		s.injected[f.name]++
@@ -215,7 +268,12 @@ func (s *schedule) round(keepNodes bool) {
 		f.heal = f.inject(s.world, s.nodes[f.node], s.between(2*time.Millisecond, timeout/12))
 		time.Sleep(s.between(0, timeout))
 	}
-	time.Sleep(s.length())
+	length := s.length()
+	time.Sleep(length / 2)
+	if held != nil {
+		held.revoke()
+	}
+	time.Sleep(length / 2)
 	s.random.Shuffle(len(drawn), func(i, j int) { drawn[i], drawn[j] = drawn[j], drawn[i] })
 	for i, f := range drawn {
 		if i > 0 {
@@ -229,11 +287,20 @@ func (s *schedule) round(keepNodes bool) {
 	}
 	closeAfter(peersWell, dead, paused, viewsDiffer)
 	if !redisTaken(anyNode) { // otherwise a copy that missed its push may be the fallback for a failed load
-		closeAfter(peersWell, apart)
+		closeAfter(peersWell, apart, oldFallbacks)
 	}
-	closeAfter(redisWell, redisAway, redisChanges)
-	closeAfter(allWell, faulty, cold, apart, sqlAway, streamBehind)
+	if s.recovering != nil {
+		s.recovering()
+		s.recovering = nil
+	}
+	closeAfter(redisWell, redisAway, copiesDoubted, redisChanges, apart)
+	closeAfter(allWell, faulty, cold, oldFallbacks, sqlAway, streamBehind)
 	s.logf("  recovered")
+	if held != nil {
+		time.Sleep(2 * aftermath) // for the workload to renew its copies
+		s.logf("  cut Redis off, and read the sessions")
+		held.checkInOutage()
+	}
 	time.Sleep(aftermath + s.between(timeout/2, 2*streamLag))
 }
 

@@ -20,7 +20,11 @@ import (
 var (
 	soak = flag.Duration("soak", 12*time.Second, "how long TestSoak goes on starting faults")
 	seed = flag.Uint64("seed", 0, "the seed of TestSoak's faults; 0 draws one")
+	only = flag.String("faults", "", "a regular expression; TestSoak prefers the faults whose names match it")
 )
+
+// longRun is the shortest run that has time for every fault.
+const longRun = time.Minute
 
 // A run of fullSoak or longer must reach these.
 const (
@@ -102,7 +106,7 @@ func (w *world) checkRedisIsOrdinary() {
 	for _, name := range redis.Do("KEYS", "*").Elements() {
 		prefix, _, _ := strings.Cut(name.String(), ":")
 		millis, _ := redis.Do("PTTL", name.String()).Int()
-		ok := slices.Contains([]family{plain, counter, banner}, family(prefix))
+		ok := slices.Contains([]family{plain, counter, banner, session}, family(prefix))
 		if limit, known := longest[prefix]; known {
 			ok = millis != -1 && millis <= limit.Milliseconds()
 		}
@@ -168,13 +172,16 @@ func (s *schedule) report(seed uint64) {
 		faults += s.injected[name]
 		fmt.Fprintf(&text, "%6d %s\n", s.injected[name], name)
 	}
-	fmt.Fprintf(&text, "%-28s %10s %10s %10s %10s\n", "promise", "checked", "in faults", "excused", "violated")
+	fmt.Fprintf(&text, "%-30s %10s %10s %10s %10s\n", "promise", "checked", "in faults", "excused", "violated")
 	for _, name := range claims {
 		n := c.tallies[name]
-		fmt.Fprintf(&text, "%-28s %10d %10d %10d %10d\n", name, n.checked, n.inFaults, n.excused, n.violated)
+		fmt.Fprintf(&text, "%-30s %10d %10d %10d %10d\n", name, n.checked, n.inFaults, n.excused, n.violated)
+		if *soak < fullSoak && slices.Contains(occasional, name) {
+			continue
+		}
 		// One long fault can fill most of a short run.
 		least := 0.05
-		if *soak >= time.Minute {
+		if *soak >= longRun {
 			least = 0.15
 		}
 		if !s.t.Failed() && float64(n.checked) <= least*float64(n.checked+n.excused) {
@@ -187,6 +194,11 @@ func (s *schedule) report(seed uint64) {
 	}
 	if *soak >= fullSoak && (faults < fullFaults || c.operations < fullOperations) {
 		s.t.Errorf("a full soak needs %d faults and %d operations", fullFaults, fullOperations)
+	}
+	for _, f := range slices.Concat(nodeFaults, redisFaults, sqlFaults) {
+		if *soak >= fullSoak && !s.t.Failed() && s.injected[f.name] == 0 {
+			s.t.Errorf("a full soak needs every fault, and lacks %q", f.name)
+		}
 	}
 	if s.t.Failed() {
 		s.t.Logf("for the same faults: go test ./e2e/faults -run TestSoak -timeout 40m -v -args -soak %v -seed %d", *soak, seed)

@@ -36,16 +36,18 @@ func (s span) overlaps(o span) bool { return s.began <= o.ended && o.began <= s.
 type condition int
 
 const (
-	faulty       condition = iota // any fault at all
-	dead                          // the node is not running
-	paused                        // the node is frozen, so what it has under way may time out
-	cold                          // the node has restarted, and may have no copies
-	apart                         // the node may have missed drops, and pushes too
-	viewsDiffer                   // nodes may disagree on who is alive
-	redisAway                     // Redis may not answer the node
-	redisChanges                  // Redis is coming or going, or differs between nodes
-	sqlAway                       // loads may fail
-	streamBehind                  // the change stream may not be followed
+	faulty        condition = iota // any fault at all
+	dead                           // the node is not running
+	paused                         // the node is frozen, so what it has under way may time out
+	cold                           // the node has restarted, and may have no copies
+	apart                          // the node may have missed drops, and pushes too
+	oldFallbacks                   // and a row that it has from then may still be the fallback for a failed load
+	viewsDiffer                    // nodes may disagree on who is alive
+	redisAway                      // Redis may not answer the node
+	copiesDoubted                  // the node may know that it missed invalidations, and so have given up its plain copies
+	redisChanges                   // Redis is coming or going, or differs between nodes
+	sqlAway                        // loads may fail
+	streamBehind                   // the change stream may not be followed
 	conditions
 )
 

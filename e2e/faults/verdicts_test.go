@@ -82,6 +82,22 @@ func TestCheckerTellsRightFromWrong(t *testing.T) {
 			},
 			func(h history) { h.saw(0, ms(99, 110)) }, func(h history) { h.saw(0, ms(101, 110)) },
 		}, {
+			"a row from a partition is a fallback, but only until the nodes are well", product, noStaleFill,
+			func(h history) { h.had(oldFallbacks, 0, ms(5, 100)); h.wrote(1, ms(10, 20), applied) },
+			func(h history) { h.saw(0, ms(99, 110)) }, func(h history) { h.saw(0, ms(101, 110)) },
+		}, {
+			"a plain key is no such fallback", plain, writesSeen,
+			func(h history) {
+				h.had(apart, 0, ms(5, 50))
+				h.had(oldFallbacks, 0, ms(5, 100))
+				h.wrote(1, ms(10, 20), applied)
+			},
+			func(h history) { h.saw(0, ms(49, 60)) }, func(h history) { h.saw(0, ms(51, 60)) },
+		}, {
+			"an error before the node could have given up its copy", banner, readsOutlive,
+			func(h history) { h.had(redisAway, 0, ms(0, 100)); h.had(copiesDoubted, 0, ms(50, 100)) },
+			func(h history) { h.got("LOADING", ms(60, 70)) }, func(h history) { h.got("LOADING", ms(10, 20)) },
+		}, {
 			"a value past its TTL, even in an outage", plain, notPastTTL,
 			func(h history) {
 				h.had(redisAway, 0, ms(30, 900))

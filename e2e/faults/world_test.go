@@ -27,8 +27,8 @@ const (
 
 // The sleeps keep a load running after its snapshot, where a write can overtake it.
 const config = `
-upstream: {url: "redis://%s", timeout: %v, dead_after: %v}
-l1: {memory: 16MB}
+upstream: {url: "redis://%s", dead_after: %v, %s}
+l1: {memory: 16MB, %s}
 cluster: {listen: %s, advertise: %s, join: [%s], secret: %s}
 databases:
   shop: {url: %q, timeout: 2s, max_concurrency: %d}
@@ -38,6 +38,7 @@ loaders:
     query: SELECT version AS loaded FROM product, pg_sleep(0.003) WHERE id = :id
     format: value
     ttl: 8s
+    %s
     bloom: {keys: SELECT id FROM product, rebuild: 5s}
   watched:
     key: watched:<id:int>
@@ -58,11 +59,26 @@ loaders:
     ttl: 20s
 `
 
+// settings are what may differ between nodes, as fields of upstream and l1, and a line for a loader.
+type settings struct{ upstream, l1, product string }
+
+var usualTimeout = fmt.Sprint("timeout: ", timeout)
+
+// Every node starts with the first. All of them cache the banners.
+var variants = []settings{
+	{upstream: usualTimeout},
+	{upstream: fmt.Sprint("timeout: ", 2*timeout), product: "negative_ttl: 0s"},
+	{upstream: usualTimeout, l1: `exclude: ["plain:1*", "counter:*", "session:*"]`, product: "settle: 200ms"},
+	{upstream: usualTimeout, l1: `prefixes: ["banner:", "plain:2"], max_age: 2s`, product: "refresh_ahead: false"},
+}
+
 // member is a node and the wires that lead from it to its servers, and to it from its peers.
 type member struct {
 	*testbed.Node
 	toRedis, toSQL *testbed.Proxy
 	fromPeers      *testbed.PeerProxy
+	configWith     func(settings) string
+	variant        int
 	// frozen keeps writers away, or all of them would soon be waiting for this node.
 	frozen atomic.Bool
 }
@@ -73,12 +89,13 @@ type world struct {
 	db    *testbed.Database
 	nodes [nodeCount]*member
 	check *checker
+	// recovering, if a fault has set it, waits for a part of the recovery that no sign shows.
+	recovering func()
 }
 
 func newWorld(t *testing.T) *world {
-	// With its log, Redis keeps every write through kill -9, so that no lost write needs excusing.
-	w := &world{t: t, check: newChecker(), db: testbed.StartPostgres(t), redis: testbed.StartRedis(t,
-		testbed.Args("--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-min-size", "4mb"))}
+	w := &world{t: t, check: newChecker(), db: testbed.StartPostgres(t)}
+	w.redis = w.startRedis()
 	for _, table := range []family{product, watched, fixed} {
 		w.db.Exec(fmt.Sprintf("CREATE TABLE %s (id int PRIMARY KEY, version bigint NOT NULL)", table))
 	}
@@ -97,9 +114,11 @@ func (w *world) startNodes() {
 		advertise[i] = w.nodes[i].fromPeers.Addr
 	}
 	for i, n := range w.nodes {
-		n.Node = testbed.StartNode(w.t, fmt.Sprintf(config, n.toRedis.Addr, timeout, deadAfter,
-			listen[i], advertise[i], strings.Join(advertise[:], ", "), testbed.ClusterSecret, w.db.URLAt(n.toSQL.Addr), budget),
-			testbed.Env("TIERCACHE_PPROF=1"))
+		n.configWith = func(s settings) string {
+			return fmt.Sprintf(config, n.toRedis.Addr, deadAfter, s.upstream, s.l1,
+				listen[i], advertise[i], strings.Join(advertise[:], ", "), testbed.ClusterSecret, w.db.URLAt(n.toSQL.Addr), budget, s.product)
+		}
+		n.Node = testbed.StartNode(w.t, n.configWith(variants[0]), testbed.Env("TIERCACHE_PPROF=1"))
 		w.t.Logf("node %d is %s, and %s to its peers", i, n.Addr, advertise[i])
 	}
 	w.await(allWell)
