@@ -2,10 +2,8 @@ package warm
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
 
@@ -18,11 +16,7 @@ const (
 	maxInFlight = 2 * maxBatch
 	sampleSize  = 64
 	scanTimeout = 30 * time.Minute
-	// keyOverhead is the memory that a key takes beyond its bytes.
-	keyOverhead = 24
 )
-
-var errPageFull = errors.New("page full")
 
 // run is one pass over a loader's keys.
 type run struct {
@@ -45,7 +39,7 @@ func (j *job) run(ctx context.Context) ([][]byte, error) {
 	began, before := time.Now(), j.stats()
 	j.log.Info("warm-up started")
 
-	err := r.warmPages(ctx)
+	err := r.warmAll(ctx)
 	r.inFlight.Wait()
 	if err != nil {
 		return nil, err
@@ -67,42 +61,25 @@ func (j *job) run(ctx context.Context) ([][]byte, error) {
 	return sample, nil
 }
 
-func (r *run) warmPages(ctx context.Context) error {
-	for more := true; more; {
-		page, err := r.scanPage(ctx)
-		if more = errors.Is(err, errPageFull); err != nil && !more {
-			return err
-		}
-		for keys := range slices.Chunk(page, r.pace.Burst()) {
-			if err := r.warmBatch(ctx, keys); err != nil {
-				return err
-			}
-		}
+// warmAll scans once, since a second scan need not list the keys in the same order.
+func (r *run) warmAll(ctx context.Context) error {
+	keys := newSpool(r.spoolBytes)
+	defer keys.close()
+	if err := r.scan(ctx, keys); err != nil {
+		return err
 	}
-	return nil
+	return keys.drain(r.pace.Burst(), func(batch []string) error { return r.warmBatch(ctx, batch) })
 }
 
-// scanPage reads the next keys at full speed, since a database runs one key
-// scan at a time and a paced one would keep the Bloom filters waiting. A list
-// longer than a page is scanned again for each page.
-func (r *run) scanPage(ctx context.Context) ([]string, error) {
+// scan reads at full speed. A paced scan would hold its snapshot and its locks
+// for the whole run, and keep the Bloom filters waiting.
+func (r *run) scan(ctx context.Context, keys *spool) error {
 	ctx, cancel := context.WithTimeout(ctx, scanTimeout)
 	defer cancel()
-	var page []string
-	skip, size := r.seen, 0
-	err := r.scanKeys(r.loader, ctx, r.loader.Conf.Warm.Keys, func(key string) error {
-		if skip > 0 {
-			skip--
-			return nil
-		}
-		if size >= r.pageBytes {
-			return errPageFull
-		}
-		page, size = append(page, key), size+len(key)+keyOverhead
+	return r.scanKeys(r.loader, ctx, r.loader.Conf.Warm.Keys, func(key string) error {
 		r.note(key)
-		return nil
+		return keys.add(key)
 	})
-	return page, err
 }
 
 // note counts key, and keeps the sample uniform (reservoir sampling).

@@ -54,10 +54,10 @@ type Warmer struct {
 	store   Store
 	log     *slog.Logger
 
-	scanKeys  func(l *loader.Loader, ctx context.Context, query string, each func(key string) error) error
-	pageBytes int           // of keys held at once
-	poll      time.Duration // between two looks at another node's run
-	minPause  time.Duration // before a retry
+	scanKeys   func(l *loader.Loader, ctx context.Context, query string, each func(key string) error) error
+	spoolBytes int           // of compressed keys held in memory
+	poll       time.Duration // between two looks at another node's run
+	minPause   time.Duration // before a retry
 
 	mu       sync.Mutex
 	jobs     map[string]*job // by loader name; nil before SetLoaders
@@ -70,7 +70,7 @@ type Warmer struct {
 func New(c *cluster.Cluster, store Store, log *slog.Logger) *Warmer {
 	w := &Warmer{
 		cluster: c, store: store, log: log,
-		scanKeys: (*loader.Loader).ScanKeys, pageBytes: 16 << 20, poll: 100 * time.Millisecond, minPause: 2 * time.Second,
+		scanKeys: (*loader.Loader).ScanKeys, spoolBytes: 32 << 20, poll: 100 * time.Millisecond, minPause: 2 * time.Second,
 	}
 	c.Register(cluster.Warm, cluster.Service{OnRequest: w.onRequest})
 	return w

@@ -170,7 +170,7 @@ loaders:
 	w := newWorld(t, 5)
 	w.cached["product:3"] = true
 	n := w.prepare()
-	n.scanKeys, n.pageBytes = (*loader.Loader).ScanKeys, 2*keyOverhead // two keys a page
+	n.scanKeys = (*loader.Loader).ScanKeys
 	if n.Ready() {
 		t.Fatal("ready before it has loaders")
 	}
@@ -200,6 +200,15 @@ func TestLoadsAreConcurrentAndBoundedAndDoNotHoldTheScan(t *testing.T) {
 	release()
 	w.awaitDone(n)
 	w.expect(1, 2000)
+}
+
+func TestAListBeyondMemoryIsScannedOnce(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 20_000)
+	n := w.prepare()
+	n.spoolBytes = 1000
+	w.awaitDone(w.load(n)...)
+	w.expect(1, 20_000)
 }
 
 func TestLoadsArePaced(t *testing.T) {
