@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"regexp/syntax"
 	"slices"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 )
@@ -12,7 +13,7 @@ import (
 // in step. It errs towards finding one: it does not model max_len or a regex's
 // assertions, and compares min and max only between patterns of one shape.
 func overlap(a, b *pattern) (example string, found bool) {
-	if disjointRanges(a, b) {
+	if literalsDiffer(a, b) || disjointRanges(a, b) {
 		return "", false
 	}
 	type pair struct{ a, b position }
@@ -52,6 +53,31 @@ func overlap(a, b *pattern) (example string, found bool) {
 		}
 	}
 	return "", false
+}
+
+// literalsDiffer reports whether the patterns want different text in the same
+// place. That settles most pairs, at a small part of the automata's cost.
+func literalsDiffer(a, b *pattern) bool {
+	if x, y := a.ending(), b.ending(); !strings.HasSuffix(x, y) && !strings.HasSuffix(y, x) {
+		return true
+	}
+	x, y := a.prefix, b.prefix
+	for i := 0; x == y && i < min(len(a.params), len(b.params)); i++ {
+		p, q := &a.params[i], &b.params[i]
+		if p.last || q.last || p.typ != q.typ || p.suffix[0] != q.suffix[0] || p.suffix[0] >= utf8.RuneSelf {
+			return false // the two parameters may end in different places
+		}
+		x, y = p.suffix, q.suffix
+	}
+	return !strings.HasPrefix(x, y) && !strings.HasPrefix(y, x)
+}
+
+// ending is the literal text that all of the pattern's keys end with.
+func (p *pattern) ending() string {
+	if len(p.params) == 0 {
+		return p.prefix
+	}
+	return p.params[len(p.params)-1].suffix
 }
 
 // disjointRanges reports whether the patterns split keys alike, and some

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"fmt"
 	"log/slog"
 	"strconv"
 	"strings"
@@ -86,6 +87,16 @@ func TestOverlappingPatternsAreRefused(t *testing.T) {
 		_, err := New(config(t, noFile, "", "a: {query: SELECT 1, key: "+c.a+"}", "b: {query: SELECT 1, key: "+c.b+"}"), slog.Default())
 		if (err != nil) != c.overlap || err != nil && !strings.Contains(err.Error(), "test.yaml:5: loaders.b.key: it overlaps") {
 			t.Errorf("%s and %s: %v", c.a, c.b, err)
+		}
+	}
+}
+
+func TestPatternsThatDifferInALiteralNeedNoAutomaton(t *testing.T) {
+	for _, shape := range []string{"app:e%d:<id:int>:<s:text>", "t:<t:int>:e%d:<s:text>", "t:<s:text>:e%d"} {
+		a, _ := parsePattern(fmt.Sprintf(shape, 1))
+		b, _ := parsePattern(fmt.Sprintf(shape, 12))
+		if n := testing.AllocsPerRun(1, func() { overlap(a, b) }); n != 0 {
+			t.Errorf("%s: %v allocations", shape, n)
 		}
 	}
 }

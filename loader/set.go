@@ -6,6 +6,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -164,10 +165,8 @@ func (s *Set) Databases() []*Database { return s.databases }
 
 // Named returns the loader of that name, or nil.
 func (s *Set) Named(name string) *Loader {
-	for _, l := range s.loaders {
-		if l.Name == name {
-			return l
-		}
+	if i, found := slices.BinarySearchFunc(s.loaders, name, func(l *Loader, name string) int { return strings.Compare(l.Name, name) }); found {
+		return s.loaders[i]
 	}
 	return nil
 }
