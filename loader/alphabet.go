@@ -42,12 +42,13 @@ func caselessUpTo(last rune) *alphabet {
 
 // newAlphabet takes each character's weight. Texts are equal if their weights, end to end, are.
 func newAlphabet(weights map[rune]string) *alphabet {
-	classes := map[string][]rune{}
+	classes, odd := map[string][]rune{}, make(map[rune]int, len(weights))
 	for r, weight := range weights {
 		classes[weight] = append(classes[weight], r)
+		odd[r] = oddness(r, weights)
 	}
 	for _, class := range classes {
-		slices.SortFunc(class, func(a, b rune) int { return cmp.Or(oddness(a)-oddness(b), int(a-b)) })
+		slices.SortFunc(class, func(a, b rune) int { return cmp.Or(odd[a]-odd[b], int(a-b)) })
 	}
 	a := &alphabet{plain: map[rune]string{}, variants: map[rune][]rune{}}
 	for weight, class := range classes {
@@ -66,11 +67,14 @@ func newAlphabet(weights map[rune]string) *alphabet {
 }
 
 // oddness ranks equal characters, so that a key is in lower case and has no accents.
-func oddness(r rune) (n int) {
+func oddness(r rune, weights map[rune]string) (n int) {
 	if r > unicode.MaxASCII {
+		n += 8
+	}
+	if unicode.IsMark(r) {
 		n += 4
 	}
-	if !norm.NFKD.IsNormalString(string(r)) {
+	if base, _ := utf8.DecodeRuneInString(norm.NFKD.String(string(r))); base != r && weights[base] == weights[r] {
 		n += 2
 	}
 	if unicode.ToLower(unicode.ToUpper(r)) != r {
@@ -86,7 +90,8 @@ func plainest(weight string, classes map[string][]rune) string {
 	}
 	for cut := 1; cut < len(weight); cut++ {
 		if head := classes[weight[:cut]]; head != nil {
-			if tail := plainest(weight[cut:], classes); tail != "" {
+			// Where accents count, é must not become e and a combining accent.
+			if tail := plainest(weight[cut:], classes); tail != "" && !strings.ContainsFunc(tail, unicode.IsMark) {
 				return string(head[0]) + tail
 			}
 		}

@@ -263,15 +263,15 @@ func (b *budget) finish(t *trip) {
 		l.inUse--
 	}
 	if t.orphaned {
-		// The server may run the statement until its own timeout.
 		b.held++
-		time.AfterFunc(d.Conf.Timeout, func() {
+		go func() {
+			d.awaitOrphan(t.session)
 			b.mu.Lock()
 			defer b.mu.Unlock()
 			b.held--
 			release()
 			b.dispatch()
-		})
+		}()
 	} else {
 		release()
 	}

@@ -263,7 +263,7 @@ func TestALostConnectionKeepsItsSlot(t *testing.T) {
 
 func TestOutages(t *testing.T) {
 	t.Parallel()
-	for name, create := range map[string]func(testbed.TB) *testbed.Database{"postgres": testbed.Postgres, "mariadb": testbed.MariaDB} {
+	for name, create := range map[string]func(testbed.TB) *testbed.Database{"postgres": testbed.Postgres, "mysql": testbed.MySQL} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db := create(t)

@@ -66,7 +66,7 @@ func (c comparison) spell(q *param, value string) (string, bool) {
 	case asHex:
 		value = unhex(value)
 	case asBoolean:
-		if truth, ok := booleans[value]; ok {
+		if truth := boolean(value); truth != nil {
 			return q.first(truth...)
 		}
 	case asDecimal, asNumber, asFloat32, asFloat64:
@@ -94,9 +94,16 @@ func (c comparison) spell(q *param, value string) (string, bool) {
 	return c.letters.variant(q, value)
 }
 
-var booleans = map[string][]string{
-	"t": {"true", "1"}, "true": {"true", "1"}, "1": {"true", "1"},
-	"f": {"false", "0"}, "false": {"false", "0"}, "0": {"false", "0"},
+// boolean lists the spellings of a value that Postgres reads as a boolean.
+func boolean(value string) []string {
+	switch word := strings.ToLower(strings.TrimSpace(value)); {
+	case word == "":
+	case word == "1", word == "on", strings.HasPrefix("true", word), strings.HasPrefix("yes", word):
+		return []string{"true", "1", "t", "yes", "y", "on"}
+	case word == "0", word == "of", word == "off", strings.HasPrefix("false", word), strings.HasPrefix("no", word):
+		return []string{"false", "0", "f", "no", "n", "off"}
+	}
+	return nil
 }
 
 // unhex reads bytea as Postgres writes it, and leaves other text alone.
@@ -134,7 +141,7 @@ func (c comparison) integer(value string) string {
 	if _, ok := canonicalInt(value); ok {
 		return value
 	}
-	switch truth := booleans[value]; {
+	switch truth := boolean(value); {
 	case c.lenient && dateSyntax.MatchString(value):
 		value = strings.ReplaceAll(value, "-", "")
 	case c.lenient:

@@ -124,10 +124,16 @@ func (c compiler) template(field, query string) (template, error) {
 
 func (c compiler) mainQuery() error {
 	t, err := c.template("query", c.Conf.Query)
-	if err == nil {
-		c.query = t.bind(c.pattern.names(), 1)
+	if err != nil {
+		return err
 	}
-	return err
+	c.query = t.bind(c.pattern.names(), 1)
+	for i, name := range c.pattern.names() {
+		if c.wordingOf(name).ordered {
+			c.ordered = append(c.ordered, i)
+		}
+	}
+	return nil
 }
 
 func (c compiler) settings() error {

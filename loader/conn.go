@@ -36,6 +36,8 @@ type statement struct {
 	sql      string
 	order    []int // the argument that each of the engine's placeholders takes
 	settings []setting
+	// paramOIDs, unless nil, are the Postgres types of the placeholders.
+	paramOIDs []uint32
 	// keysOnly marks a query for keys, whose columns are read as the database writes them.
 	keysOnly bool
 
@@ -59,6 +61,10 @@ type arg struct {
 
 // isText reports whether a SQL text value could equal the argument.
 func (a arg) isText() bool { return utf8.ValidString(a.text) && strings.IndexByte(a.text, 0) < 0 }
+
+func (a arg) beyondASCII() bool {
+	return strings.ContainsFunc(a.text, func(r rune) bool { return r >= utf8.RuneSelf })
+}
 
 // A call is one execution of a statement.
 type call struct {
@@ -84,7 +90,7 @@ var (
 	errNotRun = errors.New("the statement was not run")
 	// errRunAlone asks for another try, apart from other keys.
 	errRunAlone = errors.New("the statement was interrupted")
-	// errUnholdable means that no row can match, so nothing was sent.
+	// errUnholdable means that no value of the column can equal the argument.
 	errUnholdable = errors.New("the parameter's type cannot hold the value")
 	// errEnded marks a connection that is unusable, but known to run nothing on the server.
 	errEnded = errors.New("the connection was closed")

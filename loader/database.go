@@ -34,6 +34,7 @@ type Database struct {
 	budget  *budget
 	breaker *gobreaker.TwoStepCircuitBreaker[struct{}]
 	scan    chan struct{} // holds a token during a key scan
+	killing chan struct{} // holds a token while an orphan is being killed
 
 	ctx  context.Context // ends scans and probes when the database is closed
 	stop context.CancelFunc
@@ -63,7 +64,7 @@ func newDatabase(name string, c *conf.Database, b *budget, log *slog.Logger) (*D
 	d := &Database{
 		Name: name, Conf: c, log: log.With("database", name), budget: b,
 		pool: pool{dial: dial, timeout: c.Timeout},
-		scan: make(chan struct{}, 1),
+		scan: make(chan struct{}, 1), killing: make(chan struct{}, 1),
 	}
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	d.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{

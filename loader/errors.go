@@ -33,6 +33,8 @@ const (
 	errDuplicateColumn cause = "the query returned two columns of one name"
 	errNoColumns       cause = "the query returned no columns"
 	errManyColumns     cause = "the query returned more than one column"
+	errUnclearBit      cause = "the query returned a BIT expression that reads as two numbers"
+	errIncomparable    cause = "the key has a value that its column's type cannot be compared with"
 	errTooLarge        cause = "the query's result is too large"
 	errNotOurKey       cause = "the key does not match the loader's pattern"
 	errMisspelt        cause = "the key is not in its column's one spelling"

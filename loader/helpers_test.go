@@ -138,7 +138,7 @@ func (f *fixture) together(keys ...string) []string {
 func eachEngine(t *testing.T, test func(*testing.T, *testbed.Database)) {
 	t.Parallel()
 	for name, create := range map[string]func(testbed.TB) *testbed.Database{
-		"postgres": testbed.Postgres, "mariadb": testbed.MariaDB, "sqlite": testbed.SQLite,
+		"postgres": testbed.Postgres, "mysql": testbed.MySQL, "sqlite": testbed.SQLite,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -45,12 +45,14 @@ func (l *Loader) keySources() []string {
 type wording struct {
 	collation string // "binary" for MySQL's operator
 	caseless  bool
+	ordered   bool // by < or <> and their like
 }
 
 // Each matches the text before a placeholder, a NUL, and the text after it.
 var (
 	collateWording  = regexp.MustCompile(`(?i)\x00\s*COLLATE\s+["'\x60]?([\w.-]+)|\bCOLLATE\s+["'\x60]?([\w.-]+)["'\x60]?\s*=\s*\x00`)
 	binaryWording   = regexp.MustCompile(`(?i)\bBINARY\s*(\(|[\w.\x60]+\s*=)?\s*\x00|\x00\s+AS\s+BINARY`)
+	orderedWording  = regexp.MustCompile(`(?i)((^|[^-#@=>])[<>]=?|!=|\bBETWEEN(\s+\S+\s+AND)?|\bNOT\s+IN\s*\(|\bIS\s+DISTINCT\s+FROM)\s*\x00|\x00(::\w+)?\)?\s*(<[^@=]|<=[^>]|>|!=|BETWEEN\b)`)
 	caselessWording = regexp.MustCompile(`(?i)(\b(lower|upper)\s*\(|\bILIKE|\blower\s*\([^()]*\)\s*=)\s*\x00`)
 )
 
@@ -60,7 +62,8 @@ func (l *Loader) wordingOf(param string) (w wording) {
 		if name != param {
 			continue
 		}
-		around := t.parts[i] + "\x00" + t.parts[i+1]
+		around := strings.Join(t.parts[:i+1], "?") + "\x00" + t.parts[i+1]
+		w.ordered = w.ordered || orderedWording.MatchString(around)
 		if m := collateWording.FindStringSubmatch(around); m != nil {
 			w.collation = cmp.Or(m[1], m[2])
 		} else if binaryWording.MatchString(around) {
@@ -71,12 +74,12 @@ func (l *Loader) wordingOf(param string) (w wording) {
 	return w
 }
 
-// comparisonsOfWording is where each engine's compare starts from.
-func (l *Loader) comparisonsOfWording() []comparison {
+// comparisonsOfWording is where each engine's compare starts from. letters is the alphabet of its lower().
+func (l *Loader) comparisonsOfWording(letters *alphabet) []comparison {
 	all := make([]comparison, len(l.pattern.params))
 	for i, q := range l.pattern.params {
 		if l.wordingOf(q.name).caseless {
-			all[i].letters = caseless()
+			all[i].letters = letters
 		}
 	}
 	return all

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // keyColumns finds each parameter's column: by name, or else by position.
@@ -98,6 +99,11 @@ func (l *Loader) ScanKeys(ctx context.Context, query string, each func(key strin
 	defer c.close()
 	calls := []call{{out: &keyBuilder{spelling: spelling, each: each}, err: errNotRun}}
 	lost := c.run(ctx, s, calls)
+	if lost != nil { // the statement may be waiting for a lock, or sorting
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		d.kill(ctx, sessionOf(c))
+	}
 	switch k := calls[0]; {
 	case k.err != nil && ctx.Err() != nil:
 		return ctx.Err()

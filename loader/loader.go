@@ -38,6 +38,7 @@ type Loader struct {
 
 	pattern *pattern
 	query   *statement
+	ordered []int       // the parameters that query compares by more than equality
 	batch   *batchQuery // may be nil
 	// watchQueries keeps what the engine learns about each `keys` query of watch.
 	watchQueries map[string]*statement
@@ -68,18 +69,31 @@ func (l *Loader) Start(key string, p Priority, to Receiver) {
 		return
 	}
 	if slices.ContainsFunc(r.args, func(a arg) bool { return !a.isText() }) {
-		none := rowBuilder{formatter: &l.formatter}
-		r.answer(none.finish(), nil)
+		r.answer(l.unholdable(r.args))
 		return
 	}
-	if signature := l.query.signature.Load(); l.batch != nil && signature != nil {
-		r.alone = !signature.holds(l.query, r.args) // it would spoil a batch
+	if signature := l.query.signature.Load(); signature != nil && !signature.holds(l.query, r.args) {
+		r.alone = l.batch != nil || signature.widened(l.query, r.args) != nil // it would spoil a batch or a pipeline
 	}
 	if len(l.Conf.Watch) > 0 && l.speller.learns {
 		l.submitIfWatchable(key, r)
 		return
 	}
 	l.Database.submit(r)
+}
+
+// unholdable is the result for a key with a value that its column cannot hold.
+// No row equals such a value, but any number may be less than it, or unequal.
+func (l *Loader) unholdable(args []arg) (Row, error) {
+	signature := l.query.signature.Load()
+	for _, argument := range l.ordered {
+		a, at := args[argument], slices.Index(l.query.order, argument)
+		if !a.isText() || a.beyondASCII() || signature != nil && !signature.params[at].holds(a.text) {
+			return Row{}, errIncomparable
+		}
+	}
+	none := rowBuilder{formatter: &l.formatter}
+	return none.finish(), nil
 }
 
 // Load is Start for a caller that waits.

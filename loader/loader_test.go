@@ -91,7 +91,7 @@ func TestTypesGiveTheSameBytesAloneAndBatched(t *testing.T) {
 				db.Exec("ALTER DATABASE " + db.Name + " SET " + setting)
 			}
 		case "mysql":
-			db = testbed.StartMariaDB(t, testbed.Args("--default-time-zone=+05:30"))
+			db = testbed.StartMySQL(t, testbed.Args("--default-time-zone=+05:30", "--sql-mode="))
 		}
 		var columns, values, fields string
 		for i, c := range typeCases[db.Engine] {
@@ -126,7 +126,7 @@ func TestBatchQuery(t *testing.T) {
 			statements uint64
 		}{
 			{"name:1 name:9 name:2 name:1 name:3", "mug nil cup mug nil", 1},
-			{"name:1 name:2 name:99999999999", "mug cup nil", 1},
+			{"name:1 name:2 name:99999999999", "mug cup nil", map[bool]uint64{true: 2, false: 1}[db.Engine == "postgres"]},
 			{"rows:7 rows:9 rows:7 rows:8", `[{"id":1},{"id":2}] [] [{"id":1},{"id":2}] [{"id":3}]`, 1},
 			{"one:8 one:7", `{"id":3} ` + failure(errManyRows), 1},
 			{"odd:1 odd:2", `{"name":"mug"} {"name":"cup"}`, 3},
@@ -216,9 +216,13 @@ func TestKeysFromQueries(t *testing.T) {
 		}
 
 		// Too long to finish, so these return only if the scan streams and stops.
+		var crossJoins string
+		for i := range 20 {
+			crossJoins += fmt.Sprint(", products p", i)
+		}
 		endless := map[string]string{
 			"postgres": "SELECT 1 AS a, generate_series(2, 100000000000) AS b",
-			"mysql":    "SELECT 1 AS a, seq AS b FROM seq_2_to_100000000000",
+			"mysql":    "SELECT /*+ NO_BNL() */ 1 AS a, 2 AS b FROM products a" + crossJoins,
 			"sqlite":   "WITH RECURSIVE n(b) AS (SELECT 2 UNION ALL SELECT b + 1 FROM n) SELECT 1 AS a, b FROM n",
 		}[db.Engine]
 		enough := errors.New("enough")

@@ -2,12 +2,14 @@ package loader
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql/driver"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +20,7 @@ import (
 const (
 	mysqlShutdown       = 1053
 	mysqlNoPrivilege    = 1142
+	mysqlLockTimeout    = 1205
 	mysqlInterrupted    = 1317
 	mysqlNeedsReprepare = 1615
 	mysqlReadOnly       = 1792
@@ -37,9 +40,11 @@ func MySQLConfig(rawURL string) (*mysql.Config, error) {
 	if port == "" {
 		port = "3306"
 	}
+	// The driver does not unescape a list such as charset=utf8mb4,utf8.
+	options := strings.ReplaceAll(u.Query().Encode(), "%2C", ",")
 	// The address goes through the driver's parser, which takes the TLS server name from it.
 	config, err := mysql.ParseDSN(fmt.Sprintf("tcp(%s)/%s?%s",
-		net.JoinHostPort(u.Hostname(), port), url.PathEscape(strings.TrimPrefix(u.Path, "/")), u.Query().Encode()))
+		net.JoinHostPort(u.Hostname(), port), url.PathEscape(strings.TrimPrefix(u.Path, "/")), options))
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the MySQL URL: %w", err)
 	}
@@ -74,6 +79,7 @@ type mysqlRows interface {
 type mysqlConn struct {
 	session    mysqlSession
 	timeout    time.Duration
+	name       string // see sessionName
 	mariaDB    bool
 	prepared   map[string]mysqlStatement
 	collations *mysqlCollations // shared with the database's other connections
@@ -111,31 +117,6 @@ func mysqlDialer(rawURL string) (dialer, error) {
 	}, nil
 }
 
-func (c *mysqlConn) configure(ctx context.Context) error {
-	version, err := c.queryRows(ctx, "SELECT VERSION()", nil)
-	if err != nil {
-		return err
-	}
-	c.mariaDB = strings.Contains(string(version[0][0].text), "MariaDB")
-	limit := fmt.Sprintf("max_execution_time = %d", wholeMilliseconds(c.timeout))
-	if c.mariaDB {
-		limit = fmt.Sprintf("max_statement_time = %f", c.timeout.Seconds())
-	}
-	if c.timeout == 0 { // a scan's reader may be paced
-		limit += ", net_write_timeout = 3600"
-	}
-	// Without autocommit, every load would see the snapshot of the first.
-	for _, sql := range []string{
-		"SET SESSION TRANSACTION READ ONLY",
-		"SET SESSION autocommit = 1, time_zone = '+00:00', character_set_results = utf8mb4, " + limit,
-	} {
-		if _, err := c.session.ExecContext(ctx, sql, nil); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (c *mysqlConn) ping(ctx context.Context) error { return c.session.Ping(ctx) }
 func (c *mysqlConn) close()                         { _ = c.session.Close() } // nothing is left to do if it fails
 
@@ -146,7 +127,7 @@ func (c *mysqlConn) run(ctx context.Context, s *statement, calls []call) error {
 	for i := range calls {
 		k := &calls[i]
 		start := time.Now()
-		err := c.execute(ctx, s, k)
+		err := c.blameText(ctx, s, k, c.execute(ctx, s, k))
 		if serverErr, ok := errors.AsType[*mysql.MySQLError](err); ok && serverErr.Number == mysqlNeedsReprepare {
 			c.forget(s.sql)
 		}
@@ -182,7 +163,29 @@ func (c *mysqlConn) fail(ctx context.Context, k *call, err error) error {
 }
 
 func isMySQLTimeout(err *mysql.MySQLError) bool {
-	return err.Number == mariaTimeout || err.Number == mysqlTimeout || err.Number == mysqlInterrupted
+	return slices.Contains([]uint16{mariaTimeout, mysqlTimeout, mysqlLockTimeout, mysqlInterrupted}, err.Number)
+}
+
+// mysqlCharsetErrors are those for text that cannot be converted, and for a mix of two, three or more collations.
+var mysqlCharsetErrors = []uint16{3854, 3988, 1267, 1270, 1271}
+
+// blameText turns err into errUnholdable if it came from a character that a column cannot hold.
+// A query that is at fault itself gives the same errors, but gives them for ASCII too.
+func (c *mysqlConn) blameText(ctx context.Context, s *statement, k *call, err error) error {
+	serverErr, ok := errors.AsType[*mysql.MySQLError](err)
+	if !ok || !slices.Contains(mysqlCharsetErrors, serverErr.Number) || s.keysOnly || !slices.ContainsFunc(k.args, arg.beyondASCII) {
+		return err
+	}
+	ascii := call{args: slices.Clone(k.args), out: new(heldResult)}
+	for i, a := range ascii.args {
+		if a.beyondASCII() {
+			ascii.args[i].text = rand.Text() // which finds nothing
+		}
+	}
+	if err = c.execute(ctx, s, &ascii); err == nil {
+		k.err = errUnholdable
+	}
+	return err
 }
 
 // execute passes the result to the call. It returns only the server's and the connection's errors.
@@ -193,6 +196,7 @@ func (c *mysqlConn) execute(ctx context.Context, s *statement, k *call) error {
 		return err
 	}
 	types := mysqlTypes(rows)
+	bitColumns := c.bitColumns(s.sql, rows, types)
 	out := k.out
 	var held *heldResult
 	if c.mariaDB && !s.keysOnly && !markJSONColumns(s, rows.Columns(), types) {
@@ -213,6 +217,13 @@ func (c *mysqlConn) execute(ctx context.Context, s *statement, k *call) error {
 			for i, value := range values {
 				c.cells = append(c.cells, types[i].cell(&c.scratch, value))
 			}
+			for _, b := range bitColumns {
+				if value := &c.cells[b.index]; value.kind == kindText && outcome == nil {
+					*value, outcome = b.number(&c.scratch, value.text)
+				}
+			}
+		}
+		if outcome == nil {
 			outcome = out.row(c.cells)
 		}
 		if outcome != nil && c.timeout == 0 { // nothing bounds the rest of a scan

@@ -24,7 +24,7 @@ type mysqlCollations struct{ sync.Map }
 
 // compare goes by the columns' types and collations, since MySQL tells nothing of a parameter.
 func (c *mysqlConn) compare(ctx context.Context, l *Loader) ([]comparison, error) {
-	all := l.comparisonsOfWording()
+	all := l.comparisonsOfWording(caseless())
 	for _, query := range l.keySources() {
 		// The impossible condition keeps the query from running.
 		from := " FROM (SELECT 1) one LEFT JOIN (" + query + "\n) k ON FALSE"

@@ -72,12 +72,6 @@ func (t mysqlType) bytesCell(s *scratch, text []byte) cell {
 		return decimal(text)
 	case mysqlBytes:
 		return cell{kindBytes, text}
-	case mysqlBit:
-		var n uint64
-		for _, b := range text {
-			n = n<<8 | uint64(b)
-		}
-		return s.keep(kindLiteral, strconv.AppendUint(*s, n, 10))
 	case mysqlDate, mysqlDateTime, mysqlTimestamp:
 		if bytes.HasPrefix(text, []byte("0000-00-00")) {
 			return cell{}
@@ -85,7 +79,7 @@ func (t mysqlType) bytesCell(s *scratch, text []byte) cell {
 		if t != mysqlDate {
 			return s.timestamp(text, t == mysqlTimestamp)
 		}
-	case mysqlString, mysqlText:
+	case mysqlString, mysqlText, mysqlBit: // a bitColumn reads the last
 	}
 	return cell{kindText, text}
 }

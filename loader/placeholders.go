@@ -28,6 +28,7 @@ func Placeholders(engine conf.Engine, query string) []string {
 func parseTemplate(engine conf.Engine, query string) (template, error) {
 	t := template{engine: engine}
 	partStart := 0
+	afterString := false // with only white space since
 	for i := 0; i < len(query); {
 		rest := query[i:]
 		n := quotedLen(engine, rest)
@@ -39,8 +40,7 @@ func parseTemplate(engine conf.Engine, query string) (template, error) {
 			return t, fmt.Errorf("write parameters as :name, not as in %.10q", rest)
 		case strings.HasPrefix(rest, "::"):
 			n = 2
-		// After a word, a colon is an array slice's or a label's.
-		case c == ':' && len(rest) > 1 && isNameStart(rest[1]) && (i == 0 || !isWordByte(query[i-1])):
+		case c == ':' && len(rest) > 1 && isNameStart(rest[1]) && !afterString && (i == 0 || !endsValue(query[i-1])):
 			for n = 2; n < len(rest) && (isNameStart(rest[n]) || isDigit(rest[n])); {
 				n++
 			}
@@ -53,11 +53,15 @@ func parseTemplate(engine conf.Engine, query string) (template, error) {
 				n++
 			}
 		}
+		afterString = query[i+n-1] == '\'' && (rest[0] == '\'' || rest[0]|0x20 == 'e') || afterString && rest[0] <= ' '
 		i += n
 	}
 	t.parts = append(t.parts, query[partStart:])
 	return t, nil
 }
+
+// endsValue reports whether a colon straight after c is SQL's own, as in a[i:n] or JSON_OBJECT('v':v).
+func endsValue(c byte) bool { return isWordByte(c) || strings.IndexByte(`)]"`, c) >= 0 }
 
 func isNameStart(c byte) bool { return c == '_' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' }
 func isWordByte(c byte) bool  { return isNameStart(c) || isDigit(c) || c == '$' || c >= 0x80 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +16,9 @@ import (
 
 const (
 	pgQueryCanceled     = "57014"
+	pgOutOfRange        = "22003"
+	pgUntranslatable    = "22P05"
+	pgNoSuchFunction    = "42883"
 	pgNoPrivilege       = "42501"
 	pgBadStatementClass = "42"    // a syntax error, or a missing table, column or privilege
 	pgPoolerError       = "08P01" // PgBouncer's code for all of its own errors
@@ -22,6 +26,9 @@ const (
 	// pgTrustedIdle is how long a connection may lie idle and be used unchecked.
 	pgTrustedIdle = 250 * time.Millisecond
 )
+
+// pgParameterContext matches the context of an error in a parameter, such as "unnamed portal parameter $1", in any language.
+var pgParameterContext = regexp.MustCompile(`^[^\n"]*\$\d+[^\n"]*$`)
 
 // pgConn sends each round trip as one transaction that holds all of its state.
 // It uses only the unnamed statement, parsed anew in each transaction, so a
@@ -108,8 +115,15 @@ func (c *pgConn) run(ctx context.Context, s *statement, calls []call) error {
 			return c.fail(ctx, &calls[0], err)
 		}
 		for i := range calls {
-			if !signature.holds(s, calls[i].args) {
-				calls[i].err = errUnholdable
+			k := &calls[i]
+			switch wide := signature.widened(s, k.args); {
+			case signature.holds(s, k.args):
+			case wide == nil:
+				k.err = errUnholdable
+			case len(calls) > 1:
+				k.err = errRunAlone
+			default:
+				return c.runWidened(ctx, wide, calls)
 			}
 		}
 	}
@@ -120,6 +134,15 @@ func (c *pgConn) run(ctx context.Context, s *statement, calls []call) error {
 		return c.pipeline(ctx, s, signature, calls)
 	}
 	return c.cutPipeline(ctx, s, signature, calls)
+}
+
+// runWidened runs one call with a bigint where the query has a smaller integer, as SQL does for a large literal.
+func (c *pgConn) runWidened(ctx context.Context, wide *statement, calls []call) error {
+	lost := c.run(ctx, wide, calls)
+	if serverErr, ok := errors.AsType[*pgconn.PgError](calls[0].err); ok && (serverErr.Code == pgNoSuchFunction || serverErr.Code == pgOutOfRange) {
+		calls[0].err = errUnholdable // a function or a cast takes only the smaller type
+	}
+	return lost
 }
 
 // cutPipeline cancels a pipeline that takes half the timeout: keys that have
@@ -234,6 +257,8 @@ func (c *pgConn) fail(ctx context.Context, k *call, err error) error {
 		return connectionError(ctx, err)
 	case serverErr.SeverityUnlocalized == "FATAL", serverErr.Code == pgPoolerError:
 		return because(errUnreachable, fmt.Errorf("%w: %w", errEnded, err))
+	case serverErr.Code == pgUntranslatable && pgParameterContext.MatchString(serverErr.Where):
+		k.err = errUnholdable // by the database's encoding
 	case serverErr.Code == pgQueryCanceled:
 		k.err = because(errTimeout, err)
 	default:
@@ -290,7 +315,7 @@ func (c *pgConn) prepare(p *pgconn.Pipeline, s *statement, args []arg) {
 		}
 		p.SendQueryParams("SELECT pg_catalog.set_config($1, $2, true)", [][]byte{[]byte(setting.name), []byte(value)}, nil, nil, nil)
 	}
-	p.SendPrepare("", s.sql, nil)
+	p.SendPrepare("", s.sql, s.paramOIDs)
 }
 
 // prepared reads the replies to prepare.

@@ -20,6 +20,9 @@ var pgComparisons = map[uint32]comparison{
 }
 
 var (
+	// pgCaseQuery tries É. It takes any other encoding to have all of its letters' cases, unless the locale is C.
+	pgCaseQuery = &statement{sql: `SELECT CASE WHEN e IS NULL THEN datctype IN ('C', 'POSIX') ELSE lower(e) = e END
+	FROM pg_catalog.pg_database, chr(CASE getdatabaseencoding() WHEN 'UTF8' THEN 201 END) e WHERE datname = current_database()`}
 	pgTypeNameQuery = &statement{sql: "SELECT typname FROM pg_catalog.pg_type WHERE oid = $1"}
 	// pgLooseCollationQuery names the collation $1, or else that of a table's column, if unequal bytes can be equal in it.
 	pgLooseCollationQuery = &statement{sql: `SELECT collname FROM pg_catalog.pg_collation WHERE NOT collisdeterministic AND CASE $1::text
@@ -28,7 +31,11 @@ var (
 
 // compare goes by the type that Postgres gives each parameter of the query, and by the columns' collations.
 func (c *pgConn) compare(ctx context.Context, l *Loader) ([]comparison, error) {
-	all := l.comparisonsOfWording()
+	letters, err := c.lowerAlphabet(ctx)
+	if err != nil {
+		return nil, err
+	}
+	all := l.comparisonsOfWording(letters)
 	byParams := l.keyedNamespace() == "" // otherwise only a real key can find the query's tables
 	if byParams {
 		signature, err := c.describe(ctx, l.query, l.sampleArgs())
@@ -93,12 +100,22 @@ func (c *pgConn) compareType(ctx context.Context, t pgType) (comparison, error) 
 	}
 	switch name := string(rows[0][0]); name {
 	case "citext":
-		return comparison{letters: caseless()}, nil
+		letters, err := c.lowerAlphabet(ctx)
+		return comparison{letters: letters}, err
 	case "ltree":
 		return comparison{}, nil
 	default:
 		return unknownType(name), nil
 	}
+}
+
+// lowerAlphabet is that of lower(), and so of citext. In the C locale it knows only ASCII.
+func (c *pgConn) lowerAlphabet(ctx context.Context) (*alphabet, error) {
+	rows, err := c.query(ctx, pgCaseQuery, nil, nil)
+	if err == nil && string(rows[0][0]) == "t" {
+		return caselessASCII(), nil
+	}
+	return caseless(), err
 }
 
 func pgNumber(n uint32) []byte { return strconv.AppendUint(nil, uint64(n), 10) }

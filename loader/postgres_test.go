@@ -13,12 +13,12 @@ func TestOneKeysErrorFailsThatKeyAlone(t *testing.T) {
 	t.Parallel()
 	f := start(t, testbed.Postgres(t).URL, "", spec("d", "<n:int>", "SELECT 12 / :n", "format: value"))
 	f.want("d:1", "12")
-	want := []string{"6", failure(errFailed), "nil", "4", failure(errFailed), "3"}
+	want := []string{"6", failure(errFailed), "0", "4", failure(errFailed), "3"}
 	if got := f.together("d:2", "d:0", "d:99999999999", "d:3", "d:0", "d:4"); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if n := f.stats().Statements; n != 6 {
-		t.Errorf("%d statements, want one for each key that an integer can hold", n)
+	if n := f.stats().Statements; n != 7 {
+		t.Errorf("%d statements, want one for each key", n)
 	}
 }
 
@@ -30,13 +30,14 @@ func TestParameterTypesFollowMigrations(t *testing.T) {
 		spec("id", "<id:int>", "SELECT * FROM t WHERE id = :id"),
 		spec("mood", "<m:text>", "SELECT id FROM t WHERE m = :m", "format: value"),
 		spec("day", "<d:text>", "SELECT id FROM t WHERE day = :d", "format: value"))
-	for _, key := range []string{"id:5000000000", "mood:sad", "day:2023-02-29", "day:today"} {
+	for _, key := range []string{"mood:sad", "day:2023-02-29", "day:today"} {
 		f.want(key, "nil")
 	}
 	if n := db.Executions("FROM t WHERE"); n != 0 {
 		t.Errorf("%d statements ran for values that no row can have", n)
 	}
 	f.want("day:2024-02-29", "1")
+	f.want("id:5000000000", "nil")
 
 	db.Exec("ALTER TYPE mood ADD VALUE 'sad'")
 	db.Exec("ALTER TABLE t ALTER id TYPE bigint; INSERT INTO t VALUES (5000000000, 'sad', NULL)")
@@ -122,5 +123,38 @@ func TestALoadNeverJoinsARunningStatement(t *testing.T) {
 	open()
 	if a, b := first(), second(); a != "old" || b != "new" {
 		t.Errorf("got %s and then %s", a, b)
+	}
+}
+
+func TestValuesBeyondAParametersType(t *testing.T) {
+	t.Parallel()
+	db := testbed.Postgres(t)
+	db.Exec(products + "; CREATE FUNCTION name_of(n int) RETURNS text LANGUAGE sql AS 'SELECT name FROM products WHERE id = n'")
+	f := start(t, db.URL, "",
+		spec("before", "<n:int>", "SELECT max(id) FROM products WHERE id < :n", "format: value"),
+		spec("count", "<n:int>", "SELECT count(*) FROM products WHERE id = :n", "format: value"),
+		spec("call", "<n:int>", "SELECT name_of(:n)", "format: value"),
+		spec("under", "<n:text>", "SELECT id FROM products WHERE id <= :n", "format: rows"))
+	f.want("before:9999999999", "4")
+	f.want("count:9999999999", "0")
+	f.want("call:9999999999", "nil")
+	f.want("under:1.5", failure(errIncomparable))
+	if got := strings.Join(f.together("before:2", "before:9999999999", "before:-9999999999", "before:3"), " "); got != "1 4 nil 2" {
+		t.Errorf("in a pipeline: %s", got)
+	}
+}
+
+func TestTextThatTheDatabasesEncodingLacksIsNoRow(t *testing.T) {
+	t.Parallel()
+	db := testbed.Postgres(t)
+	db.Exec("CREATE DATABASE " + db.Name + "_latin ENCODING LATIN1 LOCALE 'C' TEMPLATE template0")
+	f := start(t, strings.Replace(db.URL, "/"+db.Name, "/"+db.Name+"_latin", 1), "",
+		spec("is", "<s:text>", "SELECT 1 WHERE 'é' = :s", "format: value", "bloom: {keys: SELECT 'é'}"),
+		spec("bad", "<s:text>", "SELECT 1 WHERE '😀' = :s"))
+	f.want("is:é", "1")
+	f.want("is:😀", "nil")
+	f.want("bad:😀", failure(errFailed))
+	if _, err := f.Named("is").Spelling(t.Context()); err != nil {
+		t.Error(err)
 	}
 }

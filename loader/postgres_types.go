@@ -155,6 +155,24 @@ func (g *pgSignature) holds(s *statement, args []arg) bool {
 	return true
 }
 
+// widened returns s with bigint for each smaller integer that cannot hold its argument, or nil if there is none.
+func (g *pgSignature) widened(s *statement, args []arg) *statement {
+	var oids []uint32
+	for i, argument := range s.order {
+		t, text := g.params[i], args[argument].text
+		if _, isInt := canonicalInt(text); isInt && !t.holds(text) && (t.base == pgtype.Int2OID || t.base == pgtype.Int4OID) {
+			if oids == nil {
+				oids = slices.Clone(g.description.ParamOIDs)
+			}
+			oids[i] = pgtype.Int8OID
+		}
+	}
+	if oids == nil {
+		return nil
+	}
+	return &statement{sql: s.sql, order: s.order, settings: s.settings, paramOIDs: oids}
+}
+
 var decimalSyntax = regexp.MustCompile(`^-?[0-9]{1,1000}(\.[0-9]{1,1000})?$`)
 
 // holds accepts one spelling of each integer, uuid and date: with two, one row
@@ -184,7 +202,7 @@ func (t pgType) holds(text string) bool {
 	case pgtype.UUIDOID:
 		return canonicalUUID(text)
 	case pgtype.BoolOID:
-		return text == "true" || text == "false" || text == "1" || text == "0"
+		return boolean(text) != nil
 	case pgtype.DateOID:
 		day, err := time.Parse(time.DateOnly, text)
 		return err == nil && day.Year() > 0

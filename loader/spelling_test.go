@@ -25,9 +25,10 @@ var spellingCases = map[string][]spellingCase{
 		{column: "char(8)", value: "'Ab'", keys: []string{"Ab", "Ab  "}},
 		{column: "code", value: "'ab'", keys: []string{"ab", "ab "}},
 		{column: "citext", value: "'Bob@x'", keys: []string{"bob@x", "Bob@x", "BOB@X"}},
+		{column: "citext", value: "'É'", keys: []string{"É"}}, // in the C locale
 		{column: "citext", value: "'Bob'", keys: []string{"Bob"}, where: "c::text = :k"},
 		{column: "citext", value: "'ab-CD'", keys: []string{"AB-cd"}, regex: "[A-Z]+-[a-z]+"},
-		{column: "bool", value: "true", keys: []string{"true", "1"}},
+		{column: "bool", value: "true", keys: []string{"true", "1", "YES"}},
 		{column: "bool", value: "false", keys: []string{"0"}, kind: "int"},
 		{column: "bytea", value: `'\x5c783631'`, keys: []string{`\x61`}},
 		{column: "numeric(6,2)", value: "1.5", keys: []string{"1.5", "1.50", "01.5"}},
@@ -74,8 +75,13 @@ func TestARowHasOneKeyWhichTheQueryFinds(t *testing.T) {
 		if db.Engine == "postgres" {
 			db.Exec("CREATE EXTENSION citext; CREATE DOMAIN code AS char(5)")
 		}
+		cases := spellingCases[db.Engine]
+		if db.Engine == "mysql" {
+			accents := map[bool]string{false: "utf8mb4_uca1400_as_ci", true: "utf8mb4_0900_as_ci"}[testbed.OracleMySQL()]
+			cases = append(cases, spellingCase{column: "varchar(9) COLLATE " + accents, value: "'ÜÉø7'", keys: []string{"üéø7", "Üe\u0301Ø7"}})
+		}
 		var loaders []string
-		for i, c := range spellingCases[db.Engine] {
+		for i, c := range cases {
 			db.Exec(fmt.Sprintf("CREATE TABLE t%d (c %s); INSERT INTO t%[1]d VALUES (%[3]s)", i, c.column, c.value))
 			params, more := "<k:text>", fmt.Sprintf("format: value, params: {k: {regex: %q}}", cmp.Or(c.regex, ".+"))
 			if c.kind != "" {
@@ -88,7 +94,7 @@ func TestARowHasOneKeyWhichTheQueryFinds(t *testing.T) {
 			}
 		}
 		f := start(t, db.URL, "", loaders...)
-		for i, c := range spellingCases[db.Engine] {
+		for i, c := range cases {
 			l, prefix := f.Named(fmt.Sprint("b", i)), fmt.Sprintf("b%d:", i)
 			var scanned []string
 			err := l.ScanKeys(t.Context(), l.Conf.Bloom.Keys, func(key string) error { scanned = append(scanned, key); return nil })

@@ -3,13 +3,20 @@ package loader
 import (
 	"context"
 	"errors"
+	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
+	"github.com/ncruces/go-sqlite3/ext/fts5"
+	"github.com/ncruces/go-sqlite3/ext/rtree"
 )
 
 type sqliteConn struct {
+	path     string
+	file     os.FileInfo // as it was when db was opened
 	db       *sqlite3.Conn
 	timeout  time.Duration
 	prepared map[string]*sqliteStatement
@@ -27,16 +34,8 @@ type sqliteStatement struct {
 func sqliteDialer(rawURL string) (dialer, error) {
 	path := strings.TrimPrefix(rawURL, "sqlite:")
 	return func(ctx context.Context, timeout time.Duration) (conn, error) {
-		db, err := sqlite3.OpenFlags(path, sqlite3.OPEN_READONLY)
-		if err != nil {
-			return nil, err
-		}
-		c := &sqliteConn{db: db, timeout: timeout, prepared: map[string]*sqliteStatement{}}
-		// The wait for a writer's lock ends with the statement's context.
-		if err = db.BusyTimeout(time.Hour); err == nil {
-			err = c.ping(ctx)
-		}
-		if err != nil {
+		c := &sqliteConn{path: path, timeout: timeout, prepared: map[string]*sqliteStatement{}}
+		if err := c.ping(ctx); err != nil {
 			c.close()
 			return nil, err
 		}
@@ -44,8 +43,31 @@ func sqliteDialer(rawURL string) (dialer, error) {
 	}, nil
 }
 
+// follow opens the file that is now at the path, unless it is open and unchanged. SQLite itself
+// would go on reading one that was renamed over, and trust its cache of one that was copied over.
+func (c *sqliteConn) follow() error {
+	file, err := os.Stat(c.path)
+	if err != nil {
+		return err
+	}
+	if c.db != nil && os.SameFile(file, c.file) && file.ModTime().Equal(c.file.ModTime()) && file.Size() == c.file.Size() {
+		return nil
+	}
+	c.close()
+	uri := url.URL{Scheme: "file", OmitHost: true, Path: filepath.Clean(c.path), RawQuery: "vfs=" + guestVFSName}
+	if c.db, err = sqlite3.OpenFlags(uri.String(), sqlite3.OPEN_READONLY|sqlite3.OPEN_URI); err != nil {
+		return err
+	}
+	c.file = file
+	// The wait for a writer's lock ends with the statement's context.
+	return errors.Join(c.db.BusyTimeout(time.Hour), fts5.Register(c.db), rtree.Register(c.db))
+}
+
 // ping reads the file's header.
 func (c *sqliteConn) ping(ctx context.Context) error {
+	if err := c.follow(); err != nil {
+		return err
+	}
 	defer c.db.SetInterrupt(c.db.SetInterrupt(ctx))
 	return c.db.Exec("PRAGMA schema_version")
 }
@@ -54,6 +76,7 @@ func (c *sqliteConn) ping(ctx context.Context) error {
 func (c *sqliteConn) close() {
 	c.forgetAll()
 	_ = c.db.Close()
+	c.db = nil
 }
 
 func (c *sqliteConn) forgetAll() {
@@ -64,6 +87,9 @@ func (c *sqliteConn) forgetAll() {
 }
 
 func (c *sqliteConn) run(ctx context.Context, s *statement, calls []call) error {
+	if err := c.follow(); err != nil {
+		return because(errUnreachable, errors.Join(errEnded, err))
+	}
 	if c.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, c.timeout)

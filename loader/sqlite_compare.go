@@ -13,7 +13,7 @@ var textAffinity = regexp.MustCompile(`^$|^ANY$|CHAR|CLOB|TEXT|BLOB`)
 // compare goes by the columns' affinities and collations.
 func (c *sqliteConn) compare(ctx context.Context, l *Loader) ([]comparison, error) {
 	defer c.db.SetInterrupt(c.db.SetInterrupt(ctx))
-	all := l.comparisonsOfWording()
+	all := l.comparisonsOfWording(caselessASCII())
 	for _, query := range l.keySources() {
 		c.forgetAll() // a statement learns of a migration only when it runs
 		s, err := c.prepare(query)

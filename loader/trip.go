@@ -21,6 +21,7 @@ type trip struct {
 	again    []*request    // to be queued again
 	took     time.Duration // without connecting
 	orphaned bool          // the connection was lost while a statement may have been running
+	session  string        // of that connection
 }
 
 func (t *trip) batched() bool { return t.loader.batch != nil && len(t.requests) > 1 }
@@ -59,6 +60,7 @@ func (t *trip) run() {
 
 	d.pool.put(c, lost)
 	t.orphaned = lost != nil && !errors.Is(lost, errEnded)
+	t.session = sessionOf(c.conn)
 	switch outage := t.account(calls, lost); {
 	case errors.Is(outage, errUnreachable) && c.reused: // the next try, on a new connection, will tell
 		report(errInconclusive)
@@ -129,8 +131,10 @@ func (t *trip) account(calls []call, lost error) (outage error) {
 // settle answers r, unless err calls for another try.
 func (t *trip) settle(r *request, row Row, err error) {
 	switch {
-	case err == nil, errors.Is(err, errUnholdable):
+	case err == nil:
 		r.answer(row, nil)
+	case errors.Is(err, errUnholdable):
+		r.answer(t.loader.unholdable(r.args))
 	case errors.Is(err, errNotRun): // it was behind another key's error
 		t.again = append(t.again, r)
 	case errors.Is(err, errRunAlone) && r.retries < maxRetries:
