@@ -196,7 +196,9 @@ func (c *checker) read(k *key, r read) {
 	c.count(readsOutlive, r.span, mayFail)
 	if r.hungUp || r.failure != "" {
 		code, _, _ := strings.Cut(r.failure, " ")
-		if !mayFail || !r.hungUp && !slices.Contains([]string{"LOADING", "OVERLOADED", "LOADFAILED"}, code) {
+		// A key that the node does not cache is forwarded, and gets Redis's own error.
+		known := slices.Contains([]string{"LOADING", "OVERLOADED", "LOADFAILED"}, code) || code == "BUSY" && !k.family.loads()
+		if !mayFail || !r.hungUp && !known {
 			c.violate(readsOutlive, "GET %s on node %d during %v: %s", k.name, r.node, r.span, r.failure)
 		}
 		return
