@@ -13,7 +13,10 @@ import (
 	"testing"
 )
 
-var only = flag.String("frameworks", "", "run only the frameworks whose names match this regular expression")
+var (
+	only    = flag.String("frameworks", "", "run only the frameworks whose names match this regular expression")
+	stories = flag.Bool("stories", false, "show what became of the requests even where a framework passes")
+)
 
 // A framework is an app that answers requests, and for queues and channels a worker too.
 type framework struct {
@@ -82,9 +85,11 @@ func TestFrameworks(t *testing.T) {
 				t.Run(p.name, func(t *testing.T) {
 					c := compare(p.control.record(), p.cached.record(), trial.mustReadCopies, p.sharesOneConnection())
 					fmt.Fprintf(&table, "| %s | %s | %s |\n", p.name, c.control, c.cached)
-					if worse := c.worse(); len(worse) > 0 {
-						t.Errorf("through nodes:\n  %s\n\nOn Redis:\n%s\nThrough nodes:\n%s",
-							strings.Join(worse, "\n  "), p.control.story(trial.faultAt), p.cached.story(trial.faultAt))
+					for _, harm := range c.worse() {
+						t.Errorf("through nodes: %s", harm)
+					}
+					if t.Failed() || *stories {
+						t.Logf("\nOn Redis:\n%s\nThrough nodes:\n%s", p.control.story(trial.faultAt), p.cached.story(trial.faultAt))
 					}
 				})
 			}
