@@ -38,18 +38,24 @@ func TestReplyThatAReportOvertookIsNotStored(t *testing.T) {
 	r := newRig(t, 1)
 	n := r.nodes[0]
 	n.cache("banner:0", none)
-	r.redis.Do("SET", "banner:1", "old")
-	n.hasHadTheReports()
-	reply := n.proxy.HoldOn(testbed.ToClient, "old")
-	first := n.get("banner:1")
-	reply.Wait()
-	r.redis.Do("SET", "banner:1", "new")
-	n.hasHadTheReports()
-	second := n.get("banner:1")
-	reply.Release()
-	first.is("old")
-	second.is("new")
-	n.get("banner:1").is("new")
+	for name, readsMeanwhile := range map[string]bool{"banner:stored": false, "banner:joined": true} {
+		r.redis.Do("SET", name, "old")
+		n.hasHadTheReports()
+		reply := n.proxy.HoldOn(testbed.ToClient, "old")
+		first := n.get(name)
+		reply.Wait()
+		r.redis.Do("SET", name, "new")
+		n.hasHadTheReports()
+		var second request
+		if readsMeanwhile {
+			second = n.get(name)
+		}
+		reply.Release()
+		if first.is("old"); !readsMeanwhile {
+			second = n.get(name)
+		}
+		second.is("new")
+	}
 }
 
 func TestSetOutlivesRedisWhicheverComesFirstOfItsReplyAndItsReport(t *testing.T) {
