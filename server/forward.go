@@ -235,7 +235,9 @@ func (c *conn) sendOne(f *forwarded) {
 }
 
 func (c *conn) launch(f *forwarded) {
-	f.Undeclared = f.writesAny && !f.Flush
+	if f.Undeclared = f.writesAny && !f.Flush; f.Undeclared && c.writes > 0 {
+		f.EarlierSets = c.unansweredSets()
+	}
 	c.weigh(f.Call.Wire)
 	c.countWrites(f.Writes, f.writesAny, 1)
 	if f.logged = f.logged && !c.tiers.Redis.Clustered(); f.logged {

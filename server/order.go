@@ -1,6 +1,10 @@
 package server
 
-import "tiercache/tiers/local"
+import (
+	"slices"
+
+	"tiercache/tiers/local"
+)
 
 // lane is a kind of connection to Redis.
 type lane uint8
@@ -44,6 +48,20 @@ func (c *conn) enter(l lane) bool {
 // behindOwnWrite may report true for a key that only shares a hash with one.
 func (c *conn) behindOwnWrite(hash uint64) bool {
 	return c.writesAny > 0 || c.writes > 0 && c.written[uint8(hash)] > 0
+}
+
+// unansweredSets lists the keys of the SETs since the last script, which has listed those before it.
+func (c *conn) unansweredSets() (keys []local.Key) {
+	for _, q := range slices.Backward(c.pending[:len(c.pending)-1]) {
+		switch f, _ := q.pendingReply.(*forwarded); {
+		case f == nil:
+		case f.Undeclared:
+			return keys
+		case f.Value != nil && !f.Done():
+			keys = append(keys, f.Writes[0])
+		}
+	}
+	return keys
 }
 
 // countWrites adds n, which is 1 or -1, to the unanswered writes.

@@ -92,10 +92,6 @@ func (c *conn) keepCopy(t *transaction) {
 	name, want, ok := t.soleKey()
 	if ok && want != upstream.WantTTL && len(t.queued[0].loaderKeys) == 0 && c.tiers.Caches(view(name)) {
 		c.begin()
-		c.cache.Read(local.KeyOf(c.db, name), want, new(tiers.Read), unawaited{})
+		c.cache.Read(local.KeyOf(c.db, name), want, new(tiers.Read), tiers.Unawaited{})
 	}
 }
-
-type unawaited struct{}
-
-func (unawaited) Notify() {}

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"tiercache/cluster"
+	"tiercache/tiers/upstream"
 )
 
 // A script may write keys that it does not declare, and only Redis's reports name them:
@@ -25,6 +26,9 @@ type barrier struct {
 
 // afterReportsHere runs then once this node has had the reports of every write acknowledged so far.
 func (t *Tiers) afterReportsHere(then func()) {
+	if !t.Config().Upstream.Tracking { // there are none, so any copy may be outdated
+		t.L1.Reconfirm()
+	}
 	masters := t.Redis.Masters()
 	if len(masters) == 1 {
 		masters[0].AfterReports(then)
@@ -39,6 +43,18 @@ func (t *Tiers) afterReportsHere(then func()) {
 			}
 		})
 	}
+}
+
+// readEarlierSets replaces the copies that the client's SETs have left, and lets it have the script's reply.
+// Redis sends one report for a SET and a script that follows at once. See TestScriptThatUndoesASetLeavesNoCopy.
+func (c *Command) readEarlierSets() {
+	for _, key := range c.EarlierSets {
+		b := c.t.bindingOf(key)
+		if c.t.drop(key, b); b == nil {
+			c.t.read(key, upstream.WantString, &Read{done: Unawaited{}})
+		}
+	}
+	c.finish()
 }
 
 // afterReportsElsewhere is the same for the other nodes.

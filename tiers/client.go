@@ -13,6 +13,12 @@ import (
 // Notifier is told when a Read or a Command is done. Notify never blocks.
 type Notifier interface{ Notify() }
 
+// Unawaited is the Notifier of a read that is only for its copy.
+type Unawaited struct{}
+
+// Notify does nothing.
+func (Unawaited) Notify() {}
+
 // Client serves the reads of one connection, from one goroutine at a time.
 type Client struct {
 	local.Reader

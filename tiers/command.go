@@ -41,6 +41,8 @@ type Command struct {
 	Flush bool
 	// Undeclared says that keys besides Writes may change, as in a script.
 	Undeclared bool
+	// EarlierSets are the keys of its client's unanswered SETs, whose reports could hide such a change.
+	EarlierSets []local.Key
 	// Value, if set, is what a plain SET on the shared link stores, encoded. It lives for TTLMillis, unless that is 0.
 	Value     []byte
 	TTLMillis int64
@@ -192,7 +194,7 @@ func (c *Command) takeReply(replies []resp.Value, err error) {
 // TTL that was not set, and a flush that Redis would not run for any client.
 func (c *Command) changedNothing() bool {
 	if c.Flush {
-		return c.Reply.IsError() && !notTaken(c.Reply)
+		return c.Effect != Anything && c.Reply.IsError() && !notTaken(c.Reply)
 	}
 	return c.Effect == SetsTTL && (!c.mayHaveRun || !c.Failed && c.Reply.IsError())
 }
@@ -216,6 +218,9 @@ func (c *Command) storeValue() (stored bool) {
 	if c.TTLMillis > 0 {
 		facts.Expires = upstream.ExpiryAfter(c.Call.Sent, c.TTLMillis)
 	}
+	if stored {
+		c.Via.(*upstream.Link).KeepTracking(g.key.Name(), facts.Expires)
+	}
 	if b != nil {
 		c.t.Filters.Add(b.Loader, g.key.Name())
 		facts.Loader, refreshAt = b.number, facts.Expires.Add(-b.refreshWindow(time.Duration(facts.Expires-facts.Born)))
@@ -225,8 +230,8 @@ func (c *Command) storeValue() (stored bool) {
 	reports := g.reports - c.reports
 	if stored = stored && !g.detached && reports <= 1; stored {
 		g.shard.detach(g.key)
-		if e := c.t.L1.Put(g.key, c.Value, facts, refreshAt); e != nil && reports == 0 && hearing != upstream.Untracked {
-			e.ExpectEcho()
+		if e := c.t.L1.Put(g.key, c.Value, facts, refreshAt); e != nil {
+			e.MarkSet(reports == 0 && hearing == upstream.Complete)
 		}
 	}
 	g.release()

@@ -100,13 +100,18 @@ func (f *flight) keepFound(call *upstream.Call, found *upstream.Found) *local.En
 		f.remove()
 		return nil
 	}
-	if found.Kind == local.Exists || found.Kind == local.Large {
-		// A value is worth more than its TTL, above all in an outage.
-		if old := f.t.L1.Peek(f.key); old != nil && (old.Kind == local.String || old.Kind == local.Hash) && f.link.Source() == old.Source && f.t.L1.Unbroken(old) {
-			return nil
-		}
+	var old *local.Entry
+	if f.copy != nil || found.Kind > local.Hash {
+		old = f.t.L1.Peek(f.key)
 	}
-	return f.t.L1.Put(f.key, found.Body, facts, refreshAt)
+	// A value is worth more than its TTL, above all in an outage.
+	if found.Kind > local.Hash && old != nil && (old.Kind == local.String || old.Kind == local.Hash) &&
+		f.link.Source() == old.Source && withinTTL(old, local.Now()) && !old.Unheld() && f.t.L1.Heard(old) {
+		return nil
+	}
+	kept := f.t.L1.Put(f.key, found.Body, facts, refreshAt)
+	f.t.L1.PassEcho(old, kept)
+	return kept
 }
 
 func (b *binding) refreshAt(expires local.Time) local.Time {

@@ -61,7 +61,7 @@ func withinTTL(e *local.Entry, now local.Time) bool { return now < e.Expires && 
 
 // outdated reports a row from Redis that may have been deleted there unheard. It is only a last resort.
 func (t *Tiers) outdated(e *local.Entry) bool {
-	return e.Doubted() || e.Kind != local.Absent && !e.Unconfirmed && t.L1.MissedChanges(e)
+	return e.Doubted() || e.Kind != local.Absent && !e.Unheld() && t.L1.MissedChanges(e)
 }
 
 // usableCopy returns a copy that can be served without waiting. It needs the shard's lock.

@@ -127,15 +127,39 @@ func TestPlainKeyDeletedDuringAPartitionStaysGone(t *testing.T) {
 }
 
 func TestRowDeletedFromRedisUnheardIsLoadedInTheNextOutage(t *testing.T) {
-	r := newRig(t, 1)
-	n := r.nodes[0]
-	n.cache(product, "10")
-	n.loseRedis()
-	r.db.Exec("UPDATE products SET price = 12")
-	r.redis.Do("DEL", product)
-	n.regainRedis()
-	n.loseRedis()
-	n.get(product).is("12")
+	for name, store := range map[string]func(*node){
+		"loaded": func(n *node) { n.cache(product, "10") },
+		"SET":    func(n *node) { n.set(product, "10").is("OK") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 1)
+			n := r.nodes[0]
+			store(n)
+			n.loseRedis()
+			r.db.Exec("UPDATE products SET price = 12")
+			r.redis.Do("DEL", product)
+			n.regainRedis()
+			n.loseRedis()
+			n.get(product).is("12")
+		})
+	}
+}
+
+func TestSetOutlivesRedisAfterAReadThatOvertookItsReport(t *testing.T) {
+	for name, want := range map[string]upstream.Want{"GET": upstream.WantString, "TTL": upstream.WantTTL} {
+		t.Run(name, func(t *testing.T) {
+			n := newRig(t, 1).nodes[0]
+			n.cache("banner:0", none)
+			report, read := n.proxy.HoldOn(testbed.ToClient, "invalidate"), &Read{done: nobody{}}
+			n.set("banner:1", "own").is("OK")
+			n.read(local.KeyOf(0, "banner:1"), want, read)
+			testbed.Eventually(t, "the read", read.Done)
+			report.Release()
+			n.hasHadTheReports()
+			n.loseRedis()
+			n.get("banner:1").is("own")
+		})
+	}
 }
 
 func TestWriteIsSeenByANodeThatExcludesLess(t *testing.T) {

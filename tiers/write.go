@@ -47,7 +47,7 @@ func (c *Command) callEnded() {
 	c.announceDeletes()
 	if c.Undeclared && !c.Failed {
 		c.waits.Store(2)
-		c.t.afterReportsHere(c.finish)
+		c.t.afterReportsHere(c.readEarlierSets)
 		c.t.afterReportsElsewhere(c.finish)
 	}
 	switch {

@@ -101,15 +101,19 @@ func TestRedisReportsOnlyOnThePrefixesInUse(t *testing.T) {
 		t.Errorf("Redis sent %d bytes about keys that no node reads", sent)
 	}
 
-	shop.Want(t, n, "OK", "SET", "user:kept", "old")
+	shop.Want(t, redis, "OK", "SET", "user:read", "old")
+	cache(t, n, "user:read", "old")
+	shop.Want(t, n, "OK", "SET", "cart:set", "kept")
 	testbed.Eventually(t, "the prefix that only costs Redis is given up", func() bool {
-		overwrite(redis, "user:", 20)
-		return stat(redis, "stats", "tracking_total_prefixes") == 0
+		overwrite(redis, "cart:", 20)
+		overwrite(redis, "user:", 10)
+		return stat(redis, "stats", "tracking_total_prefixes") == 1
 	})
-	shop.Want(t, redis, "OK", "SET", "user:kept", "new")
+	shop.Want(t, redis, "OK", "SET", "user:read", "new")
 	redis.Kill()
 	n.WaitInfo("tiercache_upstream", "down")
-	shop.Want(t, n, "LOADING", "GET", "user:kept")
+	shop.Want(t, n, "LOADING", "GET", "user:read")
+	shop.Want(t, n, "kept", "GET", "cart:set")
 }
 
 func TestSwapdbIsSeenHoweverItIsSent(t *testing.T) {
@@ -121,11 +125,48 @@ func TestSwapdbIsSeenHoweverItIsSent(t *testing.T) {
 	cache(t, n, "k", "v")
 	shop.Want(t, redis, "OK", "SWAPDB", "0", "1")
 	cache(t, n, "k", shop.Nil)
-	shop.Want(t, n, "OK", "EVALSHA", n.Do("SCRIPT", "LOAD", script).String(), "0")
-	shop.Want(t, n, "v", "GET", "k")
-	cache(t, n, "k", "v")
-	shop.Want(t, n, "OK", "EVAL", script, "0")
-	shop.Want(t, n, shop.Nil, "GET", "k")
+
+	digest := n.Do("SCRIPT", "LOAD", script).String()
+	shop.Want(t, n, "lib", "FUNCTION", "LOAD", "#!lua name=lib\nredis.register_function('swap', function() "+script+" end)")
+	conn, values := n.Dial(), []string{shop.Nil, "v"}
+	for i, commands := range [][][]string{
+		{{"EVALSHA", digest, "0"}}, {{"EVAL", script, "0"}}, {{"FCALL", "swap", "0"}}, {{"MULTI"}, {"EVAL", script, "0"}, {"EXEC"}},
+		{{"EVAL", "redis.call('swapdb', 0, 1) return redis.error_reply('ERR afterwards')", "0"}},
+	} {
+		cache(t, n, "k", values[i%2])
+		for _, command := range commands {
+			conn.Do(command...)
+		}
+		shop.Want(t, conn, values[(i+1)%2], "GET", "k")
+	}
+}
+
+func TestScriptThatUndoesASetLeavesNoCopy(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	n := startBefore(t, redis.Addr, "")
+	conn := n.Dial()
+	conn.Do("HELLO", "3")
+	for i := range 20 {
+		key := shop.Key("session", i)
+		conn.SendRaw("SET " + key + " live\r\nEVAL \"return redis.call('DEL', ARGV[1])\" 0 " + key + "\r\n")
+		wantReply(t, conn, "OK")
+		wantReply(t, conn, "1")
+	}
+	redis.Kill()
+	n.WaitInfo("tiercache_upstream", "down")
+	for i := range 20 {
+		shop.Want(t, conn, "LOADING", "GET", shop.Key("session", i))
+	}
+}
+
+func TestScriptsUndeclaredWriteIsSeenWithoutTracking(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	n := testbed.StartNode(t, fmt.Sprintf("upstream: {url: %q, timeout: 5s, dead_after: 1m, tracking: false}\nl1: {max_age: 1h}", redis.URL()))
+	cache(t, n, "job:1", shop.Nil)
+	shop.Want(t, n, "OK", "EVAL", "return redis.call('SET', 'job:1', 'new')", "0")
+	shop.Want(t, n, "new", "GET", "job:1")
 }
 
 func TestLoneNodesSeeEachOthersDeletes(t *testing.T) {

@@ -223,7 +223,7 @@ func (c *Cache) Changed(key Key) (echo bool) {
 	switch {
 	case e == nil:
 		return false
-	case e.echoDue && e.Born >= c.sources[e.Source].since.load(): // or else the echo may have been lost
+	case c.awaitsEcho(e):
 		e.echoDue = false
 		return true
 	case e.Loader == 0 || e.Kind == Absent || e.reaped || Now() < e.Expires:
@@ -234,6 +234,18 @@ func (c *Cache) Changed(key Key) (echo bool) {
 	kept.reaped, kept.doubted = true, e.doubted
 	c.set(kept)
 	return false
+}
+
+// awaitsEcho is false once tracking has restarted, which may have lost the echo.
+func (c *Cache) awaitsEcho(e *Entry) bool {
+	return e.echoDue && e.Born >= c.sources[e.Source].since.load()
+}
+
+// PassEcho keeps the echo that old awaits from removing the copy that has replaced it. Either may be nil.
+func (c *Cache) PassEcho(old, e *Entry) {
+	if old != nil && e != nil && old.Source == e.Source && c.awaitsEcho(old) {
+		old.echoDue, e.echoDue = false, true
+	}
 }
 
 // Peek returns the key's copy, fresh or stale, or nil. It does not count as a use.

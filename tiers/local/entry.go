@@ -87,7 +87,7 @@ type Facts struct {
 
 // Entry is one copy. It heads a single allocation that goes on with the key and
 // the body, so a hit touches adjacent cache lines and the collector finds no
-// pointers. Only its atomic fields and echoDue ever change.
+// pointers. Only its atomic fields and the last two ever change.
 type Entry struct {
 	// quickUntil ends the time in which a Reader may serve the copy with no
 	// further thought. It is 0 once the copy is removed or doubted.
@@ -99,7 +99,9 @@ type Entry struct {
 	keyLen  uint16
 	doubted bool // changes may have been missed
 	reaped  bool // Redis has reported the expiry
-	echoDue bool // it has yet to report the SET that made the copy; under the caller's lock
+	// The caller's lock covers these.
+	fromSet bool
+	echoDue bool // Redis has yet to report that SET
 }
 
 const headerBytes = int(unsafe.Sizeof(Entry{}))
@@ -129,8 +131,11 @@ func (e *Entry) Body() []byte {
 // Doubted reports a copy that may only be served when its load fails.
 func (e *Entry) Doubted() bool { return e.doubted }
 
-// ExpectEcho has the next report on the key taken for that of the SET which made the copy.
-func (e *Entry) ExpectEcho() { e.echoDue = true }
+// MarkSet says that a SET made the copy. With echoDue, the next report on the key is taken for that SET's.
+func (e *Entry) MarkSet(echoDue bool) { e.fromSet, e.echoDue = true, echoDue }
+
+// Unheld reports a row that was loaded, and that Redis is not known to have held.
+func (e *Entry) Unheld() bool { return e.Unconfirmed && !e.fromSet }
 
 // Due reports that the copy has reached the time, given to Put, from which it wants a refresh.
 func (e *Entry) Due(now Time) bool { return now >= e.quickUntil.load() }

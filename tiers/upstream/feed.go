@@ -203,6 +203,12 @@ func (f *feed) tick(p *pipe) error {
 	return nil
 }
 
+func (f *feed) answers() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.pipe != nil && !f.overdue()
+}
+
 // overdue reports that no copy is fresh, nor can be before another heartbeat leaves.
 func (f *feed) overdue() bool {
 	return f.pinged != 0 && local.Now().Sub(f.pinged) >= f.master.redis.cfg.Timeout

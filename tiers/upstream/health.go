@@ -34,9 +34,10 @@ func (l *Link) Connected() bool {
 	return p.id.Load() != 0 && !p.closed()
 }
 
-func (l *Link) tick(p *pipe, silence time.Duration) {
+// tick excuses the silence that an upload may explain, unless the feed has no answer either.
+func (l *Link) tick(p *pipe, silence, upload time.Duration) {
 	timeout := l.master.redis.cfg.Timeout
-	if silence >= timeout {
+	if silence-upload >= timeout || silence >= timeout && !l.master.feed.answers() {
 		l.setDown(errStalled)
 	}
 	if l.Down() {

@@ -299,11 +299,11 @@ func (p *pipe) tick() error {
 	p.ticked = now
 
 	p.mu.Lock()
-	var silence time.Duration
+	var silence, upload time.Duration
 	if p.oldest != nil {
 		silence = now.Sub(max(p.oldest.Sent, p.heard))
 		if p.began != 0 {
-			silence -= time.Duration(len(p.oldest.Wire)) * (time.Second / slowestUpload)
+			upload = time.Duration(len(p.oldest.Wire)) * (time.Second / slowestUpload)
 		}
 	} else if p.began == 0 {
 		silence = now.Sub(p.heard)
@@ -314,10 +314,10 @@ func (p *pipe) tick() error {
 	switch {
 	case drained:
 		return errClosed
-	case silence >= cfg.DeadAfter && (!p.patient || p.began == 0):
+	case silence-upload >= cfg.DeadAfter && (!p.patient || p.began == 0):
 		return errSilent
 	case p.link != nil:
-		p.link.tick(p, silence)
+		p.link.tick(p, silence, upload)
 	case p.feed != nil:
 		return p.feed.tick(p)
 	}

@@ -29,6 +29,8 @@ type prefix struct {
 	answered chan struct{}
 	since    atomic.Int64 // a local.Time, from which Redis reports on it; 0 until then
 	inUse    atomic.Bool
+	// neededUntil is a local.Time, when the last copy that a SET has left under it expires.
+	neededUntil atomic.Int64
 	// mutedUntil is set on a prefix that is wanted, but not asked for.
 	mutedUntil local.Time
 
@@ -78,6 +80,13 @@ func (l *Link) Track(name string) {
 	}
 	if p != nil && p.since.Load() == 0 && !l.Down() {
 		f.await(name)
+	}
+}
+
+// KeepTracking keeps the key's prefix from being given up before the given time.
+func (l *Link) KeepTracking(name string, until local.Time) {
+	if p := l.master.feed.prefixOf(name); p != nil && int64(until) > p.neededUntil.Load() {
+		p.neededUntil.Store(int64(until.Add(time.Second))) // so that most SETs only read it
 	}
 }
 
@@ -156,6 +165,9 @@ func (f *feed) want(texts []string) {
 		if !slices.Contains(next, p) {
 			p.answer()
 			restart = restart || p.sent
+			if wider := f.prefixOf(p.text); wider != nil {
+				wider.neededUntil.Store(max(wider.neededUntil.Load(), p.neededUntil.Load()))
+			}
 		}
 	}
 	f.ask(restart)
@@ -262,7 +274,7 @@ func (f *feed) review(now local.Time) (givenUp []string, muted bool) {
 			f.ask(false)
 		}
 		// A copy that is being read is checked against Redis once in each max_age, which is a use.
-		if p.needless >= needlessReports && now.Sub(p.lastUsed) > r.cache.MaxAge() && !slices.Contains(pinned, p.text) {
+		if p.needless >= needlessReports && now.Sub(p.lastUsed) > r.cache.MaxAge() && int64(now) > p.neededUntil.Load() && !slices.Contains(pinned, p.text) {
 			givenUp, p.needless = append(givenUp, p.text), 0
 		} else {
 			kept = append(kept, p.text)
