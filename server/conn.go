@@ -66,6 +66,7 @@ type conn struct {
 	quit    bool // nothing more will be run
 	cut     bool // nothing more will be written, since it would pass for the rest of an unfinished reply
 
+	writeLog    writeLog
 	patience    patience
 	transaction *transaction
 	watch       *watch

@@ -59,7 +59,7 @@ func (f *forwarded) render(c *conn) {
 func (f *forwarded) finish(c *conn) resp.Value {
 	c.countWrites(f.Writes, f.writesAny, -1)
 	if f.logged && !f.Failed && (f.writesAny || !f.Reply.IsError()) { // a script may write before its error
-		c.writeLog().note(f)
+		c.writeLog.note(f)
 	}
 	if f.private != nil {
 		c.blockedOn.Store(nil)

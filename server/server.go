@@ -37,7 +37,6 @@ type Server struct {
 	spooled  atomic.Int64 // bytes of input read ahead for clients that are not reading
 
 	descriptors descriptors
-	writeLogs   sync.Map // a *writeLog for each *conn that has written
 
 	mu       sync.Mutex
 	conns    map[int64]*conn
@@ -51,6 +50,7 @@ type Server struct {
 // Stats is a snapshot of the clients.
 type Stats struct {
 	Clients, Blocked, Tracking int
+	MaxClients                 int
 	Accepted, Commands         uint64
 	// Rejected counts the connections beyond limits.max_clients or the descriptors, and Evicted those closed for not reading.
 	Rejected, Evicted uint64
@@ -145,7 +145,6 @@ func (s *Server) admit(nc *net.TCPConn) {
 
 func (s *Server) forget(c *conn) {
 	c.identity.update(func(i *identity) { i.gone = true })
-	s.writeLogs.Delete(c)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.conns, c.id)
@@ -179,6 +178,7 @@ func (s *Server) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stats := s.counts
+	stats.MaxClients = s.maxClients()
 	stats.Clients, stats.Tracking = len(s.conns), int(s.tracker.clients.Load())
 	for _, c := range s.conns {
 		stats.Commands += c.commands.Load()

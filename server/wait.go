@@ -45,15 +45,6 @@ type carrier struct {
 	db  int
 }
 
-func (c *conn) writeLog() *writeLog {
-	log, ok := c.srv.writeLogs.Load(c)
-	if !ok {
-		log = new(writeLog)
-		c.srv.writeLogs.Store(c, log)
-	}
-	return log.(*writeLog)
-}
-
 // note takes a write that Redis has answered.
 func (w *writeLog) note(f *forwarded) {
 	epoch, used := f.epoch, carrier{f.Via, f.DB}
@@ -83,7 +74,7 @@ func (w *writeLog) reportLoss() resp.Value {
 }
 
 func (c *conn) waitForReplicas(r *request) {
-	redis, log := c.tiers.Redis, c.writeLog()
+	redis, log := c.tiers.Redis, &c.writeLog
 	switch {
 	case redis == nil:
 		c.runAlone(r)

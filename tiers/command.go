@@ -230,7 +230,9 @@ func (c *Command) storeValue() (stored bool) {
 	reports := g.reports - c.reports
 	if stored = stored && !g.detached && reports <= 1; stored {
 		g.shard.detach(g.key)
+		old := c.t.L1.Peek(g.key)
 		if e := c.t.L1.Put(g.key, c.Value, facts, refreshAt); e != nil {
+			c.t.L1.PassEcho(old, e)
 			e.MarkSet(reports == 0 && hearing == upstream.Complete)
 		}
 	}

@@ -146,7 +146,7 @@ func TestPubSub(t *testing.T) {
 		redis.Kill()
 		c.wantClosed()
 		c = dial(t, node.Endpoint, resp.RESP2)
-		c.want("SUBSCRIBE a", "-LOADING*")
-		c.want("PING", "+PONG")
+		c.send("SUBSCRIBE a")
+		c.wantClosed()
 	})
 }

@@ -138,7 +138,7 @@ var nodeFamilies = []family{
 	}),
 	single(gauge, "members_budgeted", "Nodes among which the databases' budgets are divided.", func(s *snapshot) int { return s.budgetMembers }),
 	single(gauge, "clients", "Open client connections.", func(s *snapshot) int { return s.clients.Clients }),
-	single(gauge, "clients_limit", "The setting limits.max_clients.", func(s *snapshot) int { return s.cfg.Limits.MaxClients }),
+	single(gauge, "clients_limit", "limits.max_clients, or as many as the descriptors allow.", func(s *snapshot) int { return s.clients.MaxClients }),
 	single(gauge, "clients_blocked", "Clients in a blocking command.", func(s *snapshot) int { return s.clients.Blocked }),
 	single(counter, "connections_accepted_total", "Client connections accepted.", func(s *snapshot) uint64 { return s.clients.Accepted }),
 	single(counter, "connections_rejected_total", "Connections refused for limits.max_clients.", func(s *snapshot) uint64 { return s.clients.Rejected }),

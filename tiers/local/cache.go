@@ -224,7 +224,7 @@ func (c *Cache) Changed(key Key) (echo bool) {
 	case e == nil:
 		return false
 	case c.awaitsEcho(e):
-		e.echoDue = false
+		e.echoesDue--
 		return true
 	case e.Loader == 0 || e.Kind == Absent || e.reaped || Now() < e.Expires:
 		c.Remove(key)
@@ -238,13 +238,13 @@ func (c *Cache) Changed(key Key) (echo bool) {
 
 // awaitsEcho is false once tracking has restarted, which may have lost the echo.
 func (c *Cache) awaitsEcho(e *Entry) bool {
-	return e.echoDue && e.Born >= c.sources[e.Source].since.load()
+	return e.echoesDue > 0 && e.Born >= c.sources[e.Source].since.load()
 }
 
-// PassEcho keeps the echo that old awaits from removing the copy that has replaced it. Either may be nil.
+// PassEcho keeps the echoes that old awaits from removing the copy that has replaced it. Either may be nil.
 func (c *Cache) PassEcho(old, e *Entry) {
 	if old != nil && e != nil && old.Source == e.Source && c.awaitsEcho(old) {
-		old.echoDue, e.echoDue = false, true
+		old.echoesDue, e.echoesDue = 0, old.echoesDue
 	}
 }
 

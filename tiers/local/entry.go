@@ -100,8 +100,8 @@ type Entry struct {
 	doubted bool // changes may have been missed
 	reaped  bool // Redis has reported the expiry
 	// The caller's lock covers these.
-	fromSet bool
-	echoDue bool // Redis has yet to report that SET
+	fromSet   bool
+	echoesDue uint8 // reports that Redis has yet to send of the key's SETs through this node
 }
 
 const headerBytes = int(unsafe.Sizeof(Entry{}))
@@ -132,7 +132,11 @@ func (e *Entry) Body() []byte {
 func (e *Entry) Doubted() bool { return e.doubted }
 
 // MarkSet says that a SET made the copy. With echoDue, the next report on the key is taken for that SET's.
-func (e *Entry) MarkSet(echoDue bool) { e.fromSet, e.echoDue = true, echoDue }
+func (e *Entry) MarkSet(echoDue bool) {
+	if e.fromSet = true; echoDue {
+		e.echoesDue++
+	}
+}
 
 // Unheld reports a row that was loaded, and that Redis is not known to have held.
 func (e *Entry) Unheld() bool { return e.Unconfirmed && !e.fromSet }

@@ -15,7 +15,7 @@ import (
 
 const (
 	feedName = "tiercache-feed"
-	// stuckBytes is the reports between two looks, and half the queue at which a feed is stuck.
+	// stuckBytes is both the reports between two looks, and the queue from which a feed may be stuck.
 	stuckBytes = 1 << 20
 	// lookPause is how many times a look's duration passes before the next, since Redis may have many subscribers.
 	lookPause = 20
@@ -24,8 +24,10 @@ const (
 var listSubscribers = resp.AppendCommand(nil, "CLIENT", "LIST", "TYPE", "pubsub")
 
 type stuckFeeds struct {
-	reported int          // bytes since the last look; the feed's reader's own
-	next     atomic.Int64 // a local.Time, before which there is no look
+	reported int // bytes since the last look; the feed's reader's own
+	// queues is the long ones at the last look, by client id; the link's reader's own.
+	queues map[string]int
+	next   atomic.Int64 // a local.Time, before which there is no look
 }
 
 func (f *feed) lookForStuckFeeds(reported int) {
@@ -44,14 +46,27 @@ func (f *feed) lookForStuckFeeds(reported int) {
 		if s.next.Store(int64(now.Add(min(lookPause*now.Sub(call.Sent), f.master.redis.cfg.Timeout)))); err != nil {
 			return
 		}
-		for client := range strings.Lines(replies[0].String()) {
-			if queued, _ := strconv.Atoi(clientField(client, "omem")); queued >= 2*stuckBytes && clientField(client, "name") == feedName {
-				f.master.redis.log.Warn("having Redis close the feed of a node that does not read it", "node", clientField(client, "addr"), "queued", queued)
-				link.sendUnawaited("CLIENT", "KILL", "ID", clientField(client, "id"), "TYPE", "pubsub")
-			}
-		}
+		f.closeStuckFeeds(link, replies[0].String())
 	})
 	link.Send(call)
+}
+
+// closeStuckFeeds spares a queue that has not grown since the last look, as after one burst of writes.
+func (f *feed) closeStuckFeeds(link *Link, clients string) {
+	before, queues := f.stuck.queues, make(map[string]int)
+	for client := range strings.Lines(clients) {
+		id := clientField(client, "id")
+		queued, _ := strconv.Atoi(clientField(client, "omem"))
+		switch {
+		case queued < stuckBytes || clientField(client, "name") != feedName:
+		case before[id] > 0 && queued > before[id]:
+			f.master.redis.log.Warn("having Redis close the feed of a node that does not read it", "node", clientField(client, "addr"), "queued", queued)
+			link.sendUnawaited("CLIENT", "KILL", "ID", id, "TYPE", "pubsub")
+		default:
+			queues[id] = queued
+		}
+	}
+	f.stuck.queues = queues
 }
 
 // clientField reads one field from a line of CLIENT LIST.
