@@ -160,27 +160,29 @@ func TestBackgroundGivesWay(t *testing.T) {
 }
 
 func TestAFullQueueRefusesTheLongestLane(t *testing.T) {
-	f, _ := startModel(t, "", "a", "b")
-	b := f.Databases()[0].budget
-	b.starting = true // nothing is dispatched
-	submit := func(name string, p Priority) *outcome {
-		result := newOutcome()
-		f.Named(name).Start(name+":1", p, result)
-		return result
-	}
-	background := submit("b", Background)
-	for range maxQueue - 1 {
-		submit("a", Waiting)
-	}
-	newest, extra, other := submit("a", Waiting), submit("a", Waiting), submit("b", Waiting)
-	for name, r := range map[string]*outcome{"background": background, "newest": newest, "extra": extra} {
-		if !errors.Is(r.err, ErrOverloaded) {
-			t.Errorf("the %s request has %v", name, r.err)
+	synctest.Test(t, func(t *testing.T) { // so that no request times out while the queue fills
+		f, _ := startModel(t, "", "a", "b")
+		b := f.Databases()[0].budget
+		b.starting = true // nothing is dispatched
+		submit := func(name string, p Priority) *outcome {
+			result := newOutcome()
+			f.Named(name).Start(name+":1", p, result)
+			return result
 		}
-	}
-	if other.err != nil || f.stats().Queued != maxQueue {
-		t.Errorf("the other loader's request has %v, with %d queued", other.err, f.stats().Queued)
-	}
+		background := submit("b", Background)
+		for range maxQueue - 1 {
+			submit("a", Waiting)
+		}
+		newest, extra, other := submit("a", Waiting), submit("a", Waiting), submit("b", Waiting)
+		for name, r := range map[string]*outcome{"background": background, "newest": newest, "extra": extra} {
+			if !errors.Is(r.err, ErrOverloaded) {
+				t.Errorf("the %s request has %v", name, r.err)
+			}
+		}
+		if other.err != nil || f.stats().Queued != maxQueue {
+			t.Errorf("the other loader's request has %v, with %d queued", other.err, f.stats().Queued)
+		}
+	})
 }
 
 func TestTimeoutsOpenTheBreakerAndAProbeClosesIt(t *testing.T) {
