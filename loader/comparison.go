@@ -96,14 +96,16 @@ func (c comparison) spell(q *param, value string) (string, bool) {
 
 // boolean lists the spellings of a value that Postgres reads as a boolean.
 func boolean(value string) []string {
-	switch word := strings.ToLower(strings.TrimSpace(value)); {
-	case word == "":
-	case word == "1", word == "on", strings.HasPrefix("true", word), strings.HasPrefix("yes", word):
+	word := strings.ToLower(strings.TrimSpace(value))
+	begins := func(whole string) bool { return word != "" && strings.HasPrefix(whole, word) }
+	switch {
+	case word == "1", word == "on", begins("true"), begins("yes"):
 		return []string{"true", "1", "t", "yes", "y", "on"}
-	case word == "0", word == "of", word == "off", strings.HasPrefix("false", word), strings.HasPrefix("no", word):
+	case word == "0", word == "of", word == "off", begins("false"), begins("no"):
 		return []string{"false", "0", "f", "no", "n", "off"}
+	default:
+		return nil
 	}
-	return nil
 }
 
 // unhex reads bytea as Postgres writes it, and leaves other text alone.

@@ -228,6 +228,7 @@ func (c compiler) watches() error {
 // spelling is the one that holds until the database has been asked.
 func (c compiler) spelling() error {
 	c.speller.learns = slices.ContainsFunc(c.pattern.params, func(q param) bool { return q.typ == typeText })
+	c.speller.refreshes.Interval = spellingLife
 	plain := slices.Repeat([]comparison{{lenient: c.engine == conf.MySQL}}, len(c.pattern.params))
 	c.speller.latest.Store(newSpelling(c.pattern, plain))
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
 )
 
 // spellingLife is how long a migration may change a key column's type or collation unnoticed.
@@ -81,23 +82,24 @@ func (s *Spelling) Canonical(key string) (string, bool) {
 type speller struct {
 	latest atomic.Pointer[Spelling] // replaced only by one that differs
 	// learns says that a parameter is text. An int or a uuid is spelt alike from any column.
-	learns   bool
-	expires  atomic.Pointer[time.Time] // nil until the database has been asked
-	learning singleflight.Group
-}
-
-func (s *speller) fresh() bool {
-	expires := s.expires.Load()
-	return !s.learns || expires != nil && time.Now().Before(*expires)
+	learns bool
+	// doubts counts the calls of DoubtSpelling. settled is one more than it was when the last answer was asked for.
+	doubts, settled atomic.Uint64
+	refreshes       rate.Sometimes
+	learning        singleflight.Group
 }
 
 // LastSpelling returns the Spelling in use, without asking the database.
 func (l *Loader) LastSpelling() *Spelling { return l.speller.latest.Load() }
 
-// Spelling asks the database, within its budget, how the query compares the
-// key's parameters, unless it has just done so. With an error it returns the LastSpelling.
+// Spelling waits for the database, within its budget, only at first and after
+// DoubtSpelling. With an error it returns the LastSpelling.
 func (l *Loader) Spelling(ctx context.Context) (*Spelling, error) {
-	if l.speller.fresh() {
+	if !l.speller.learns {
+		return l.LastSpelling(), nil
+	}
+	if l.speller.settled.Load() > l.speller.doubts.Load() {
+		l.refreshSpelling()
 		return l.LastSpelling(), nil
 	}
 	select {
@@ -109,13 +111,15 @@ func (l *Loader) Spelling(ctx context.Context) (*Spelling, error) {
 }
 
 // DoubtSpelling has the database asked again, as after a migration.
-func (l *Loader) DoubtSpelling() {
-	if l.speller.expires.Load() != nil {
-		l.speller.expires.Store(new(time.Time))
-	}
+func (l *Loader) DoubtSpelling() { l.speller.doubts.Add(1) }
+
+// refreshSpelling now and then asks again in the background. If that fails, the last answer stands.
+func (l *Loader) refreshSpelling() {
+	l.speller.refreshes.Do(func() { l.speller.learning.DoChan("", l.learnSpelling) })
 }
 
 func (l *Loader) learnSpelling() (any, error) {
+	doubts := l.speller.doubts.Load()
 	var found []comparison
 	result := newOutcome()
 	l.Database.submit(&request{lane: &l.lane, priority: Waiting, alone: true, to: result,
@@ -142,7 +146,7 @@ func (l *Loader) learnSpelling() (any, error) {
 		}
 		l.speller.latest.Store(next)
 	}
-	l.speller.expires.Store(new(time.Now().Add(spellingLife)))
+	l.speller.settled.Store(doubts + 1)
 	return nil, nil
 }
 
@@ -157,11 +161,8 @@ func (l *Loader) submitIfWatchable(key string, r *request) {
 		}
 		l.Database.submit(r)
 	}
-	if l.speller.expires.Load() != nil {
-		if !l.speller.fresh() {
-			l.speller.expires.Store(new(time.Now().Add(spellingLife))) // one load asks, and none waits
-			l.speller.learning.DoChan("", l.learnSpelling)
-		}
+	if l.speller.settled.Load() > 0 {
+		l.refreshSpelling()
 		submit()
 		return
 	}
