@@ -6,7 +6,7 @@ SOAK_TIMEOUT ?= 40m
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)
 
-.PHONY: help build servers test test-clients soak fuzz lint vet bench ci
+.PHONY: help build servers test test-newest test-clients soak fuzz lint vet bench ci
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -23,6 +23,11 @@ test: ## Install what is missing, then run the tests with the race detector (PKG
 	@scripts/install-deps servers browser alerts race
 	go test -race -count=1 $(PKG)
 
+test-newest: ## Run the loader and watch tests on Oracle's MySQL and the newest Postgres (needs micromamba)
+	@scripts/install-deps servers race
+	bin=$$(scripts/install-newest) && PATH="$$bin:$$PATH" TIERCACHE_TEST_MYSQLD="$$bin/mysqld" \
+		go test -race -count=1 -tags newest ./loader/... ./bloom ./warm ./e2e/watch
+
 test-clients: ## Run real clients and frameworks on Redis and through nodes, across faults
 	@scripts/install-deps servers clients
 	e2e/clients/install
@@ -35,15 +40,15 @@ fuzz: ## Run each fuzz target for FUZZTIME (30s)
 	@scripts/fuzz $(FUZZTIME) $(PKG)
 
 lint: $(LINT) ## Lint the code and its tests (PKG=./conf/... narrows it)
-	$(LINT) run $(PKG)
+	$(LINT) run --build-tags clients,newest $(PKG)
 
 vet: ## Run go vet
-	go vet -tags clients $(PKG)
+	go vet -tags clients,newest $(PKG)
 
 bench: servers ## Measure tiercache beside Redis (ARGS are passed on)
 	go run ./bench $(ARGS)
 
-ci: build vet lint test test-clients ## Run everything that CI runs
+ci: build vet lint test test-newest test-clients ## Run everything that CI runs
 
 $(LINT):
 	GOBIN="$(CURDIR)/.tools" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
