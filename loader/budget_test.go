@@ -182,6 +182,7 @@ func TestAFullQueueRefusesTheLongestLane(t *testing.T) {
 		if other.err != nil || f.stats().Queued != maxQueue {
 			t.Errorf("the other loader's request has %v, with %d queued", other.err, f.stats().Queued)
 		}
+		b.refuseQueued(f.Databases()[0], errBreakerOpen) // quicker than their timers
 	})
 }
 
