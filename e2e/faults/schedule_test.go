@@ -64,7 +64,7 @@ var nodeFaults = []fault{
 			}
 		}
 	}},
-	{"reset peers to node", false, []condition{viewsDiffer, streamBehind}, func(_ *world, n *member, d time.Duration) func() { return flap(n.fromPeers.Reset, 8*d) }},
+	{"reset peers to node", false, []condition{copiesDoubted, viewsDiffer, streamBehind}, func(_ *world, n *member, d time.Duration) func() { return flap(n.fromPeers.Reset, 8*d) }},
 	{"delay peers to node", false, nil, func(_ *world, n *member, d time.Duration) func() { return slow(n.fromPeers, d) }},
 }
 
