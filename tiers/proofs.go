@@ -87,7 +87,7 @@ func (p *proof) record(v verdict) {
 // mustPart reports a Redis that has differed for longer than a failover could explain.
 func (p *proof) mustPart(own history) bool {
 	grace := strangerGrace
-	if own.related(p.history) || p.wasSame && !(own.known() && p.history.known()) {
+	if own.related(p.history) || p.wasSame && (!own.known() || !p.history.known()) {
 		grace = failoverGrace
 	}
 	return !p.differsSince.IsZero() && time.Since(p.differsSince) >= grace
