@@ -26,7 +26,7 @@ test: ## Install what is missing, then run the tests with the race detector (PKG
 test-newest: ## Run the loader and watch tests on Oracle's MySQL and the newest Postgres (needs micromamba)
 	@scripts/install-deps servers race
 	bin=$$(scripts/install-newest) && PATH="$$bin:$$PATH" TIERCACHE_TEST_MYSQLD="$$bin/mysqld" \
-		go test -race -count=1 -tags newest ./loader/... ./warm ./e2e/watch
+		go test -race -count=1 -tags newest ./loader/... ./e2e/watch
 
 test-clients: ## Run real clients and frameworks on Redis and through nodes, across faults
 	@scripts/install-deps servers clients
