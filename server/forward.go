@@ -2,6 +2,7 @@ package server
 
 import (
 	"slices"
+	"strings"
 	"sync"
 
 	"tiercache/internal/resp"
@@ -45,8 +46,13 @@ func (f *forwarded) ready() bool { return f.Done() }
 
 func (f *forwarded) render(c *conn) {
 	reply := f.finish(c)
+	if reply.Code() == "READONLY" {
+		c.tiers.Redis.SeekMaster(f.Call.Sent)
+	}
 	switch {
 	case f.Failed && c.disconnects(reply):
+	case reply.Code() == "UNBLOCKED" && strings.Contains(reply.String(), "instance state changed"):
+		c.disconnect() // as a demoted Redis does next, and workers exit on the error
 	case f.inRESP3 && c.proto == resp.RESP2:
 		c.largest = max(c.largest, len(reply))
 		c.sendInRESP2(reply)

@@ -32,7 +32,7 @@ func (t *Tiers) Explain(key local.Key) string {
 }
 
 func (t *Tiers) explainOwner(key local.Key) string {
-	name, self := t.Peers.Owner(string(key))
+	name, self := t.owners.Owner(string(key))
 	if self {
 		return "this node"
 	}

@@ -91,7 +91,7 @@ func (f *flight) keepFound(call *upstream.Call, found *upstream.Found) *local.En
 	}
 	refreshAt := local.Never
 	if f.binding != nil {
-		if !f.loads { // that Redis lacks it says nothing of the row
+		if !f.loads || found.Kind == local.Absent { // that Redis lacks it says nothing of the row
 			return nil
 		}
 		facts.Loader, refreshAt = f.binding.number, f.binding.refreshAt(found.Expires)

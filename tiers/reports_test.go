@@ -58,6 +58,21 @@ func TestReplyThatAReportOvertookIsNotStored(t *testing.T) {
 	}
 }
 
+func TestRowThatLeavesRedisDuringItsReadIsNotTakenForAbsent(t *testing.T) {
+	r := newRig(t, 1)
+	n := r.nodes[0]
+	r.redis.Do("SET", product, "old", "EX", "3600")
+	n.hasHadTheReports()
+	reply := n.proxy.HoldOn(testbed.ToClient, "old")
+	first := n.get(product)
+	reply.Wait()
+	r.redis.Do("DEL", product)
+	n.hasHadTheReports()
+	reply.Release()
+	first.is("old")
+	n.get(product).is("10")
+}
+
 func TestSetOutlivesRedisWhicheverComesFirstOfItsReplyAndItsReport(t *testing.T) {
 	for _, late := range []string{"+OK", "invalidate"} {
 		t.Run(late, func(t *testing.T) {

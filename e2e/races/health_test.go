@@ -118,10 +118,15 @@ func TestDemotedMasterIsLeftForTheNewOne(t *testing.T) {
 	shop.Await(t, promoted, "old", "GET", "k")
 
 	// The old master follows nobody, so only a node that has left it sees the next write.
+	worker := nodes[0].Dial()
+	worker.Send("BLPOP", "jobs", "0")
+	testbed.Eventually(t, "the worker blocks", func() bool { return stat(old, "clients", "blocked_clients") == 1 })
 	shop.Want(t, promoted, "OK", "REPLICAOF", "NO", "ONE")
 	readOnly(t, old)
+	wantReply(t, worker, closed)
 	shop.Want(t, nodes[0], "READONLY", "SET", "k", "new")
 	address.Retarget(promoted.Addr)
-	shop.Await(t, nodes[0], "OK", "SET", "k", "new")
+	nodes[0].Do("SET", "k", "new") // a client of Redis would connect again after this one
+	shop.Want(t, nodes[0], "OK", "SET", "k", "new")
 	shop.Want(t, nodes[1], "new", "GET", "k")
 }

@@ -3,6 +3,8 @@ package upstream
 import (
 	"cmp"
 	"context"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"tiercache/internal/resp"
@@ -12,8 +14,19 @@ import (
 // A managed Redis fails over behind one address: the old master stays up as a replica,
 // and only new connections reach the new one. See TestDemotedMasterIsLeftForTheNewOne.
 
-// longestRolePause is between two dials, for a server that stays a replica.
-const longestRolePause = 2 * time.Second
+// The pauses between two dials: while clients are being refused, and for a server that stays a replica.
+const (
+	shortestRolePause = 10 * time.Millisecond
+	longestRolePause  = 2 * time.Second
+)
+
+type demotion struct {
+	replicaSince       local.Time // the reader's own, of database 0
+	wasMaster, seeking atomic.Bool
+
+	mu     sync.Mutex // held during a dial
+	sought local.Time // when the last began
+}
 
 // demotedNews tells other nodes, in place of a Sentinel's claim, that the address has a new master.
 var demotedNews = resp.AppendCommand(nil, "demoted")
@@ -24,40 +37,66 @@ func (l *Link) followsRole() bool { return l.db == 0 && l.master.redis.hasOneAdd
 
 func roleOf(hello resp.Value) string { return hello.Field("role").String() }
 
-// checkRole follows a READONLY, which may be a script's own, without waiting for the next heartbeat.
-func (m *Master) checkRole() {
-	if !m.redis.hasOneAddress() || m.seeking.Load() || !m.checkingRole.CompareAndSwap(false, true) {
-		return
-	}
-	m.Link(0).Send(&Call{Wire: hello, Count: 1, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {
-		if m.checkingRole.Store(false); err == nil {
-			m.heardRole(replies[0])
-		}
-	})})
-}
-
-// heardRole takes the reply to a HELLO on the link of database 0.
+// heardRole takes the reply to a heartbeat's HELLO.
 func (m *Master) heardRole(hello resp.Value) {
-	r, now := m.redis, local.Now()
+	d, now := &m.demotion, local.Now()
 	if roleOf(hello) != "replica" {
-		m.replicaSince = 0
+		d.replicaSince = 0
+		d.wasMaster.Store(true)
 		return
 	}
-	m.replicaSince = cmp.Or(m.replicaSince, now)
-	if !m.seeking.CompareAndSwap(false, true) {
+	d.replicaSince = cmp.Or(d.replicaSince, now)
+	if !d.seeking.CompareAndSwap(false, true) {
 		return
 	}
-	pause := min(now.Sub(m.replicaSince)/20, longestRolePause)
-	r.spawn(func() {
-		defer m.seeking.Store(false)
-		if m.addressLeadsToAMaster() {
-			r.leave(m, true)
-		}
+	pause := min(now.Sub(d.replicaSince)/20, longestRolePause)
+	m.redis.spawn(func() {
+		defer d.seeking.Store(false)
+		m.seek(now)
 		select {
 		case <-m.ctx.Done():
 		case <-time.After(pause):
 		}
 	})
+}
+
+// SeekMaster comes before a client is told READONLY of a command that left at the given time.
+// A client that then connects again, and repeats the command, would have reached the new master.
+func (r *Redis) SeekMaster(sent local.Time) {
+	if m := r.Masters()[0]; m.demotion.wasMaster.Load() {
+		m.seek(sent)
+	}
+}
+
+// seek moves to the master that the address leads to, unless that has been tried since the given time.
+func (m *Master) seek(since local.Time) {
+	d := &m.demotion
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if m.retired() || d.sought > since {
+		return
+	}
+	time.Sleep(d.sought.Add(shortestRolePause).Sub(local.Now()))
+	if d.sought = local.Now(); m.isReplica() && m.addressLeadsToAMaster() {
+		m.redis.leave(m, true)
+	}
+}
+
+// isReplica asks the server now.
+func (m *Master) isReplica() bool {
+	if m.down() {
+		return false
+	}
+	replica := make(chan bool, 1)
+	m.Link(0).Send(&Call{Wire: hello, Count: 1, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {
+		replica <- err == nil && roleOf(replies[0]) == "replica"
+	})})
+	select {
+	case is := <-replica:
+		return is
+	case <-time.After(m.redis.cfg.Timeout / 2):
+		return false
+	}
 }
 
 func (m *Master) addressLeadsToAMaster() bool {
@@ -90,22 +129,9 @@ func (r *Redis) leave(m *Master, tellPeers bool) {
 	r.setRoutes(next)
 }
 
-// hearOfDemotion asks for the role at once, since the next read may be of a write that the replica lacks.
+// hearOfDemotion acts at once, since the next read may be of a write that the replica lacks.
 func (r *Redis) hearOfDemotion() {
-	m, role := r.Masters()[0], make(chan string, 1)
-	if m.down() {
-		return
-	}
-	m.Link(0).Send(&Call{Wire: hello, Count: 1, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {
-		if err == nil {
-			role <- roleOf(replies[0])
-		}
-	})})
-	select {
-	case said := <-role:
-		if said == "replica" {
-			r.leave(m, false)
-		}
-	case <-time.After(r.cfg.Timeout / 2):
+	if m := r.Masters()[0]; m.isReplica() {
+		r.leave(m, false)
 	}
 }

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-
-	"tiercache/tiers/local"
 )
 
 // Master is one Redis server that holds keys, and the connections to it.
@@ -24,9 +22,7 @@ type Master struct {
 	// importing says that it holds keys although it owns no slot. Redis.routesMu covers it.
 	importing bool
 
-	// See heardRole, on the reader of database 0.
-	replicaSince          local.Time
-	checkingRole, seeking atomic.Bool
+	demotion demotion
 
 	mu       sync.Mutex
 	idle     []*pipe

@@ -273,9 +273,6 @@ func (p *pipe) refused(call *Call, reply resp.Value) bool {
 	if code := reply.Code(); code == "READONLY" || code == "MOVED" {
 		p.master.redis.lookAgain()
 	}
-	if reply.Code() == "READONLY" {
-		p.master.checkRole()
-	}
 	if p.link != nil && NotServing(reply) {
 		p.link.heardRefusal(p, call, reply)
 	}
