@@ -10,6 +10,7 @@ x-node: &node
   build: ../..
   restart: unless-stopped
   read_only: true
+  tmpfs: [/tmp] # for the keys of a very large warm-up
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   mem_limit: 512m

@@ -61,7 +61,10 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/tiercache, readOnly: true}
+            - {name: tmp, mountPath: /tmp} # for the keys of a very large warm-up
       volumes:
+        - name: tmp
+          emptyDir: {}
         - name: config
           configMap: {name: tiercache}
 ---

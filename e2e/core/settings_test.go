@@ -125,15 +125,15 @@ func bloom(t *testing.T, s *shop.Shop) {
 			return shop.Sum("bloom_verified", n) == before
 		})
 	})
-	s.DB.Exec("INSERT INTO verified VALUES (500, 20)")     // and no DEL
-	shop.Await(t, s.Nodes[0], "20", "GET", "verified:500") // the wait above may have used up the rate
-	s.Everywhere(t, "20", "GET", "verified:500")
-	if found := shop.Sum("bloom_found_by_verify", s.Nodes...); found != 1 {
-		t.Errorf("%d rows counted as found by verify_rate, want 1", found)
-	}
 	began := time.Now()
 	if queries, most := flood("verified", 300), 5+30*(1+time.Since(began).Seconds()); queries == 0 || float64(queries) > most {
 		t.Errorf("%d of 900 absent ids were verified, want 1 to %.0f", queries, most)
+	}
+	s.DB.Exec("INSERT INTO verified VALUES (500, 20)")     // and no DEL
+	shop.Await(t, s.Nodes[0], "20", "GET", "verified:500") // the flood has used up the rate
+	s.Everywhere(t, "20", "GET", "verified:500")
+	if found := shop.Sum("bloom_found_by_verify", s.Nodes...); found != 1 {
+		t.Errorf("%d rows counted as found by verify_rate, want 1", found)
 	}
 }
 
