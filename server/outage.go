@@ -25,6 +25,8 @@ const (
 	longestScriptHold = 5 * time.Minute
 	// nodeRedisHold is node-redis's own timeout for a queued command, from its version 6 on.
 	nodeRedisHold = 5 * time.Second
+	// lettuceHold is how long Lettuce waits before it is handed its commands back.
+	lettuceHold = time.Second
 	// blockingHold keeps a worker from spinning, since its reconnecting always succeeds.
 	blockingHold = time.Second
 	holdInterval = 100 * time.Millisecond
@@ -55,8 +57,8 @@ func (p *patience) recognize(r *request) {
 		major, _, _ := strings.Cut(string(r.args[3]), ".")
 		p.version, _ = strconv.Atoi(major)
 	case p.greeted || name == "hello" || name == "auth" || name == "select" || strings.HasPrefix(name, "client|"):
-	default: // an ioredis that gives no name still begins by asking whether Redis is loading
-		p.queues, p.greeted = name == "info" && len(r.args) == 1, true
+	default: // an ioredis that gives no name still begins by asking whether Redis is loading, and unlike most in lower case
+		p.queues, p.greeted = string(r.args[0]) == "info" && len(r.args) == 1, true
 	}
 }
 
@@ -93,7 +95,12 @@ func (c *conn) holds(r *request) bool {
 // holdsFor is holds for a command that needs the given link, which is down, or none. r is nil if the command is unknown.
 func (c *conn) holdsFor(link *upstream.Link, r *request) bool {
 	p := &c.patience
-	if link == nil || c.eof || !c.mayWait(link.DownSince(), r) {
+	waits := link != nil && !c.eof && c.mayWait(link.DownSince(), r)
+	if c.handsBack(link == nil, waits) {
+		c.disconnect()
+		return true
+	}
+	if !waits {
 		p.heldSince = 0
 		return false
 	}
@@ -109,6 +116,15 @@ func (c *conn) holdsFor(link *upstream.Link, r *request) bool {
 	c.slow = true
 	c.later()
 	return true
+}
+
+// handsBack reports that a held command is to end the connection, in place of running or waiting on.
+// Lettuce then sends again what has not timed out, so no write is applied after the application gave it up.
+// It would not send again the start of a transaction. See TestLettuceIsLeftToSendAHeldWriteAgain.
+func (c *conn) handsBack(redisIsBack, waits bool) bool {
+	p := &c.patience
+	return p.heldSince != 0 && p.uses("lettuce") && len(c.pending) == 0 && c.transaction == nil && c.watch == nil &&
+		(redisIsBack || waits && local.Now().Sub(p.heldSince) >= lettuceHold)
 }
 
 func (c *conn) mayWait(downSince local.Time, r *request) bool {

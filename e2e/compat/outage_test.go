@@ -67,7 +67,7 @@ func TestWriteThatMayHaveRunClosesTheConnection(t *testing.T) {
 }
 
 func TestClientThatQueuesNeverNoticesARestart(t *testing.T) {
-	for _, greeting := range []string{"CLIENT SETINFO LIB-NAME Lettuce(spring-data-redis_v4)", "CLIENT SETINFO LIB-NAME ioredis", "INFO"} {
+	for _, greeting := range []string{"CLIENT SETINFO LIB-NAME node-redis", "CLIENT SETINFO LIB-NAME ioredis", "info"} {
 		t.Run(greeting, func(t *testing.T) {
 			o := beforeOutage(t, patientTimes)
 			replies := map[string][]string{
