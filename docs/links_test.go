@@ -50,7 +50,7 @@ func pages(t *testing.T) (paths []string) {
 		switch {
 		case err != nil:
 			return err
-		case slices.Contains([]string{".git", "dist", "node_modules"}, entry.Name()):
+		case entry.IsDir() && slices.Contains([]string{".git", ".tools", ".installed", "dist", "node_modules"}, entry.Name()):
 			return fs.SkipDir
 		case filepath.Ext(path) == ".md":
 			paths = append(paths, path)

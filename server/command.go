@@ -58,7 +58,7 @@ const (
 	redisRunsInMulti       // the node answers it, except in a transaction
 	nodeRunsInMulti        // the node answers it there too
 	waits                  // it runs only once the client's earlier commands are answered
-	flat                   // its RESP3 reply is its RESP2 one but for nulls and a map, so it may use the tracked link
+	flat                   // its RESP3 reply is its RESP2 one but for nulls and a map, so it may use the shared link
 	shared                 // it has no keys, yet may use a shared link
 	unshared               // it has keys, yet may not
 	blocksIfAsked          // it blocks only with BLOCK

@@ -19,7 +19,7 @@ type forwarded struct {
 	tiers.Command
 	firstWrite [1]local.Key
 	writesAny  bool
-	inRESP3    bool              // it went on the tracked link, whatever the client speaks
+	inRESP3    bool              // it went on the shared link, whatever the client speaks
 	private    *upstream.Private // borrowed for this command alone
 	spoils     bool              // it leaves state on that connection
 	// logged says that a later WAIT speaks for it. Then epoch is the master's as it was sent.

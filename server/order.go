@@ -11,7 +11,7 @@ type lane uint8
 
 const (
 	noLane      lane = iota
-	trackedLane      // the tracked link
+	trackedLane      // the shared link that makes copies
 	resp2Lane        // the second shared link
 	watchLane        // the connection that holds the client's WATCH
 	privateLane      // a borrowed connection, for one command
