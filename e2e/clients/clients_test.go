@@ -1,10 +1,11 @@
 //go:build clients
 
-// Package clients_test runs Python and Node.js clients, with their default
+// Package clients_test runs real clients and frameworks, with their default
 // options, against the binary. `make test-clients` installs them.
 //
-// Each script takes a node's URL and a phase. In "up" it does what applications
-// do, and leaves a cached value behind. In "down" it connects anew while Redis is dead.
+// In TestClients, each script takes a node's URL and a phase. In "up" it
+// does what applications do, and leaves a cached value behind. In "down" it
+// connects anew while Redis is dead.
 package clients_test
 
 import (
