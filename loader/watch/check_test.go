@@ -46,7 +46,7 @@ func TestCheckGivesRemediesThatWorkOnPostgres(t *testing.T) {
 
 	r.loaders += loaderOf("tags", "int", "tags", "product")
 	r.Exec("ALTER PUBLICATION tiercache SET TABLE marks, brands, products WHERE (id > 5)")
-	r.Exec(r.expectRemedies("ALTER PUBLICATION tiercache DROP TABLE ONLY products;",
+	r.Exec(r.expectRemedies(briefly+"ALTER PUBLICATION tiercache DROP TABLE ONLY products;",
 		briefly+"ALTER TABLE tags REPLICA IDENTITY FULL;", "ALTER PUBLICATION tiercache ADD TABLE tags;"))
 	r.expectRemedies()
 
@@ -128,6 +128,35 @@ func TestAdviceLetsTheApplicationWrite(t *testing.T) {
 			column: "id", mendable: true, later: "CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2)",
 		},
 	})
+}
+
+func TestAdviceThatTimesOutChangesNothing(t *testing.T) {
+	t.Parallel()
+	for name, tables := range map[string]string{"create": keyless, "add": keyless + ours} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, testbed.Postgres(t))
+			r.Exec("DROP PUBLICATION tiercache; " + tables)
+			r.loaders = loaderOf("t", "text", "t", "slug")
+			remedies := strings.Join(r.remedies(), " ")
+			endReader := r.openTransaction("SELECT FROM t")
+			console, err := r.DB.Conn(t.Context())
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer console.Close()
+			timedOut := false
+			for statement := range strings.SplitSeq(remedies, ";") { // as psql does, whatever fails
+				_, err := console.ExecContext(t.Context(), statement)
+				timedOut = timedOut || err != nil && strings.Contains(err.Error(), "lock timeout")
+			}
+			endReader()
+			if !timedOut {
+				t.Errorf("nothing timed out in %s", remedies)
+			}
+			r.Exec("UPDATE t SET v = 'new'")
+		})
+	}
 }
 
 func TestCheckFindsAPublicationThatRefusesWrites(t *testing.T) {

@@ -216,7 +216,7 @@ func inspectPostgresTable(found *catalog, name string, rules []*rule, relations 
 		"name columns that exist and are published; a generated one needs Postgres 18, and publish_generated_columns = stored")
 	found.require(len(lacking) == 0, degrades, "the replica identity of "+name+" has those columns",
 		fmt.Sprintf("the replica identity of table %s lacks one of %s, so each update or delete purges", name, strings.Join(present, ", ")),
-		strings.TrimSpace(ours.makeFull(lacking)))
+		ours.makeFull(lacking))
 	if ours.complete {
 		inspectPublished(found, name, relations, ours)
 	}

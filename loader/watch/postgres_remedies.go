@@ -8,14 +8,30 @@ import (
 
 // Postgres accepts a publication or a replica identity that does not suit a
 // table, and then refuses the application's every UPDATE and DELETE of it. So a
-// remedy begins with what it depends on, and is safe after each statement,
+// remedy is one transaction that begins with what it depends on, and is safe
 // whichever other remedies have been run. Where none is safe, it gives no SQL.
 
 const (
-	// briefly keeps a statement that waits for a table's lock from queueing the application behind it.
-	briefly          = "SET lock_timeout = '1s'; "
+	// briefly keeps a statement that waits for a table's lock from queueing the application
+	// behind it. It gives up before the default deadlock_timeout would pick a victim.
+	briefly          = "BEGIN; SET LOCAL lock_timeout = '500ms'; "
 	publishGenerated = "(publish_generated_columns = stored)"
 )
+
+// script is the statements of a remedy.
+type script []string
+
+// String makes them one transaction, since psql carries on after a statement that fails.
+func (s script) String() string {
+	if len(s) == 0 {
+		return ""
+	}
+	text := strings.Join(s, "; ") + ";"
+	if len(s) == 1 && !strings.HasPrefix(text, "ALTER TABLE") { // the others lock out no reader or writer
+		return text
+	}
+	return briefly + text + " COMMIT;"
+}
 
 // postgresPublication is ours, as the catalog has it.
 type postgresPublication struct {
@@ -82,11 +98,11 @@ func (p postgresPublication) restoreWrites(relations []postgresRelation) string 
 }
 
 // admitGenerated must come before any of relations is published or made FULL.
-func (p postgresPublication) admitGenerated(relations []postgresRelation) string {
+func (p postgresPublication) admitGenerated(relations []postgresRelation) script {
 	if p.exists && !p.generated && hasStored(relations) {
-		return fmt.Sprintf("ALTER PUBLICATION %s SET %s; ", publication, publishGenerated)
+		return script{fmt.Sprintf("ALTER PUBLICATION %s SET %s", publication, publishGenerated)}
 	}
-	return ""
+	return nil
 }
 
 func hasStored(relations []postgresRelation) bool {
@@ -95,17 +111,21 @@ func hasStored(relations []postgresRelation) bool {
 
 // makeFull gives the remedy for relations whose replica identity is not enough.
 func (p postgresPublication) makeFull(relations []postgresRelation) string {
-	var statements []string
 	for _, r := range relations {
 		if why := r.whyNotFull(); why != "" {
 			return "have watch name only columns of a primary key that is the replica identity: with a full one Postgres refuses updates, since " + why
 		}
-		statements = append(statements, fmt.Sprintf("ALTER TABLE %s REPLICA IDENTITY FULL; ", r.Name))
 	}
-	if len(statements) == 0 {
-		return ""
+	return p.fullIdentity(relations).String()
+}
+
+// fullIdentity is for relations against which whyNotFull has nothing.
+func (p postgresPublication) fullIdentity(relations []postgresRelation) script {
+	statements := p.admitGenerated(relations)
+	for _, r := range relations {
+		statements = append(statements, fmt.Sprintf("ALTER TABLE %s REPLICA IDENTITY FULL", r.Name))
 	}
-	return briefly + p.admitGenerated(relations) + strings.Join(statements, "")
+	return statements
 }
 
 // publishing is the work of publishing some tables.
@@ -145,9 +165,9 @@ func (w *publishing) add(table []postgresRelation, wanted func(postgresRelation)
 }
 
 // remedy puts what the tables need before statements, which publish them.
-func (w *publishing) remedy(p postgresPublication, statements string) string {
+func (w *publishing) remedy(p postgresPublication, statements script) string {
 	unidentified := slices.DeleteFunc(slices.Clone(w.relations), postgresRelation.identified)
-	text := p.makeFull(unidentified) + statements
+	text := append(p.fullIdentity(unidentified), statements...).String()
 	if len(w.obstacles) > 0 {
 		text += " -- cannot be published: " + strings.Join(w.obstacles, "; ")
 	}
@@ -160,17 +180,18 @@ func (p postgresPublication) create(tables [][]postgresRelation) string {
 	for _, table := range tables {
 		w.add(table, func(postgresRelation) bool { return true })
 	}
-	statements := "CREATE PUBLICATION " + publication
+	var statements script
 	if p.exists {
-		statements = fmt.Sprintf("DROP PUBLICATION %s; %s", publication, statements)
+		statements = script{"DROP PUBLICATION " + publication}
 	}
+	create := "CREATE PUBLICATION " + publication
 	if len(w.names) > 0 {
-		statements += " FOR TABLE " + strings.Join(w.names, ", ")
+		create += " FOR TABLE " + strings.Join(w.names, ", ")
 	}
 	if hasStored(w.relations) {
-		statements += " WITH " + publishGenerated
+		create += " WITH " + publishGenerated
 	}
-	return w.remedy(p, statements+";")
+	return w.remedy(p, append(statements, create))
 }
 
 // addMissing publishes what is not published of table.
@@ -178,13 +199,13 @@ func (p postgresPublication) addMissing(table []postgresRelation) string {
 	var w publishing
 	w.add(table, func(r postgresRelation) bool { return !r.Published })
 	if len(w.relations) == 0 {
-		return w.remedy(p, "")
+		return w.remedy(p, nil)
 	}
-	return w.remedy(p, p.admitGenerated(w.relations)+fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE %s;", publication, strings.Join(w.names, ", ")))
+	return w.remedy(p, append(p.admitGenerated(w.relations), fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE %s", publication, strings.Join(w.names, ", "))))
 }
 
 // unfilter publishes anew the members of table that have a row filter, which also drops their column lists.
 func (p postgresPublication) unfilter(table []postgresRelation, filtered []string) string {
-	return p.admitGenerated(table) +
-		fmt.Sprintf("ALTER PUBLICATION %[1]s DROP TABLE %[2]s; ALTER PUBLICATION %[1]s ADD TABLE %[2]s;", publication, "ONLY "+strings.Join(filtered, ", ONLY "))
+	alter, tables := "ALTER PUBLICATION "+publication, " TABLE ONLY "+strings.Join(filtered, ", ONLY ")
+	return append(p.admitGenerated(table), alter+" DROP"+tables, alter+" ADD"+tables).String()
 }

@@ -252,9 +252,14 @@ func (r *rig) background(statements string) (wait func()) {
 // openWriter leaves a Postgres transaction open, as one that has written, until the result is called or the test ends.
 func (r *rig) openWriter() (end func()) {
 	r.t.Helper()
+	return r.openTransaction("SELECT pg_current_xact_id()")
+}
+
+func (r *rig) openTransaction(statement string) (end func()) {
+	r.t.Helper()
 	tx, err := r.DB.BeginTx(r.t.Context(), nil)
 	if err == nil {
-		_, err = tx.ExecContext(r.t.Context(), "SELECT pg_current_xact_id()")
+		_, err = tx.ExecContext(r.t.Context(), statement)
 	}
 	if err != nil {
 		r.t.Fatal(err)
