@@ -26,19 +26,19 @@ type cascade struct {
 
 // Only the table's own definition shows this to a user who has no more than SELECT.
 var (
-	foreignKey = regexp.MustCompile("(?m)^ *CONSTRAINT .* REFERENCES (?:`((?:[^`]|``)*)`\\.)?`((?:[^`]|``)*)` \\((.*)\\)(.*)$")
+	foreignKey = regexp.MustCompile("(?m)^ *CONSTRAINT .* FOREIGN KEY \\((.*)\\) REFERENCES (?:`((?:[^`]|``)*)`\\.)?`((?:[^`]|``)*)` \\((.*)\\)(.*)$")
+	quotedName = regexp.MustCompile("`((?:[^`]|``)*)`")
 	onDelete   = regexp.MustCompile(`ON DELETE (?:CASCADE|SET)`)
 	onUpdate   = regexp.MustCompile(`ON UPDATE (?:CASCADE|SET)`)
 )
 
 // inspectCascades finds the tables whose changes can cascade to table.
 func (m *mysql) inspectCascades(ctx context.Context, found *catalog, name string, table *mysqlTable, definition string) ([]cascade, error) {
-	all := cascadesOf(table.schema, definition, func(schema, parent string) []*rule {
-		// A loader that watches the parent through params names the keys of the rows that go with it.
+	all := cascadesOf(table.schema, definition, func(key namedCascade) []*rule {
 		return slices.DeleteFunc(slices.Clone(table.rules), func(child *rule) bool {
 			return slices.ContainsFunc(child.target.rules, func(r *rule) bool {
 				in, watched := splitName(r.Table, m.config.DBName)
-				return r != child && r.Keys == "" && in == schema && watched == parent
+				return r != child && in == key.schema && watched == key.parent && key.namesSameKeys(child, r)
 			})
 		})
 	})
@@ -69,7 +69,7 @@ func (m *mysql) inspectCascades(ctx context.Context, found *catalog, name string
 			visited[visit{key.schema, key.parent, r}] = true
 			return seen
 		})
-		all = append(all, cascadesOf(key.schema, parent.definition, func(string, string) []*rule { return unvisited })...)
+		all = append(all, cascadesOf(key.schema, parent.definition, func(namedCascade) []*rule { return unvisited })...)
 	}
 	return cascades, nil
 }
@@ -77,23 +77,44 @@ func (m *mysql) inspectCascades(ctx context.Context, found *catalog, name string
 // namedCascade is a cascade whose columns are still to be looked up.
 type namedCascade struct {
 	cascade
-	names []string
+	// Each of the child's columns in referring refers to the parent's at the same place in names.
+	referring, names []string
+}
+
+// namesSameKeys reports whether a row of the parent, by its rule, gives the very keys that the rows
+// which refer to it give by theirs. The cascade then changes no key that is not deleted anyway.
+func (c namedCascade) namesSameKeys(child, parent *rule) bool {
+	for param, column := range parent.Params {
+		i := slices.IndexFunc(c.referring, func(name string) bool { return strings.EqualFold(name, child.Params[param]) })
+		if i < 0 || i >= len(c.names) || !strings.EqualFold(c.names[i], column) {
+			return false
+		}
+	}
+	return parent.Keys == ""
 }
 
 // cascadesOf lists the cascading keys in a table's definition that affect any rules.
-func cascadesOf(schema, definition string, affected func(schema, parent string) []*rule) []namedCascade {
-	unquote := strings.NewReplacer("``", "`").Replace
+func cascadesOf(schema, definition string, affected func(namedCascade) []*rule) []namedCascade {
 	var keys []namedCascade
 	for _, match := range foreignKey.FindAllStringSubmatch(definition, -1) {
-		c := cascade{
-			schema: cmp.Or(unquote(match[1]), schema), parent: unquote(match[2]),
-			onDelete: onDelete.MatchString(match[4]), onUpdate: onUpdate.MatchString(match[4]),
-		}
-		if c.rules = affected(c.schema, c.parent); len(c.rules) > 0 && (c.onDelete || c.onUpdate) {
-			keys = append(keys, namedCascade{c, strings.Split(strings.Trim(match[3], "`"), "`, `")})
+		c := namedCascade{referring: namesIn(match[1]), names: namesIn(match[4]), cascade: cascade{
+			schema: cmp.Or(unquote(match[2]), schema), parent: unquote(match[3]),
+			onDelete: onDelete.MatchString(match[5]), onUpdate: onUpdate.MatchString(match[5]),
+		}}
+		if c.rules = affected(c); len(c.rules) > 0 && (c.onDelete || c.onUpdate) {
+			keys = append(keys, c)
 		}
 	}
 	return keys
+}
+
+func unquote(name string) string { return strings.ReplaceAll(name, "``", "`") }
+
+func namesIn(list string) (names []string) {
+	for _, match := range quotedName.FindAllStringSubmatch(list, -1) {
+		names = append(names, unquote(match[1]))
+	}
+	return names
 }
 
 // firedBy reports whether rows of the parent may have set the cascade off. The rows are nil if they cannot be decoded.

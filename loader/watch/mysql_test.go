@@ -130,6 +130,28 @@ func TestCascadeIsNotMissed(t *testing.T) {
 	r.expect("DELETE FROM owners WHERE id = 1", dialect([]string{"doubt shop", "doubt till"}, []string{"shop:1", "till:7"})...)
 }
 
+func TestCascadeIsExemptOnlyIfTheParentNamesItsKeys(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.MySQL(t))
+	r.Exec(`CREATE TABLE users (id int PRIMARY KEY, code int, UNIQUE (code, id));
+		CREATE TABLE posts (author int, FOREIGN KEY (author) REFERENCES users (id) ON DELETE CASCADE);
+		CREATE TABLE follows (a int, b int,
+			FOREIGN KEY (a) REFERENCES users (id) ON DELETE CASCADE, FOREIGN KEY (b) REFERENCES users (id) ON DELETE CASCADE);
+		CREATE TABLE badges (code int, holder int, FOREIGN KEY (code, holder) REFERENCES users (code, id) ON DELETE CASCADE);
+		INSERT INTO users VALUES (1, 10), (2, 20); INSERT INTO posts VALUES (2); INSERT INTO follows VALUES (1, 2); INSERT INTO badges VALUES (20, 2)`)
+	r.loaders = ""
+	for name, child := range map[string]string{
+		"post": "posts, params: {id: Author}", "follow": "follows, params: {id: a}", "query": "posts, keys: 'SELECT :author + 5'",
+		"holder": "badges, params: {id: holder}", "code": "badges, params: {id: code}",
+	} {
+		r.loaders += "  " + name + ": {key: '" + name + ":<id:int>', query: 'SELECT :id', watch: [{table: users, params: {id: id}}, {table: " + child + "}]}\n"
+	}
+	r.follow()
+	r.expect("DELETE FROM users WHERE id = 2", append(
+		dialect([]string{"doubt follow", "doubt query", "doubt code"}, []string{"follow:1", "query:7", "code:20"}),
+		"post:2", "follow:2", "query:2", "holder:2", "code:2")...)
+}
+
 func TestUndecodableTableAffectsOnlyItsOwnLoaders(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testbed.StartMariaDB(t))
