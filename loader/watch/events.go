@@ -13,6 +13,15 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
+const (
+	// maxEventSize is the most that a server can be set to send.
+	maxEventSize = 1 << 30
+	// maxWindow is what MySQL's highest level of compression needs.
+	maxWindow = 128 << 20
+	// firstChunk is how much of an event's size is taken on trust.
+	firstChunk = 64 << 10
+)
+
 // events parses a dump. It holds one event at a time, also within a compressed transaction.
 type events struct {
 	dump *dump
@@ -94,6 +103,9 @@ func (e *events) next() (*replication.BinlogEvent, error) {
 }
 
 func (e *events) nextInner(raw []byte, header replication.EventHeader) (*replication.BinlogEvent, error) {
+	if header.EventType == replication.TRANSACTION_PAYLOAD_EVENT { // which the library would unpack whole
+		return nil, errors.New("a compressed transaction holds another")
+	}
 	event, err := e.parse(e.inner, e.unpacker, raw, header)
 	if err == nil {
 		event.Header.LogPos = e.end
@@ -132,11 +144,28 @@ func readHeader(from io.Reader) (raw []byte, header replication.EventHeader, err
 	return raw, header, err
 }
 
+// readBody grows raw as the bytes arrive, since the size in the header may be corrupt.
+func readBody(from io.Reader, raw []byte, header replication.EventHeader) ([]byte, error) {
+	if header.EventSize > maxEventSize {
+		return nil, fmt.Errorf("a %s claims %d bytes, and the limit is 1 GiB", header.EventType, header.EventSize)
+	}
+	for size := int(header.EventSize); len(raw) < size; {
+		have := len(raw)
+		raw = append(raw, make([]byte, min(size-have, max(have, firstChunk)))...)
+		if _, err := io.ReadFull(from, raw[have:]); err != nil {
+			return nil, fmt.Errorf("a %s of %d bytes is cut short: %w", header.EventType, size, err)
+		}
+	}
+	return raw, nil
+}
+
 // parse reads the rest of an event. Its errors leave out the library's, which quote rows.
 func (e *events) parse(p *replication.BinlogParser, from io.Reader, raw []byte, header replication.EventHeader) (event *replication.BinlogEvent, err error) {
-	raw = append(raw, make([]byte, int(header.EventSize)-len(raw))...)
-	if _, err := io.ReadFull(from, raw[replication.EventHeaderSize:]); err != nil {
+	if raw, err = readBody(from, raw, header); err != nil {
 		return nil, err
+	}
+	if header.EventType == replication.MARIADB_GTID_LIST_EVENT { // of no use here, and the library allocates whatever count it claims
+		return &replication.BinlogEvent{RawData: raw, Header: new(header), Event: &replication.GenericEvent{}}, nil
 	}
 	defer func() {
 		if recover() != nil || err != nil {
@@ -179,7 +208,7 @@ func (e *events) unpack() (err error) {
 		return fmt.Errorf("a transaction has the unknown compression %d", compression)
 	}
 	if e.unpacker == nil {
-		if e.unpacker, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1)); err != nil {
+		if e.unpacker, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow)); err != nil {
 			return err
 		}
 	}
