@@ -148,6 +148,26 @@ func TestSlotEndsWithANodeThatDiesWhileItIsMade(t *testing.T) {
 	r.awaitSlots(0)
 }
 
+func TestLongTransactionHoldsUpNoDelete(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.StartPostgres(t))
+	var endShorter, endLonger func()
+	n := r.joinAround(func() { endShorter, endLonger = r.openWriter(), r.openWriter() })
+	r.awaitUp(n)
+	r.expect("INSERT INTO products (id) VALUES (1)", "doubt mark", "doubt product", "product:1")
+
+	// Either could be a commit that was logged before the stream began.
+	endShorter()
+	r.expect("", "doubt mark", "doubt product")
+	vouches := func() bool { return n.stream().state().checkpoint.Position.Offset > 0 }
+	if vouches() {
+		t.Error("a successor would be spared the purge that is still owed")
+	}
+	endLonger()
+	testbed.Eventually(t, "the checkpoint counts", vouches)
+	r.expect("", "doubt mark", "doubt product")
+}
+
 func TestRenamedEnumLabelPurges(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testbed.Postgres(t))

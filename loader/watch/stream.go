@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -55,6 +54,8 @@ type stream struct {
 
 	mu       sync.Mutex
 	pending  batch
+	read     position      // how far the source has come
+	owing    bool          // the first purge may have to be repeated
 	applied  *checkpoint   // nil until the gap before the stream is closed
 	advanced chan struct{} // closed and replaced when applied changes
 	failure  *fault        // why it ended
@@ -113,11 +114,14 @@ func (s *stream) run(ctx context.Context, resume *checkpoint) (err error) {
 		} else {
 			proofs = s.witnesses(ctx, start)
 		}
-		if s.purgeUnproven(proofs) {
-			if err := s.awaitEarlierCommits(ctx); err != nil {
+		if purged := s.purgeUnproven(proofs); len(purged) > 0 {
+			earlier, err := s.awaitEarlierCommits(ctx)
+			if err != nil {
 				s.salvage(changes{})
 				return err
 			}
+			s.owePurge(len(earlier) > 0)
+			group.Go(func() error { return s.purgeAfter(ctx, earlier, purged) })
 		}
 		return s.keepApplying(ctx)
 	})
@@ -134,7 +138,7 @@ func (s *stream) run(ctx context.Context, resume *checkpoint) (err error) {
 //
 // So a hand-over that goes wrong in any way costs a purge, never a missed change.
 // See TestHandOverWaitsForTheOldFollower.
-func (s *stream) purgeUnproven(proofs []checkpoint) (purges bool) {
+func (s *stream) purgeUnproven(proofs []checkpoint) (purged []*target) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range s.plan.targets {
@@ -145,30 +149,10 @@ func (s *stream) purgeUnproven(proofs []checkpoint) (purges bool) {
 		}
 		if !proven {
 			s.pending.of(t).addPurge(purgeGap)
-			purges = true
+			purged = append(purged, t)
 		}
 	}
-	return purges
-}
-
-// awaitEarlierCommits keeps the first purge from running ahead of a commit that it stands for:
-//
-//	database: logs a commit, and waits for a standby before it shows it
-//	stream:   starts after that commit, and purges
-//	reader:   loads the old row, which then stays until its TTL
-//
-// See TestFirstPurgeWaitsUntilEarlierCommitsAreVisible.
-func (s *stream) awaitEarlierCommits(ctx context.Context) error {
-	earlier, err := query(ctx, s.source.committing)
-	for pause := time.Millisecond; len(earlier) > 0 && err == nil; pause = min(2*pause, 100*time.Millisecond) {
-		if !sleep(ctx, pause) {
-			return ctx.Err()
-		}
-		var now []string
-		now, err = query(ctx, s.source.committing)
-		earlier = slices.DeleteFunc(earlier, func(id string) bool { return !slices.Contains(now, id) })
-	}
-	return err
+	return purged
 }
 
 func (s *stream) committed(c changes, id commit, end position) error {
@@ -181,15 +165,22 @@ func (s *stream) committed(c changes, id commit, end position) error {
 		s.pending.merge(c)
 		s.pending.commits = append(s.pending.commits, id)
 	}
-	s.pending.end.Position = end
-	poke(s.wake)
+	s.advance(end)
 	return nil
 }
 
 func (s *stream) reached(p position) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.pending.end.Position = p
+	s.advance(p)
+}
+
+// advance needs mu. While a purge is owed, checkpoints cover nothing, so that a successor waits for it or does its own.
+func (s *stream) advance(p position) {
+	s.read, s.pending.end.Position = p, p
+	if s.owing {
+		s.pending.end.Position = position{Log: p.Log}
+	}
 	poke(s.wake)
 }
 
