@@ -80,6 +80,47 @@ func freezeUnderWrites(t *testing.T, nodes int, limit string) {
 	cache(t, frozen, counters+"0", "300")
 }
 
+func TestSlowLinkCostsRedisNoKeys(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	shop.Want(t, redis, "OK", "CONFIG", "SET", "maxmemory", "30mb", "maxmemory-policy", "allkeys-lru", "client-output-buffer-limit", "pubsub 0 0 0")
+	shop.Want(t, redis, "OK", "DEBUG", "POPULATE", "10000", "session", "200")
+	wire, counters := testbed.StartProxy(t, redis.Addr), "counter:"+strings.Repeat("x", 2000)
+	n := startBefore(t, wire.Addr, "")
+	cache(t, n, counters+"0", shop.Nil)
+	shop.Want(t, n, shop.Nil, "GET", "other:1")
+
+	// Only the feed carries the counters' names now, and the proxy stops reading it once it holds 32 MB.
+	defer wire.HoldOn(testbed.ToClient, counters[:100]).Release()
+	for !strings.Contains(n.Log(), "keeping no copies under a prefix") && stat(redis, "stats", "evicted_keys") == 0 {
+		overwrite(redis, counters, 10)
+		if strings.Contains(redis.Do("CLIENT", "LIST").String(), "events=rw") {
+			awaitHeartbeats(t, redis, 1) // the node's turn to look
+		}
+	}
+	if evicted := stat(redis, "stats", "evicted_keys"); evicted > 0 {
+		t.Errorf("Redis evicted %d keys", evicted)
+	}
+	cache(t, n, "other:1", shop.Nil)
+	shop.Want(t, redis, "OK", "SET", counters+"0", "new")
+	shop.Want(t, n, "new", "GET", counters+"0")
+}
+
+func TestThawedNodeServesNothingThatItMissed(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	n, clock := testbed.StartNode(t, fmt.Sprintf("upstream: {url: %q}", redis.URL())), startBefore(t, redis.Addr, "")
+	shop.Want(t, redis, "OK", "SET", "session:1", "live")
+	cache(t, n, "session:1", "live")
+	n.Freeze()
+	redis.Do("CLIENT", "KILL", "TYPE", "pubsub")
+	shop.Want(t, clock, "1", "DEL", "session:1")
+	awaitHeartbeats(t, redis, 5) // the other node's, which take over twice this one's timeout
+	redis.Kill()
+	n.Thaw()
+	shop.Want(t, n, "LOADING", "GET", "session:1")
+}
+
 func TestRedisReportsOnlyOnThePrefixesInUse(t *testing.T) {
 	t.Parallel()
 	redis := testbed.StartRedis(t)

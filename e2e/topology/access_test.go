@@ -60,7 +60,7 @@ func TestLeastACL(t *testing.T) {
 	expectReplies(t, client, "OK", "0")
 	await(t, redis, "EXISTS product:1", "0")
 	for _, denial := range redis.Do("ACL", "LOG").Elements() {
-		if object := denial.Field("object").String(); object != "config|get" && object != "info" { // the node can do without
+		if object := denial.Field("object").String(); object != "config|get" && object != "info" && object != "client|list" { // the node can do without
 			t.Errorf("the node was denied %s", object)
 		}
 	}

@@ -48,6 +48,8 @@ type feed struct {
 	waiting    []func() // for that heartbeat
 	queued     []func() // for the next
 	noisiest   *prefix  // when it fell behind
+	// ticked and pausedAt tell of a pause of this process, until a heartbeat that left after it is answered.
+	ticked, pausedAt local.Time
 }
 
 func newFeed(m *Master) *feed {
@@ -96,9 +98,47 @@ func (f *feed) masterIsUp() {
 func (f *feed) close(cause error) {
 	f.mu.Lock()
 	p := f.pipe
+	f.doubtIfBehind()
 	f.mu.Unlock()
 	if p != nil {
 		p.close(cause)
+	}
+}
+
+// doubtIfBehind comes before the connection's end. If this node was not keeping up, reports were lost
+// with it, whether or not Redis is still there. See TestThawedNodeServesNothingThatItMissed. It needs the lock.
+func (f *feed) doubtIfBehind() {
+	if f.notePause(); f.pipe != nil && !f.off() && (f.pausedAt != 0 || f.noisiest != nil) {
+		for _, l := range *f.master.links.Load() {
+			l.source.Resume(local.Now())
+		}
+	}
+}
+
+func (f *feed) notePause() {
+	now := local.Now()
+	if now.Sub(f.ticked) > 2*f.master.redis.cfg.Timeout {
+		f.pausedAt = now
+	}
+	f.ticked = now
+}
+
+// giveUpIfOwn ends a connection that Redis is closing for being behind, if it is this node's.
+func (f *feed) giveUpIfOwn(id int64) {
+	f.mu.Lock()
+	own := f.pipe != nil && f.pipe.id.Load() == id
+	if own {
+		f.blameNoisiest()
+	}
+	f.mu.Unlock()
+	if own {
+		f.close(errBehind)
+	}
+}
+
+func (f *feed) blameNoisiest() {
+	if prefixes := *f.prefixes.Load(); len(prefixes) > 0 {
+		f.noisiest = slices.MaxFunc(prefixes, func(a, b *prefix) int { return cmp.Compare(a.recent, b.recent) })
 	}
 }
 
@@ -129,7 +169,7 @@ func (f *feed) shookHands(replies []resp.Value) {
 
 func (f *feed) connected(p *pipe) {
 	f.mu.Lock()
-	f.pipe = p
+	f.pipe, f.ticked, f.pausedAt = p, local.Now(), 0
 	f.ask(false)
 	f.ping()
 	f.mu.Unlock()
@@ -141,6 +181,7 @@ func (f *feed) connected(p *pipe) {
 func (f *feed) lost(p *pipe, cause error) {
 	m := f.master
 	f.mu.Lock()
+	f.doubtIfBehind()
 	released := slices.Concat(f.waiting, f.queued)
 	f.pipe, f.pinged, f.freshUntil, f.waiting, f.queued = nil, 0, 0, nil, nil
 	f.vouchForAll()
@@ -177,11 +218,11 @@ func (f *feed) tick(p *pipe) error {
 		return nil
 	}
 	f.mu.Lock()
-	if f.pinged != 0 && f.reported {
+	if f.notePause(); f.pinged != 0 && f.reported {
 		f.behind++
 	}
-	if f.reported = false; f.behind >= ticksBehind && len(*f.prefixes.Load()) > 0 {
-		f.noisiest = slices.MaxFunc(*f.prefixes.Load(), func(a, b *prefix) int { return cmp.Compare(a.recent, b.recent) })
+	if f.reported = false; f.behind >= ticksBehind {
+		f.blameNoisiest()
 		f.mu.Unlock()
 		return errBehind
 	}
@@ -194,6 +235,9 @@ func (f *feed) tick(p *pipe) error {
 	f.mu.Unlock()
 
 	runAll(released)
+	if !f.off() {
+		f.lookForStuckFeeds()
+	}
 	for _, text := range givenUp {
 		r.events.Unheard(text)
 	}
@@ -231,6 +275,9 @@ func (f *feed) ping() {
 func (f *feed) ponged() {
 	f.mu.Lock()
 	released := f.waiting
+	if f.pinged >= f.pausedAt {
+		f.pausedAt = 0
+	}
 	f.pinged, f.freshUntil, f.waiting = 0, f.pinged.Add(f.master.redis.cfg.Timeout), nil
 	f.vouchForAll()
 	for _, p := range *f.prefixes.Load() {
@@ -287,7 +334,7 @@ func (f *feed) pushed(push resp.Value) {
 		r.events.Flushed()
 	default:
 		f.changed(parts[1].Elements())
-		f.lookForStuckFeeds(len(push))
+		f.countReports(len(push))
 	}
 }
 

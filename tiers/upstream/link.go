@@ -4,6 +4,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"tiercache/internal/resp"
@@ -13,6 +14,8 @@ import (
 const (
 	firstRedial = 10 * time.Millisecond
 	lastRedial  = 200 * time.Millisecond
+	// refusedRedial is short, since a refusal costs nothing, and clients would be back as soon as Redis is.
+	refusedRedial = 25 * time.Millisecond
 )
 
 // Link is the connection to one master and database that all clients share. It speaks
@@ -86,8 +89,10 @@ func (l *Link) renew() *pipe {
 func (l *Link) run(p *pipe) {
 	defer func() { l.source.Retire(local.Now()) }()
 	for pause := time.Duration(0); ; p = l.renew() {
-		_ = p.run()
-		pause = nextPause(pause, p)
+		cause := p.run()
+		if pause = nextPause(pause, p); errors.Is(cause, syscall.ECONNREFUSED) {
+			pause = min(pause, refusedRedial)
+		}
 		select {
 		case <-l.master.ctx.Done():
 		case <-time.After(pause):
