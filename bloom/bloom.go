@@ -69,6 +69,7 @@ type Filters struct {
 
 	scanKeys   func(l *loader.Loader, ctx context.Context, query string, each func(key string) error) error
 	load       func(l *loader.Loader, key string, p loader.Priority) (loader.Row, error)
+	awaitNotes func(ctx context.Context) // see obtain
 	maxJournal int
 	minPause   time.Duration // before a retry or an early rebuild
 
@@ -86,6 +87,7 @@ func New(c *cluster.Cluster, log *slog.Logger) *Filters {
 	fs := &Filters{
 		cluster: c, log: log, maxJournal: 1 << 20, minPause: 2 * time.Second,
 		scanKeys: (*loader.Loader).ScanKeys, load: (*loader.Loader).Load,
+		awaitNotes: func(ctx context.Context) { sleep(ctx, 2*c.Timeout()) },
 	}
 	fs.byName.Store(&map[string]*filter{})
 	c.Register(cluster.Bloom, cluster.Service{

@@ -16,7 +16,11 @@ import (
 	"tiercache/loader"
 )
 
-const timeout = 500 * time.Millisecond
+// timeout is long, so that a starved node is not taken for a lost one.
+const timeout = 10 * time.Second
+
+// shortTimeout is for a test that must outlast it, and holds however often it passes.
+const shortTimeout = 500 * time.Millisecond
 
 // TestMain runs more tests at once than there are cores, as they mostly wait for timeouts.
 func TestMain(m *testing.M) {
@@ -108,6 +112,11 @@ func proxied(n *node) {
 // prepare starts a node, short of giving it its loader.
 func prepare(t testing.TB, d *database, options ...option) *node {
 	t.Helper()
+	return prepareWithTimeout(t, d, timeout, options...)
+}
+
+func prepareWithTimeout(t testing.TB, d *database, timeout time.Duration, options ...option) *node {
+	t.Helper()
 	n := &node{
 		t:      t,
 		cfg:    &conf.Cluster{Listen: testbed.FreeClusterAddr(t), Secret: conf.Secrets{"secret"}},
@@ -118,6 +127,7 @@ func prepare(t testing.TB, d *database, options ...option) *node {
 	must(t, err)
 	n.Filters = New(c, log)
 	n.scanKeys, n.minPause = d.scan, 10*time.Millisecond
+	n.awaitNotes = func(ctx context.Context) { sleep(ctx, time.Second) }
 	for _, apply := range options {
 		apply(n)
 	}

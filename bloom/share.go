@@ -39,7 +39,7 @@ func (f *filter) obtain(a *attempt) (*table, string, error) {
 		// After the wait the peer has the drop, or has lost touch with the third node
 		// and declines. It also lets nodes that need a scan at about the same time
 		// share one. See TestKeyOnItsWayToThePeerIsStillFound.
-		sleep(a.ctx, 2*f.cluster.Timeout())
+		f.awaitNotes(a.ctx)
 	}
 	for _, node := range f.reachable() {
 		if !f.group().Includes(node) {

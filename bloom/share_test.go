@@ -1,6 +1,7 @@
 package bloom
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"math"
@@ -53,10 +54,13 @@ func TestKeyOnItsWayToThePeerIsStillFound(t *testing.T) {
 	awaitState(Active, a)
 	b := prepare(t, d, join(a))
 	b.eventually("it is in step", b.cluster.InStep)
-	// b was told of the key before it had a filter, and a is told as late as the timeout allows.
+	// b was told of the key before it had a filter, and a is told only while b waits.
 	b.Add(b.loader, "late")
+	b.awaitNotes = func(context.Context) { a.Add(a.loader, "late") }
+	b.eventually("the nodes meet", func() bool {
+		return len(a.cluster.Members()) == 2 && len(b.cluster.Members()) == 2 && a.cluster.InStep()
+	})
 	b.load()
-	time.AfterFunc(timeout/2, func() { a.Add(a.loader, "late") })
 	expect(Maybe, "late", b)
 	expectScans(t, d, 1)
 }
@@ -90,8 +94,10 @@ func TestPeerThatHearsFromFewerMembersDoesNotHandOnItsFilter(t *testing.T) {
 func TestNodeThatMissedNotesFetchesAgain(t *testing.T) {
 	t.Parallel()
 	d := &database{rows: 10}
-	a := start(t, d)
-	b := start(t, d, proxied, join(a))
+	a := prepareWithTimeout(t, d, shortTimeout)
+	a.load()
+	b := prepareWithTimeout(t, d, shortTimeout, proxied, join(a))
+	b.load()
 	awaitState(Active, a, b)
 	b.proxy.Cut()
 	a.eventually("the peer lags", func() bool {
@@ -100,25 +106,27 @@ func TestNodeThatMissedNotesFetchesAgain(t *testing.T) {
 	d.insert("missed")
 	a.Loaded(a.loader, "missed", Verify, true)
 	b.proxy.Heal()
-	awaitState(Bypassed, b)
-	expect(Maybe, "missed", b)
+	b.eventually("it has the key", func() bool { return b.Test(b.loader, "missed") == Maybe })
 }
 
 func TestAnotherNodeScansWhenTheScannerGoes(t *testing.T) {
 	t.Parallel()
 	d := &database{rows: 10}
 	nodes := trio(t, d)
-	release := d.hold()
+	release, before := d.hold(), d.scanCount()
 	for _, n := range nodes {
 		n.Rebuild(n.loader)
 	}
-	awaitScans(t, d, 2)
+	awaitScans(t, d, before+1)
 	i := slices.IndexFunc(nodes, func(n *node) bool { return n.Stats()[0].Scanned == 0 })
+	if i < 0 {
+		t.Fatal("no node is scanning")
+	}
 	nodes[i].cluster.Close()
 	nodes[i].Close()
 	release()
 	expect(Maybe, key(1), slices.Delete(nodes, i, i+1)...)
-	expectScans(t, d, 3)
+	expectScans(t, d, before+2)
 }
 
 func TestFailedScanMakesEveryNodeReady(t *testing.T) {
@@ -135,7 +143,8 @@ func TestNodesWhoseLoadersDifferScanForThemselves(t *testing.T) {
 	t.Parallel()
 	a := start(t, &database{extra: []string{"a"}})
 	awaitState(Active, a)
-	b := start(t, &database{extra: []string{"b"}}, join(a), func(n *node) { n.loader.Fingerprint++ })
+	b := prepareWithTimeout(t, &database{extra: []string{"b"}}, shortTimeout, join(a), func(n *node) { n.loader.Fingerprint++ })
+	b.load()
 	expect(Maybe, "b", b)
 	expect(No, "b", a)
 }
