@@ -132,6 +132,9 @@ func (c compiler) mainQuery() error {
 		if c.wordingOf(name).ordered {
 			c.ordered = append(c.ordered, i)
 		}
+		if len(indexes(t.names, func(other string) bool { return other == name })) > 1 {
+			c.repeated = append(c.repeated, i)
+		}
 	}
 	return nil
 }
@@ -227,7 +230,7 @@ func (c compiler) watches() error {
 
 // spelling is the one that holds until the database has been asked.
 func (c compiler) spelling() error {
-	c.speller.learns = slices.ContainsFunc(c.pattern.params, func(q param) bool { return q.typ == typeText })
+	c.speller.learns = c.pattern.hasText()
 	c.speller.refreshes.Interval = spellingLife
 	plain := slices.Repeat([]comparison{{lenient: c.engine == conf.MySQL}}, len(c.pattern.params))
 	c.speller.latest.Store(newSpelling(c.pattern, plain))

@@ -59,11 +59,11 @@ type arg struct {
 	null  bool
 }
 
-// isText reports whether a SQL text value could equal the argument.
-func (a arg) isText() bool { return utf8.ValidString(a.text) && strings.IndexByte(a.text, 0) < 0 }
+// notText reports that the argument is no SQL text value.
+func (a arg) notText() bool { return !utf8.ValidString(a.text) || strings.IndexByte(a.text, 0) >= 0 }
 
 func (a arg) beyondASCII() bool {
-	return strings.ContainsFunc(a.text, func(r rune) bool { return r >= utf8.RuneSelf })
+	return !a.null && strings.ContainsFunc(a.text, func(r rune) bool { return r >= utf8.RuneSelf })
 }
 
 // A call is one execution of a statement.

@@ -36,10 +36,11 @@ type Loader struct {
 	// same keys. It does not depend on credentials or hosts.
 	Fingerprint uint64
 
-	pattern *pattern
-	query   *statement
-	ordered []int       // the parameters that query compares by more than equality
-	batch   *batchQuery // may be nil
+	pattern  *pattern
+	query    *statement
+	ordered  []int       // the parameters that query compares by more than equality
+	repeated []int       // those that it names more than once
+	batch    *batchQuery // may be nil
 	// watchQueries keeps what the engine learns about each `keys` query of watch.
 	watchQueries map[string]*statement
 
@@ -68,8 +69,12 @@ func (l *Loader) Start(key string, p Priority, to Receiver) {
 		r.answer(Row{}, errNotOurKey)
 		return
 	}
-	if slices.ContainsFunc(r.args, func(a arg) bool { return !a.isText() }) {
-		r.answer(l.unholdable(r.args))
+	if slices.ContainsFunc(r.args, arg.notText) {
+		if r.useStandIns() {
+			l.Database.submit(r)
+		} else {
+			r.answer(Row{}, errIncomparable)
+		}
 		return
 	}
 	if signature := l.query.signature.Load(); signature != nil && !signature.holds(l.query, r.args) {
@@ -80,20 +85,6 @@ func (l *Loader) Start(key string, p Priority, to Receiver) {
 		return
 	}
 	l.Database.submit(r)
-}
-
-// unholdable is the result for a key with a value that its column cannot hold.
-// No row equals such a value, but any number may be less than it, or unequal.
-func (l *Loader) unholdable(args []arg) (Row, error) {
-	signature := l.query.signature.Load()
-	for _, argument := range l.ordered {
-		a, at := args[argument], slices.Index(l.query.order, argument)
-		if !a.isText() || a.beyondASCII() || signature != nil && !signature.params[at].holds(a.text) {
-			return Row{}, errIncomparable
-		}
-	}
-	none := rowBuilder{formatter: &l.formatter}
-	return none.finish(), nil
 }
 
 // Load is Start for a caller that waits.

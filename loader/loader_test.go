@@ -38,7 +38,7 @@ func TestFormats(t *testing.T) {
 		} {
 			f.want(c[0], c[1])
 		}
-		if s := f.Named("name").Stats(); s.Keys != 4 || s.Found != 1 || s.Absent != 3 || s.Statements != 2 || s.RoundTrips != 2 || s.QueryTime <= 0 {
+		if s := f.Named("name").Stats(); s.Keys != 4 || s.Found != 1 || s.Absent != 3 || s.Statements != 4 || s.RoundTrips != 4 || s.QueryTime <= 0 {
 			t.Errorf("stats: %+v", s)
 		}
 		for range 2 * breakerFailures {

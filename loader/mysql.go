@@ -2,7 +2,6 @@ package loader
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql/driver"
 	"errors"
 	"fmt"
@@ -19,6 +18,7 @@ import (
 // MySQL's and MariaDB's error numbers.
 const (
 	mysqlShutdown       = 1053
+	mysqlNoSuchSession  = 1094
 	mysqlNoPrivilege    = 1142
 	mysqlLockTimeout    = 1205
 	mysqlInterrupted    = 1317
@@ -127,11 +127,13 @@ func (c *mysqlConn) run(ctx context.Context, s *statement, calls []call) error {
 	for i := range calls {
 		k := &calls[i]
 		start := time.Now()
-		err := c.blameText(ctx, s, k, c.execute(ctx, s, k))
+		err := c.execute(ctx, s, k)
 		if serverErr, ok := errors.AsType[*mysql.MySQLError](err); ok && serverErr.Number == mysqlNeedsReprepare {
 			c.forget(s.sql)
 		}
-		if err != nil {
+		if !s.keysOnly && mayBeUnholdable(k.args, err) {
+			k.err = errUnholdable
+		} else if err != nil {
 			if lost := c.fail(ctx, k, err); lost != nil {
 				return lost
 			}
@@ -169,23 +171,11 @@ func isMySQLTimeout(err *mysql.MySQLError) bool {
 // mysqlCharsetErrors are those for text that cannot be converted, and for a mix of two, three or more collations.
 var mysqlCharsetErrors = []uint16{3854, 3988, 1267, 1270, 1271}
 
-// blameText turns err into errUnholdable if it came from a character that a column cannot hold.
-// A query that is at fault itself gives the same errors, but gives them for ASCII too.
-func (c *mysqlConn) blameText(ctx context.Context, s *statement, k *call, err error) error {
+// mayBeUnholdable reports whether err may come from a character that a column cannot hold.
+// A query that is at fault itself gives the same errors, but gives them for the stand-in too.
+func mayBeUnholdable(args []arg, err error) bool {
 	serverErr, ok := errors.AsType[*mysql.MySQLError](err)
-	if !ok || !slices.Contains(mysqlCharsetErrors, serverErr.Number) || s.keysOnly || !slices.ContainsFunc(k.args, arg.beyondASCII) {
-		return err
-	}
-	ascii := call{args: slices.Clone(k.args), out: new(heldResult)}
-	for i, a := range ascii.args {
-		if a.beyondASCII() {
-			ascii.args[i].text = rand.Text() // which finds nothing
-		}
-	}
-	if err = c.execute(ctx, s, &ascii); err == nil {
-		k.err = errUnholdable
-	}
-	return err
+	return ok && slices.Contains(mysqlCharsetErrors, serverErr.Number) && slices.ContainsFunc(args, arg.beyondASCII)
 }
 
 // execute passes the result to the call. It returns only the server's and the connection's errors.

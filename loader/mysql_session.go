@@ -66,11 +66,17 @@ func (c *mysqlConn) takeName(ctx context.Context) error {
 
 func (c *mysqlConn) sessionName() string { return c.name }
 
+// kill has the server find the session's number itself. A proxy would take a
+// number for that of one of its own clients, or send it to another server.
 func (c *mysqlConn) kill(ctx context.Context, session string) (gone bool, err error) {
-	holder, err := c.queryRows(ctx, "SELECT IS_USED_LOCK(?)", []arg{{text: session}})
-	if err != nil || holder[0][0].kind == kindNull {
-		return err == nil, err
+	holder := "IS_USED_LOCK('" + session + "')"
+	_, killErr := c.session.ExecContext(ctx, "KILL "+holder, nil)
+	if serverErr, ok := errors.AsType[*mysql.MySQLError](killErr); ok && serverErr.Number == mysqlNoSuchSession {
+		killErr = nil
 	}
-	_, err = c.session.ExecContext(ctx, "KILL "+string(holder[0][0].text), nil)
-	return false, err
+	rows, err := c.queryRows(ctx, "SELECT "+holder, nil)
+	if err == nil && rows[0][0].kind == kindNull {
+		return true, killErr
+	}
+	return false, errors.Join(killErr, err)
 }

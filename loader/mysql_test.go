@@ -2,7 +2,9 @@ package loader
 
 import (
 	"context"
+	"database/sql/driver"
 	"fmt"
+	"regexp"
 	"testing"
 
 	"tiercache/internal/testbed"
@@ -96,4 +98,48 @@ func TestAnAbandonedScanEndsOnTheServer(t *testing.T) {
 	testbed.Eventually(t, "the scan waits", func() bool { return waiting() == 1 })
 	cancel()
 	testbed.Eventually(t, fmt.Sprint("the server ends the scan that gave ", <-ended), func() bool { return waiting() == 0 })
+}
+
+// A numberlessSession fails a KILL with a number, which ProxySQL would apply to a client of its own.
+type numberlessSession struct {
+	mysqlSession
+	t *testing.T
+}
+
+func (s numberlessSession) ExecContext(ctx context.Context, sql string, args []driver.NamedValue) (driver.Result, error) {
+	if regexp.MustCompile(`^KILL \D*\d+$`).MatchString(sql) {
+		s.t.Errorf("sent %s", sql)
+	}
+	return s.mysqlSession.ExecContext(ctx, sql, args)
+}
+
+func TestTheServerFindsTheSessionToKill(t *testing.T) {
+	t.Parallel()
+	d := start(t, testbed.MySQL(t).URL, "", spec("p", "1", "SELECT 1")).Databases()[0]
+	connect := func() *mysqlConn {
+		c, err := d.pool.connect(t.Context(), d.Conf.Timeout)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(c.close)
+		return c.(*mysqlConn)
+	}
+	killer, victim, bystander := connect(), connect(), connect()
+	killer.session = numberlessSession{killer.session, t}
+	kill := func() bool {
+		gone, err := killer.kill(t.Context(), victim.name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return gone
+	}
+	testbed.Eventually(t, "the session is gone", kill)
+	if !kill() { // now the lock's holder is NULL
+		t.Error("the session is back")
+	}
+	for c, lives := range map[*mysqlConn]bool{killer: true, victim: false, bystander: true} {
+		if err := c.ping(t.Context()); (err == nil) != lives {
+			t.Errorf("want alive %t, got %v", lives, err)
+		}
+	}
 }

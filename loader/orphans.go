@@ -14,7 +14,7 @@ import (
 type killer interface {
 	// sessionName tells this conn's session from all others, on any server. It is "" if there is no way to.
 	sessionName() string
-	// kill ends the named session, and reports whether it was already gone.
+	// kill ends the named session, and reports whether it is gone.
 	kill(ctx context.Context, session string) (gone bool, err error)
 }
 
@@ -52,6 +52,6 @@ func (d *Database) kill(ctx context.Context, session string) (gone bool) {
 	defer c.close()
 	ctx, cancel := context.WithTimeout(ctx, max(d.Conf.Timeout, time.Second))
 	defer cancel()
-	gone, err = c.(killer).kill(ctx, session)
-	return gone && err == nil
+	gone, _ = c.(killer).kill(ctx, session) // where KILL is refused, the session still ends in time
+	return gone
 }

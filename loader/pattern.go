@@ -234,3 +234,7 @@ func canonicalUUID(s string) bool {
 }
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+
+func (p *pattern) hasText() bool {
+	return slices.ContainsFunc(p.params, func(q param) bool { return q.typ == typeText })
+}

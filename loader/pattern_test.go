@@ -158,7 +158,7 @@ func FuzzPattern(f *testing.F) {
 		if again, ok := newSpelling(p, make([]comparison, len(p.params))).Key(texts); !ok || again != key {
 			t.Fatalf("%q splits into %q, which join as %q", key, texts, again)
 		}
-		if !(arg{text: key}).isText() {
+		if (arg{text: key}).notText() {
 			return
 		}
 		if !strings.Contains(text, `\`) && !match.Match(key, p.glob()) {

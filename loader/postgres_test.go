@@ -33,9 +33,6 @@ func TestParameterTypesFollowMigrations(t *testing.T) {
 	for _, key := range []string{"mood:sad", "day:2023-02-29", "day:today"} {
 		f.want(key, "nil")
 	}
-	if n := db.Executions("FROM t WHERE"); n != 0 {
-		t.Errorf("%d statements ran for values that no row can have", n)
-	}
 	f.want("day:2024-02-29", "1")
 	f.want("id:5000000000", "nil")
 

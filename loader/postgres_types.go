@@ -148,11 +148,15 @@ func (g *pgSignature) holds(s *statement, args []arg) bool {
 		return true
 	}
 	for i, argument := range s.order {
-		if !g.params[i].holds(args[argument].text) {
+		if !g.holdsAt(i, args[argument]) {
 			return false
 		}
 	}
 	return true
+}
+
+func (g *pgSignature) holdsAt(placeholder int, a arg) bool {
+	return a.null || g.params[placeholder].holds(a.text)
 }
 
 // widened returns s with bigint for each smaller integer that cannot hold its argument, or nil if there is none.
@@ -160,7 +164,7 @@ func (g *pgSignature) widened(s *statement, args []arg) *statement {
 	var oids []uint32
 	for i, argument := range s.order {
 		t, text := g.params[i], args[argument].text
-		if _, isInt := canonicalInt(text); isInt && !t.holds(text) && (t.base == pgtype.Int2OID || t.base == pgtype.Int4OID) {
+		if _, isInt := canonicalInt(text); isInt && !g.holdsAt(i, args[argument]) && (t.base == pgtype.Int2OID || t.base == pgtype.Int4OID) {
 			if oids == nil {
 				oids = slices.Clone(g.description.ParamOIDs)
 			}

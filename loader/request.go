@@ -22,6 +22,7 @@ type request struct {
 	queued     bool
 	started    bool
 	alone      bool // it shares no round trip
+	standIn    bool // args has one; see useStandIns
 	retries    int
 
 	// These belong to the budget's lock alone.

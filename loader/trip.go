@@ -131,10 +131,12 @@ func (t *trip) account(calls []call, lost error) (outage error) {
 // settle answers r, unless err calls for another try.
 func (t *trip) settle(r *request, row Row, err error) {
 	switch {
+	case errors.Is(err, errUnholdable) && r.useStandIns():
+		t.again = append(t.again, r)
+	case errors.Is(err, errUnholdable), err == nil && r.standIn && row.Found:
+		r.answer(Row{}, errIncomparable)
 	case err == nil:
 		r.answer(row, nil)
-	case errors.Is(err, errUnholdable):
-		r.answer(t.loader.unholdable(r.args))
 	case errors.Is(err, errNotRun): // it was behind another key's error
 		t.again = append(t.again, r)
 	case errors.Is(err, errRunAlone) && r.retries < maxRetries:
