@@ -22,7 +22,9 @@ type comparison struct {
 	letters *alphabet // nil if each character equals only itself
 	// lenient is for MySQL, which finds a number in any text: 7 in "7up", and 0 in "up".
 	lenient bool
-	unknown string // why none of this describes it
+	// wildcards are the characters that make a value a pattern, as under LIKE. It then has no one row.
+	wildcards string
+	unknown   string // why none of this describes it
 }
 
 type valueKind byte
@@ -41,7 +43,9 @@ const (
 	asAddress
 )
 
-func (c comparison) exact() bool { return c.kind == asText && !c.padded && c.letters == nil }
+func (c comparison) exact() bool {
+	return c.kind == asText && !c.padded && c.letters == nil && c.wildcards == ""
+}
 
 // merge combines what two columns say of one parameter.
 func (c comparison) merge(other comparison) comparison {
@@ -84,6 +88,9 @@ func (c comparison) spell(q *param, value string) (string, bool) {
 	}
 	if c.letters != nil {
 		value = c.letters.fold(value)
+	}
+	if strings.ContainsAny(value, c.wildcards) {
+		return "", false
 	}
 	if c.padded {
 		value = strings.TrimRight(value, " ")

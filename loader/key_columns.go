@@ -45,14 +45,16 @@ func (l *Loader) keySources() []string {
 type wording struct {
 	collation string // "binary" for MySQL's operator
 	caseless  bool
-	ordered   bool // by < or <> and their like
+	wildcards string // of LIKE
+	ordered   bool   // by < or <> and their like
 }
 
 // Each matches the text before a placeholder, a NUL, and the text after it.
 var (
 	collateWording  = regexp.MustCompile(`(?i)\x00\s*COLLATE\s+["'\x60]?([\w.-]+)|\bCOLLATE\s+["'\x60]?([\w.-]+)["'\x60]?\s*=\s*\x00`)
 	binaryWording   = regexp.MustCompile(`(?i)\bBINARY\s*(\(|[\w.\x60]+\s*=)?\s*\x00|\x00\s+AS\s+BINARY`)
-	orderedWording  = regexp.MustCompile(`(?i)((^|[^-#@=>])[<>]=?|!=|\bBETWEEN(\s+\S+\s+AND)?|\bNOT\s+IN\s*\(|\bIS\s+DISTINCT\s+FROM)\s*\x00|\x00(::\w+)?\)?\s*(<[^@=]|<=[^>]|>|!=|BETWEEN\b)`)
+	orderedWording  = regexp.MustCompile(`(?i)((^|[^-#@=>])[<>]=?|!=|\bBETWEEN(\s+\S+\s+AND)?|\bNOT\s+IN\s*\(([^()]*,)?|\bNOT[\s(]+[\w."\x60]+\s*=|\bIS\s+DISTINCT\s+FROM)\s*\x00|\x00(::\w+)?\)?\s*(<[^@=]|<=[^>]|>|!=|BETWEEN\b)`)
+	likeWording     = regexp.MustCompile(`(?i)(?:\bI?LIKE|~~\*?)\s*(?:BINARY\s*)?(?:\w*\s*\(\s*)*\x00(?:[^']*\bESCAPE\s*'(.)')?`)
 	caselessWording = regexp.MustCompile(`(?i)(\b(lower|upper)\s*\(|\bILIKE|\blower\s*\([^()]*\)\s*=)\s*\x00`)
 )
 
@@ -69,6 +71,10 @@ func (l *Loader) wordingOf(param string) (w wording) {
 		} else if binaryWording.MatchString(around) {
 			w.collation = "binary"
 		}
+		if m := likeWording.FindStringSubmatch(around); m != nil {
+			w.wildcards += `%_\` + m[1]
+			w.caseless = w.caseless || l.Database.Conf.Engine == conf.SQLite
+		}
 		w.caseless = w.caseless || caselessWording.MatchString(around)
 	}
 	return w
@@ -78,7 +84,8 @@ func (l *Loader) wordingOf(param string) (w wording) {
 func (l *Loader) comparisonsOfWording(letters *alphabet) []comparison {
 	all := make([]comparison, len(l.pattern.params))
 	for i, q := range l.pattern.params {
-		if l.wordingOf(q.name).caseless {
+		w := l.wordingOf(q.name)
+		if all[i].wildcards = w.wildcards; w.caseless {
 			all[i].letters = letters
 		}
 	}

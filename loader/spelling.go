@@ -20,7 +20,7 @@ const spellingLife = 10 * time.Second
 // that the query takes for equal, such as Bob and bob in a citext column, give
 // one key. It does not change.
 type Spelling struct {
-	// ID is equal on two nodes if they spell one pattern's keys alike.
+	// ID is equal on two nodes if they spell one pattern's keys alike. It is 0 if no column can change that.
 	ID uint64
 	// Unknown, unless nil, says why a row may have other keys than the one given here.
 	Unknown error
@@ -34,13 +34,15 @@ func newSpelling(p *pattern, comparisons []comparison) *Spelling {
 	s := &Spelling{pattern: p, comparisons: comparisons, exact: true}
 	var identity []byte
 	for i, c := range comparisons {
-		identity = fmt.Appendln(identity, c.kind, c.padded, c.lenient, c.letters.id(), c.unknown != "")
+		identity = fmt.Appendln(identity, c.kind, c.padded, c.lenient, c.letters.id(), c.wildcards, c.unknown != "")
 		if c.unknown != "" && s.Unknown == nil {
 			s.Unknown = fmt.Errorf("the keys of a row are not known from its %s: %s", p.params[i].name, c.unknown)
 		}
 		s.exact = s.exact && (p.params[i].typ != typeText || c.exact())
 	}
-	s.ID = xxhash.Sum64(identity)
+	if p.hasText() {
+		s.ID = xxhash.Sum64(identity)
+	}
 	return s
 }
 
@@ -98,16 +100,19 @@ func (l *Loader) Spelling(ctx context.Context) (*Spelling, error) {
 	if !l.speller.learns {
 		return l.LastSpelling(), nil
 	}
-	if l.speller.settled.Load() > l.speller.doubts.Load() {
-		l.refreshSpelling()
-		return l.LastSpelling(), nil
+	// An answer that was asked for before the last doubt does not count, so this may take two.
+	for doubts := l.speller.doubts.Load(); l.speller.settled.Load() <= doubts; {
+		select {
+		case result := <-l.speller.learning.DoChan("", l.learnSpelling):
+			if result.Err != nil || l.speller.settled.Load() > doubts {
+				return l.LastSpelling(), result.Err
+			}
+		case <-ctx.Done():
+			return l.LastSpelling(), ctx.Err()
+		}
 	}
-	select {
-	case result := <-l.speller.learning.DoChan("", l.learnSpelling):
-		return l.LastSpelling(), result.Err
-	case <-ctx.Done():
-		return l.LastSpelling(), ctx.Err()
-	}
+	l.refreshSpelling()
+	return l.LastSpelling(), nil
 }
 
 // DoubtSpelling has the database asked again, as after a migration.
@@ -155,13 +160,16 @@ func (l *Loader) submitIfWatchable(key string, r *request) {
 	submit := func() {
 		s := l.LastSpelling()
 		// With an unknown spelling each change purges, so any key will do.
-		if canonical, _ := s.Canonical(key); canonical != key && s.Unknown == nil {
+		switch canonical, known := s.Canonical(key); {
+		case canonical == key || s.Unknown != nil:
+			l.Database.submit(r)
+		case known:
 			r.answer(Row{}, fmt.Errorf("%w: for %.100q, watch would delete %.100q", errMisspelt, key, canonical))
-			return
+		default:
+			r.answer(Row{}, fmt.Errorf("%w: watch cannot tell which rows %.100q finds", errMisspelt, key))
 		}
-		l.Database.submit(r)
 	}
-	if l.speller.settled.Load() > 0 {
+	if l.speller.settled.Load() > l.speller.doubts.Load() {
 		l.refreshSpelling()
 		submit()
 		return

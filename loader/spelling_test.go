@@ -128,3 +128,48 @@ func TestCheckNamesAColumnWithNoKnownSpelling(t *testing.T) {
 	}
 	f.want("name:BOB", "1")
 }
+
+func TestALoadWaitsForASpellingInDoubt(t *testing.T) {
+	t.Parallel()
+	db := testbed.MySQL(t)
+	db.Exec("CREATE TABLE t (c varchar(9) COLLATE utf8mb4_bin); INSERT INTO t VALUES ('Bob')")
+	f := start(t, db.URL, "", spec("s", "<k:text>", "SELECT 1 FROM t WHERE c = :k",
+		"format: value, params: {k: {regex: .+}}, watch: [{table: t, params: {k: c}}]"))
+	f.want("s:Bob", "1")
+	db.Exec("ALTER TABLE t MODIFY c varchar(9) COLLATE utf8mb4_general_ci")
+	f.Named("s").DoubtSpelling()
+	f.want("s:Bob", failure(errMisspelt))
+	f.want("s:bob", "1")
+}
+
+func TestAPatternUnderLikeHasNoKnownRow(t *testing.T) {
+	eachEngine(t, func(t *testing.T, db *testbed.Database) {
+		db.Exec("CREATE TABLE t (c varchar(9)); INSERT INTO t VALUES ('axb')")
+		like := map[bool]string{false: "LIKE", true: "ILIKE"}[db.Engine == "postgres"]
+		for where, patterns := range map[string][]string{
+			"c " + like + " :k":                  {"a_b", "a%"},
+			"lower(c) LIKE lower(:k) ESCAPE '!'": {"a_b", "a!xb"},
+		} {
+			query, more := "SELECT 1 FROM t WHERE "+where, "format: value, params: {k: {regex: .+}}"
+			loaders := []string{spec("b", "<k:text>", query, more, "bloom: {keys: SELECT c FROM t}")}
+			if db.Engine != "sqlite" {
+				loaders = append(loaders, spec("w", "<k:text>", query, more, "watch: [{table: t, params: {k: c}}]"))
+			}
+			f := start(t, db.URL, "", loaders...)
+			spelling, err := f.Named("b").Spelling(t.Context())
+			if got, _ := spelling.Canonical("b:AXB"); got != "b:axb" {
+				t.Errorf("%s: AXB is taken for %q, %v", where, got, err)
+			}
+			for _, pattern := range patterns {
+				f.want("b:"+pattern, "1")
+				if got, known := spelling.Canonical("b:" + pattern); known {
+					t.Errorf("%s: %s is taken for %q", where, pattern, got)
+				}
+				if db.Engine != "sqlite" {
+					f.want("w:"+pattern, failure(errMisspelt))
+					f.want("w:axb", "1")
+				}
+			}
+		}
+	})
+}

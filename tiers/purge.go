@@ -145,6 +145,10 @@ func (t *Tiers) announcePurge(p *purge) (pending *purge) {
 }
 
 func (t *Tiers) beginPurge(p *purge) (pending *purge) {
+	covered := p.loaders(t.rules.Load())
+	for _, b := range covered {
+		b.DoubtSpelling() // first, so that no load that outlives the purge goes by an altered column's old one
+	}
 	pending = t.distrustUntilScanned(p)
 	t.outdate(func(key local.Key) bool {
 		b := t.bindingOf(key)
@@ -153,7 +157,7 @@ func (t *Tiers) beginPurge(p *purge) (pending *purge) {
 		}
 		return p.covers(key.Name(), b)
 	}, nil, p.keepStale)
-	for _, b := range p.loaders(t.rules.Load()) {
+	for _, b := range covered {
 		t.Filters.Rebuild(b.Loader)
 	}
 	return pending

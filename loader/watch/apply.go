@@ -24,6 +24,7 @@ var errTooManyKeys = errors.New("too many keys")
 
 // keepApplying needs no timer: a batch is whatever arrived while the last one was applied.
 func (s *stream) keepApplying(ctx context.Context) error {
+	s.noteSpellings(ctx)
 	for ctx.Err() == nil {
 		b := s.takePending()
 		if err := s.awaitVisible(ctx, b.commits); err != nil {
@@ -42,6 +43,24 @@ func (s *stream) keepApplying(ctx context.Context) error {
 	}
 	s.salvage(changes{})
 	return ctx.Err()
+}
+
+// noteSpellings records those that keys are cached under as the stream starts.
+// If one cannot be learnt, the loader's first change purges it.
+func (s *stream) noteSpellings(ctx context.Context) {
+	var group errgroup.Group
+	group.SetLimit(parallelism)
+	for _, t := range s.plan.targets {
+		if l := t.loader.Load(); l != nil && t.spelling.Load() == 0 {
+			group.Go(func() error {
+				if spelling, err := l.Spelling(ctx); err == nil {
+					t.spelling.CompareAndSwap(0, spelling.ID)
+				}
+				return nil
+			})
+		}
+	}
+	_ = group.Wait() // none fails
 }
 
 func (s *stream) takePending() batch {
@@ -140,7 +159,7 @@ func (t *target) learnSpelling(ctx context.Context, l *loader.Loader, o *outdate
 	spelling, err := l.Spelling(ctx)
 	if err = cmp.Or(err, spelling.Unknown); err != nil {
 		o.addPurge(purge{reason: err.Error()})
-	} else if last := t.spelling.Swap(spelling.ID); last != 0 && last != spelling.ID {
+	} else if t.spelling.Swap(spelling.ID) != spelling.ID {
 		o.addPurge(purgeAltered)
 	}
 	return spelling
