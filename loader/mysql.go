@@ -131,13 +131,14 @@ func (c *mysqlConn) run(ctx context.Context, s *statement, calls []call) error {
 		if serverErr, ok := errors.AsType[*mysql.MySQLError](err); ok && serverErr.Number == mysqlNeedsReprepare {
 			c.forget(s.sql)
 		}
-		if !s.keysOnly && mayBeUnholdable(k.args, err) {
+		switch {
+		case !s.keysOnly && mayBeUnholdable(k.args, err):
 			k.err = errUnholdable
-		} else if err != nil {
+		case err != nil:
 			if lost := c.fail(ctx, k, err); lost != nil {
 				return lost
 			}
-		} else if c.timeout > 0 && time.Since(start) >= c.timeout {
+		case c.timeout > 0 && time.Since(start) >= c.timeout:
 			// A function that the timeout interrupts, such as SLEEP, may return a value instead of an error.
 			k.err = errTimeout
 		}
