@@ -20,6 +20,9 @@ const (
 	parallelism = 4
 )
 
+// purgeRespelt is certain: a key in the old spelling no longer loads, so its stale copy would go on serving.
+var purgeRespelt = purge{reason: "a key column's type or collation changed", certain: true}
+
 var errTooManyKeys = errors.New("too many keys")
 
 // keepApplying needs no timer: a batch is whatever arrived while the last one was applied.
@@ -160,7 +163,7 @@ func (t *target) learnSpelling(ctx context.Context, l *loader.Loader, o *outdate
 	if err = cmp.Or(err, spelling.Unknown); err != nil {
 		o.addPurge(purge{reason: err.Error()})
 	} else if t.spelling.Swap(spelling.ID) != spelling.ID {
-		o.addPurge(purgeAltered)
+		o.addPurge(purgeRespelt)
 	}
 	return spelling
 }

@@ -13,6 +13,6 @@ func TestTheFirstChangeUnderANewSpellingPurges(t *testing.T) {
 	r.loaders = loaderOf("user", "text", "users", "name")
 	r.follow()
 	r.expect("ALTER TABLE users MODIFY name varchar(9) COLLATE utf8mb4_general_ci", "doubt user")
-	r.expect("INSERT INTO users VALUES ('Bob')", "doubt user", "user:bob")
+	r.expect("INSERT INTO users VALUES ('Bob')", "purge user")
 	r.expect("INSERT INTO users VALUES ('Eve')", "user:eve")
 }
