@@ -109,12 +109,7 @@ func (a *alphabet) id() uint64 {
 	return a.hash
 }
 
-func (a *alphabet) size() int {
-	if a == nil {
-		return 0
-	}
-	return len(a.plain)
-}
+func (a *alphabet) ignoresCase() bool { return a != nil && a.fold("A") == a.fold("a") }
 
 // fold gives equal texts one spelling.
 func (a *alphabet) fold(text string) string {

@@ -77,8 +77,8 @@ func (l *Loader) checkSpelling(ctx context.Context) check.Result {
 	result := check.Result{What: fmt.Sprintf("loader %s: a row's columns give its one key", l.Name)}
 	spelling, err := l.Spelling(ctx)
 	if result.Err = cmp.Or(err, spelling.Unknown); result.Err != nil {
-		result.Remedy = "key the loader by a column of text, numbers or dates that the database user may read, " +
-			"with a deterministic collation; until then bloom is off, and watch purges the loader at each change"
+		result.Remedy = cmp.Or(spelling.remedy, "key the loader by a column of text, numbers or dates with a deterministic collation") +
+			"; until then bloom is off, and watch purges the loader at each change"
 	}
 	return result
 }

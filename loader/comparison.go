@@ -3,6 +3,7 @@ package loader
 import (
 	"cmp"
 	"encoding/hex"
+	"fmt"
 	"math/big"
 	"net/netip"
 	"regexp"
@@ -19,12 +20,14 @@ import (
 type comparison struct {
 	kind    valueKind
 	padded  bool      // trailing spaces count for nothing
+	trimmed bool      // nor do leading ones
 	letters *alphabet // nil if each character equals only itself
 	// lenient is for MySQL, which finds a number in any text: 7 in "7up", and 0 in "up".
 	lenient bool
 	// wildcards are the characters that make a value a pattern, as under LIKE. It then has no one row.
 	wildcards string
 	unknown   string // why none of this describes it
+	remedy    string // for unknown, if there is a particular one
 }
 
 type valueKind byte
@@ -44,16 +47,19 @@ const (
 )
 
 func (c comparison) exact() bool {
-	return c.kind == asText && !c.padded && c.letters == nil && c.wildcards == ""
+	return c.kind == asText && !c.padded && !c.trimmed && c.letters == nil && c.wildcards == ""
 }
 
-// merge combines what two columns say of one parameter.
+// merge combines what its type and its column say of a parameter.
 func (c comparison) merge(other comparison) comparison {
 	c.kind, c.unknown, c.padded = cmp.Or(c.kind, other.kind), cmp.Or(c.unknown, other.unknown), c.padded || other.padded
-	if other.letters.size() > c.letters.size() {
-		c.letters = other.letters
-	}
+	c.letters = cmp.Or(c.letters, other.letters)
 	return c
+}
+
+// identity is equal for two comparisons that spell alike.
+func (c comparison) identity() string {
+	return fmt.Sprintln(c.kind, c.padded, c.trimmed, c.lenient, c.letters.id(), c.wildcards, c.unknown != "")
 }
 
 // spell returns the first spelling of a column's value that q admits. Values
@@ -92,7 +98,9 @@ func (c comparison) spell(q *param, value string) (string, bool) {
 	if strings.ContainsAny(value, c.wildcards) {
 		return "", false
 	}
-	if c.padded {
+	if c.trimmed {
+		value = strings.Trim(value, " ")
+	} else if c.padded {
 		value = strings.TrimRight(value, " ")
 	}
 	if q.admits(value) {

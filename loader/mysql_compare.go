@@ -24,18 +24,21 @@ type mysqlCollations struct{ sync.Map }
 
 // compare goes by the columns' types and collations, since MySQL tells nothing of a parameter.
 func (c *mysqlConn) compare(ctx context.Context, l *Loader) ([]comparison, error) {
-	all := l.comparisonsOfWording(caseless())
-	for _, query := range l.keySources() {
+	found := l.newSurvey(caseless())
+	for _, source := range found.sources {
 		// The impossible condition keeps the query from running.
-		from := " FROM (SELECT 1) one LEFT JOIN (" + query + "\n) k ON FALSE"
+		from := " FROM (SELECT 1) one LEFT JOIN (" + source.query + "\n) k ON FALSE"
 		result, err := c.queryAll(ctx, "SELECT k.*"+from, nil)
 		if err == nil {
-			err = l.eachTextColumn(all, result.names, func(i int, w wording) (comparison, error) {
+			err = found.addColumns(source, result.names, func(i int, f *finding) (comparison, error) {
 				if known, ok := mysqlComparisons[strings.TrimPrefix(result.types[i], "UNSIGNED ")]; ok {
 					return known, nil
 				}
-				if w.collation != "" {
-					return c.compareCollation(ctx, strings.ToLower(w.collation))
+				if f.collation != "" {
+					return c.compareCollation(ctx, strings.ToLower(f.collation))
+				}
+				if !found.readsTable(source) {
+					return comparison{unknown: "its query for keys reads no column, and so has no collation", remedy: "select the key from its table"}, nil
 				}
 				rows, err := c.queryRows(ctx, "SELECT COLLATION(k."+quoteMySQL(result.names[i])+")"+from, nil)
 				if err != nil {
@@ -46,12 +49,46 @@ func (c *mysqlConn) compare(ctx context.Context, l *Loader) ([]comparison, error
 		}
 		// This class is a fault of the SQL or its privileges, which another try would not mend.
 		if serverErr, ok := errors.AsType[*mysql.MySQLError](err); ok && string(serverErr.SQLState[:2]) == "42" {
-			l.giveUp(all, err)
+			found.giveUp(err, c.grantFor(ctx, source, serverErr))
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	return all, nil
+	if found.ignoresCase() { // then so does lower() of the column, in a view or a function
+		return found.conclude(func(string) ([]string, error) { return nil, nil })
+	}
+	return found.conclude(func(names string) (definitions []string, err error) {
+		rows, err := c.queryRows(ctx, mysqlDefinitionsQuery, []arg{{text: names}, {text: names}})
+		for _, row := range rows {
+			definitions = append(definitions, string(row[0].text))
+		}
+		return definitions, err
+	})
+}
+
+// mysqlDefinitionsQuery gives no text for what the user may not see.
+const mysqlDefinitionsQuery = `SELECT CONVERT(VIEW_DEFINITION USING utf8mb4) FROM information_schema.VIEWS
+	WHERE TABLE_SCHEMA = DATABASE() AND FIND_IN_SET(CAST(LOWER(TABLE_NAME) AS BINARY), CAST(? AS BINARY))
+	UNION ALL SELECT CONVERT(ROUTINE_DEFINITION USING utf8mb4) FROM information_schema.ROUTINES
+	WHERE ROUTINE_SCHEMA = DATABASE() AND FIND_IN_SET(CAST(LOWER(ROUTINE_NAME) AS BINARY), CAST(? AS BINARY))`
+
+// grantFor returns the remedy for a watched column that the user may not read, or else nothing.
+func (c *mysqlConn) grantFor(ctx context.Context, source keySource, refusal *mysql.MySQLError) string {
+	const noColumnPrivilege = 1143
+	if source.table == "" || refusal.Number != mysqlNoPrivilege && refusal.Number != noColumnPrivilege {
+		return ""
+	}
+	rows, err := c.queryRows(ctx, "SELECT CURRENT_USER(), DATABASE()", nil)
+	if err != nil {
+		return ""
+	}
+	account, table := string(rows[0][0].text), source.table
+	if !strings.Contains(table, "`.`") {
+		table = quoteMySQL(string(rows[0][1].text)) + "." + table
+	}
+	at := strings.LastIndexByte(account, '@')
+	return fmt.Sprintf("run GRANT SELECT (%s) ON %s TO %s@%s", strings.Join(source.columns, ", "), table,
+		quoteMySQL(account[:max(at, 0)]), quoteMySQL(account[at+1:]))
 }
 
 // compareCollation asks for the weight of each character, since no rule holds

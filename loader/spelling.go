@@ -25,6 +25,7 @@ type Spelling struct {
 	// Unknown, unless nil, says why a row may have other keys than the one given here.
 	Unknown error
 
+	remedy      string // for Unknown
 	pattern     *pattern
 	comparisons []comparison // one for each parameter
 	exact       bool         // no two keys are equal for the query
@@ -34,9 +35,10 @@ func newSpelling(p *pattern, comparisons []comparison) *Spelling {
 	s := &Spelling{pattern: p, comparisons: comparisons, exact: true}
 	var identity []byte
 	for i, c := range comparisons {
-		identity = fmt.Appendln(identity, c.kind, c.padded, c.lenient, c.letters.id(), c.wildcards, c.unknown != "")
+		identity = append(identity, c.identity()...)
 		if c.unknown != "" && s.Unknown == nil {
 			s.Unknown = fmt.Errorf("the keys of a row are not known from its %s: %s", p.params[i].name, c.unknown)
+			s.remedy = c.remedy
 		}
 		s.exact = s.exact && (p.params[i].typ != typeText || c.exact())
 	}
