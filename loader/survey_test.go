@@ -121,19 +121,18 @@ func TestCheckGivesTheGrantForAWatchedColumn(t *testing.T) {
 	t.Parallel()
 	db := testbed.MySQL(t)
 	db.Exec(fmt.Sprintf(`CREATE TABLE t (c varchar(9)); CREATE VIEW v AS SELECT c FROM t;
-		CREATE USER %s IDENTIFIED BY 'x'; GRANT SELECT ON v TO %[1]s`, db.Name))
-	t.Cleanup(func() { db.Exec("DROP USER " + db.Name) })
+		CREATE USER viewer_%s@'127.0.0.1' IDENTIFIED BY 'x'; GRANT SELECT ON v TO viewer_%[1]s@'127.0.0.1'`, db.Name))
 	address, err := url.Parse(db.URL)
 	if err != nil {
 		t.Fatal(err)
 	}
-	address.User = url.UserPassword(db.Name, "x")
+	address.User = url.UserPassword("viewer_"+db.Name, "x")
 	l := start(t, address.String(), "", spec("s", "<k:text>", "SELECT 1 FROM v WHERE c = :k",
 		"params: {k: {regex: .+}}, watch: [{table: t, params: {k: c}}]")).Named("s")
-	remedy := l.checkSpelling(t.Context()).Remedy
-	grant := regexp.MustCompile(`GRANT [^;]+`).FindString(remedy)
+	result := l.checkSpelling(t.Context())
+	grant := regexp.MustCompile(`GRANT [^;]+`).FindString(result.Remedy)
 	if grant == "" {
-		t.Fatalf("the remedy is %q", remedy)
+		t.Fatalf("the remedy for %v is %q", result.Err, result.Remedy)
 	}
 	db.Exec(grant)
 	l.DoubtSpelling()
