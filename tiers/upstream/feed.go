@@ -326,7 +326,7 @@ func (f *feed) pushed(push resp.Value) {
 	parts, r := push.Elements(), f.master.redis
 	switch {
 	case len(parts) == 3 && parts[2].Kind() == '$' && parts[1].String() == noticeChannel:
-		if f.master == r.AnyMaster() { // on Redis Cluster every master has it
+		if !r.Clustered() || f.master == r.AnyMaster() { // on Redis Cluster every master has it
 			r.events.Notice(parts[2].Bytes())
 		}
 	case len(parts) != 2 || string(parts[0].Bytes()) != "invalidate":
