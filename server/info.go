@@ -207,8 +207,8 @@ func (c *conn) tiercacheInfo() section {
 	)
 	for _, d := range t.Loaders().Databases() {
 		s := d.Stats()
-		fields = append(fields, field{"database_" + d.Name, fmt.Sprintf("reachable=%s,breaker=%s,slots=%d,in_use=%d,held=%d,queued=%d,statements=%d",
-			bit("", s.Reachable).value, s.Breaker, s.Slots, s.SlotsInUse, s.SlotsHeld, s.Queued, s.Statements)})
+		fields = append(fields, field{"database_" + d.Name, fmt.Sprintf("reachable=%s,breaker=%s,slots=%d,in_use=%d,held=%d,queued=%d,statements=%d,sharers=%d",
+			bit("", s.Reachable).value, s.Breaker, s.Slots, s.SlotsInUse, s.SlotsHeld, s.Queued, s.Statements, t.Sharers(d.Name))})
 	}
 	for _, s := range t.Watcher.Stats() {
 		line := fmt.Sprintf("up=%s,follower=%s,lag_ms=%d,changes=%d,keys=%d,purges=%d",

@@ -17,7 +17,7 @@ import (
 
 const (
 	identifyAgain = time.Minute // a name can move to another server
-	identifyRetry = 500 * time.Millisecond
+	identifyRetry = 200 * time.Millisecond
 )
 
 // origins goes by URL, so that a reload of other settings loses nothing.

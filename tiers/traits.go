@@ -74,6 +74,16 @@ func (t *Tiers) shares(node, database string) bool {
 	return identity != "" && identity == t.Peers.TraitsOf(t.Peers.Name())[trait] && t.sharesRedis(node)
 }
 
+// Sharers counts the nodes that load from a database for each other, this one included.
+func (t *Tiers) Sharers(database string) (n int) {
+	for _, m := range t.Peers.Members() {
+		if m.Self || t.shares(m.Name, database) {
+			n++
+		}
+	}
+	return n
+}
+
 // notedFrom is noted, with allowance for a sender that is not like this node.
 func (t *Tiers) notedFrom(from string, note []byte) {
 	if t.isStrayMaster(from, note) {

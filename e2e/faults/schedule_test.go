@@ -285,7 +285,7 @@ func (s *schedule) round(keepNodes bool) {
 		s.logf("  heal: %s", f.name)
 		f.heal()
 	}
-	closeAfter(peersWell, dead, paused, viewsDiffer)
+	closeAfter(peersWell, dead, paused)
 	if !redisTaken(anyNode) { // otherwise a copy that missed its push may be the fallback for a failed load
 		closeAfter(peersWell, apart, oldFallbacks)
 	}
@@ -293,6 +293,7 @@ func (s *schedule) round(keepNodes bool) {
 		s.recovering()
 		s.recovering = nil
 	}
+	closeAfter(loadsShared, viewsDiffer)
 	closeAfter(redisWell, redisAway, copiesDoubted, redisChanges, apart)
 	closeAfter(allWell, faulty, cold, oldFallbacks, sqlAway, streamBehind)
 	s.logf("  recovered")

@@ -129,8 +129,10 @@ type sign struct{ field, want string }
 
 var (
 	peersWell = []sign{{"members", "3"}, {"lagging_members", "0"}, {"in_step", "1"}}
-	redisWell = []sign{{"upstream", "up"}, {"owed_deletes", "0"}}
-	allWell   = slices.Concat(peersWell, redisWell,
+	// A node that starts while the database is down learns only later that it has the same one.
+	loadsShared = []sign{{"database_shop", "sharers=3"}}
+	redisWell   = []sign{{"upstream", "up"}, {"owed_deletes", "0"}}
+	allWell     = slices.Concat(peersWell, redisWell,
 		[]sign{{"ready", "1"}, {"database_shop", "breaker=closed"}, {"database_shop", "held=0"}, {"watch_shop", "up=1"}, {"pending_purges", "0"}})
 )
 
