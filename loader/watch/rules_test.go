@@ -22,6 +22,8 @@ func TestPostgresColumnsBecomeTheKeysThatFindThem(t *testing.T) {
 
 	r.Exec("ALTER TABLE t ALTER name TYPE citext")
 	r.await("doubt name")
+	r.Exec("INSERT INTO t (name) VALUES ('Dan')")
+	r.await("purge name") // keys in the old spelling would stay
 	r.Exec("INSERT INTO t (name) VALUES ('Eve')")
 	r.await("name:eve")
 }
