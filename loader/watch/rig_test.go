@@ -144,7 +144,7 @@ func (r *rig) join(addr string, seeds ...string) node {
 	r.t.Helper()
 	var cfg *conf.Cluster
 	if addr != "" {
-		cfg = &conf.Cluster{Listen: addr, Advertise: addr, Join: seeds, Secret: conf.Secrets{testbed.ClusterSecret}}
+		cfg = &conf.Cluster{Listen: addr, Advertise: addr, Join: slices.Clone(seeds), Secret: conf.Secrets{testbed.ClusterSecret}}
 	}
 	log := slog.New(slog.NewTextHandler(r.t.Output(), nil)).With("node", addr)
 	c, err := cluster.New(cfg, 2*time.Second, slog.New(slog.DiscardHandler))
