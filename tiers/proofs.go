@@ -87,7 +87,8 @@ func (p *proof) record(v verdict) {
 // mustPart reports a Redis that has differed for longer than a failover could explain.
 func (p *proof) mustPart(own history) bool {
 	grace := strangerGrace
-	if own.related(p.history) || p.wasSame && (!own.known() || !p.history.known()) {
+	// Histories alone would not do: a master changes its ID when its first replica comes, and a node reads that later.
+	if p.wasSame || own.related(p.history) {
 		grace = failoverGrace
 	}
 	return !p.differsSince.IsZero() && time.Since(p.differsSince) >= grace

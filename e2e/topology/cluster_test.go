@@ -223,7 +223,9 @@ func TestStartWhileEveryClusterNodeIsDown(t *testing.T) {
 	for _, r := range c.All() {
 		r.Restart()
 	}
-	node.WaitInfo("tiercache_upstream", "up")
-	await(t, node, "MSET a 1 b 2", "OK")
+	testbed.Eventually(t, "both masters take writes", func() bool {
+		reply, _ := node.Try("MSET", "a", "1", "b", "2") // while only one does, the connection is closed
+		return reply.String() == "OK"
+	})
 	await(t, node, "DBSIZE", "2")
 }
