@@ -165,3 +165,10 @@ func unprivileged(t TB, dir string) *syscall.Credential {
 	check(t, os.Chown(dir, uid, gid))
 	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 }
+
+// owning lets the test stop and restart the database's server.
+func (d *Database) owning(server *sqlServer) *Database {
+	d.Process = server.Process
+	d.DB.SetMaxIdleConns(0) // an idle connection would be dead after a restart
+	return d
+}

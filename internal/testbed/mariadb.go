@@ -18,7 +18,8 @@ func MariaDB(t TB) *Database {
 // wants Args("--general-log=0"), at the price of [Database.Executions].
 func StartMariaDB(t TB, opts ...Option) *Database {
 	t.Helper()
-	return ownMySQLDatabase(t, startMariaDB(t, collect(opts)))
+	server := startMariaDB(t, collect(opts))
+	return mysqlDatabase(t, server).owning(server)
 }
 
 func startMariaDB(t TB, o options) *sqlServer {

@@ -35,15 +35,8 @@ func StartMySQL(t TB, opts ...Option) *Database {
 	if !OracleMySQL() {
 		return StartMariaDB(t, opts...)
 	}
-	return ownMySQLDatabase(t, startOracle(t, collect(opts)))
-}
-
-func ownMySQLDatabase(t TB, server *sqlServer) *Database {
-	t.Helper()
-	d := mysqlDatabase(t, server)
-	d.Process = server.Process
-	d.DB.SetMaxIdleConns(0) // an idle connection would be dead after a restart
-	return d
+	server := startOracle(t, collect(opts))
+	return mysqlDatabase(t, server).owning(server)
 }
 
 // The general log has no column for the database, so each gets a user of its name.

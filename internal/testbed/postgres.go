@@ -25,10 +25,7 @@ func Postgres(t TB) *Database {
 func StartPostgres(t TB, opts ...Option) *Database {
 	t.Helper()
 	server := startPostgres(t, collect(opts))
-	d := postgresDatabase(t, server)
-	d.Process = server.Process
-	d.DB.SetMaxIdleConns(0) // an idle connection would be dead after a restart
-	return d
+	return postgresDatabase(t, server).owning(server)
 }
 
 func postgresDatabase(t TB, server *sqlServer) *Database {
