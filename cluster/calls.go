@@ -34,7 +34,7 @@ func (c *Cluster) Owner(key string) (node string, self bool) {
 
 // owner returns nil for this node. Scores depend on addresses, so a node that
 // restarts gets its keys back. Changing them needs a new protocol version.
-func (g Group) owner(key string, skip []*peer) *peer {
+func (g Group) owner(key string, skip []string) *peer {
 	v := g.c.view.Load()
 	if len(v.owners) == 0 {
 		return nil
@@ -43,7 +43,7 @@ func (g Group) owner(key string, skip []*peer) *peer {
 	var best *peer
 	highest := score(hash, v.seed)
 	for _, p := range v.owners {
-		if s := score(hash, p.seed); s > highest && !slices.Contains(skip, p) && g.Includes(p.name) {
+		if s := score(hash, p.seed); s > highest && !slices.Contains(skip, p.name) && g.Includes(p.name) {
 			best, highest = p, s
 		}
 	}
@@ -67,22 +67,28 @@ func (c *Cluster) Ask(ctx context.Context, id ServiceID, key string, request []b
 
 // Ask is [Cluster.Ask] within the group.
 func (g Group) Ask(ctx context.Context, id ServiceID, key string, request []byte) ([]byte, error) {
-	var failed []*peer
+	var failed []string
 	for {
 		p := g.owner(key, failed)
 		if p == nil {
 			return nil, ErrSelf
 		}
-		reply, err := g.c.askPeer(ctx, p, id, request)
-		if errors.Is(err, errBroken) {
-			// If it is still running, it is still the owner in everyone else's view.
-			reply, err = g.c.askPeer(ctx, p, id, request)
-		}
+		reply, err := g.c.AskOwner(ctx, id, p.name, request)
 		if !errors.Is(err, ErrUnreachable) {
 			return reply, err
 		}
-		failed = append(failed, p)
+		failed = append(failed, p.name)
 	}
+}
+
+// AskOwner is AskNode, and asks once more if the connection breaks: a node
+// that is still running is still the owner in everyone else's view.
+func (c *Cluster) AskOwner(ctx context.Context, id ServiceID, node string, request []byte) ([]byte, error) {
+	reply, err := c.AskNode(ctx, id, node, request)
+	if errors.Is(err, errBroken) {
+		return c.AskNode(ctx, id, node, request)
+	}
+	return reply, err
 }
 
 // AskNode sends request once to the member with that name. For this node's own it returns [ErrSelf].

@@ -121,7 +121,7 @@ func TestAskMovesOnFromAnOwnerThatFailsInMidRequest(t *testing.T) {
 			var key string
 			for i := 0; key == ""; i++ {
 				v, k := a.Sharing(""), strconv.Itoa(i)
-				if first := v.owner(k, nil); first != nil && first.name == b.Name() && v.owner(k, []*peer{first}) != nil {
+				if first := v.owner(k, nil); first != nil && first.name == b.Name() && v.owner(k, []string{first.name}) != nil {
 					key = k
 				}
 			}

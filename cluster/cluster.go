@@ -38,8 +38,12 @@ const (
 	Purge
 )
 
-// Barrier is asked before the reply to a script.
-const Barrier ServiceID = 16
+const (
+	// Barrier is asked before the reply to a script.
+	Barrier ServiceID = 16 + iota
+	// Loads is asked to load a batch of keys.
+	Loads
+)
 
 // Service is what one package does with its peers' messages. Each field may be
 // nil, and each may call the Cluster's methods, Close excepted. Calls on behalf

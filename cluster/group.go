@@ -33,9 +33,9 @@ func (g Group) Members() []Member {
 	return slices.DeleteFunc(g.c.Members(), func(m Member) bool { return !g.Includes(m.Name) })
 }
 
-// Owner is [Cluster.Owner] within the group.
-func (g Group) Owner(key string) (node string, self bool) {
-	if p := g.owner(key, nil); p != nil {
+// Owner returns the member that rendezvous hashing picks for key, among those that are neither lagging nor passed over.
+func (g Group) Owner(key string, passOver ...string) (node string, self bool) {
+	if p := g.owner(key, passOver); p != nil {
 		return p.name, false
 	}
 	return g.c.name, true

@@ -49,9 +49,9 @@ func rows() []command {
 		{name: "expireat pexpireat", arity: -3, keys: oneKey, flags: flat, effect: tiers.SetsTTL, alone: aloneExpire},
 		{name: "persist", arity: 2, keys: oneKey, flags: flat, alone: alonePersist},
 		{name: "dbsize", arity: 1, flags: readOnly | flat | shared, merge: mergeSum, alone: aloneDBSize, differs: "It counts the fences of loads under way."},
-		{name: "flushall flushdb", arity: -1, flags: flat | shared | flushes, merge: mergeSame, alone: aloneFlush, differs: "Every node drops its copies of all databases."},
+		{name: "flushall flushdb", arity: -1, flags: flat | shared | flushes, merge: mergeSame, alone: aloneFlush, differs: "Every node invalidations its copies of all databases."},
 
-		// Forwarded commands that need a word more than Redis gives. Those with an arity drop
+		// Forwarded commands that need a word more than Redis gives. Those with an arity invalidate
 		// their loader keys even on a node that has never reached Redis.
 		{name: "hset hsetnx hmset hdel hincrby incrbyfloat setrange getrange setbit getbit lpush rpush llen lrange sadd srem scard sismember zrem zcard pfadd", flags: flat},
 		{name: "msetnx", arity: -3, keys: keyPairs, flags: write},

@@ -222,7 +222,7 @@ func (c *conn) hangUp(*request) { c.quit = true }
 
 func (c *conn) reset() {
 	c.transaction = nil
-	c.dropWatch()
+	c.endWatch()
 	c.unsubscribeAll()
 	c.stopTracking()
 }

@@ -66,7 +66,7 @@ func (c *conn) endTransaction(reply []byte) {
 		return
 	}
 	c.transaction = nil
-	c.dropWatch()
+	c.endWatch()
 	c.send(reply)
 }
 
@@ -132,7 +132,7 @@ func (c *conn) exec(*request) {
 	}
 	if !c.retry {
 		c.transaction = nil
-		c.dropWatch()
+		c.endWatch()
 	}
 }
 
@@ -301,7 +301,7 @@ func (c *conn) watchKeys(r *request) {
 			return resp.OK
 		}
 		if f.Failed && w.conn.ID() == 0 { // it never began, and the client knows that
-			c.dropWatch()
+			c.endWatch()
 		}
 		return reply
 	}
@@ -323,7 +323,7 @@ func (c *conn) watchIsBroken() bool {
 
 func (c *conn) unwatch(*request) { c.endTransaction(resp.OK) }
 
-func (c *conn) dropWatch() {
+func (c *conn) endWatch() {
 	if w := c.watch; w != nil {
 		c.watch = nil
 		if w.selected || len(c.pending) > 0 {

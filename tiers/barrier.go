@@ -50,7 +50,7 @@ func (t *Tiers) afterReportsHere(then func()) {
 func (c *Command) readEarlierSets() {
 	for _, key := range c.EarlierSets {
 		b := c.t.bindingOf(key)
-		if c.t.drop(key, b); b == nil {
+		if c.t.invalidate(key, b); b == nil {
 			c.t.read(key, upstream.WantString, &Read{done: Unawaited{}})
 		}
 	}

@@ -190,7 +190,7 @@ func (c *Command) takeReply(replies []resp.Value, err error) {
 	}
 }
 
-// changedNothing reports the two failures whose drops would only cost copies: a
+// changedNothing reports the two failures whose invalidations would only cost copies: a
 // TTL that was not set, and a flush that Redis would not run for any client.
 func (c *Command) changedNothing() bool {
 	if c.Flush {
@@ -199,7 +199,7 @@ func (c *Command) changedNothing() bool {
 	return c.Effect == SetsTTL && (!c.mayHaveRun || !c.Failed && c.Reply.IsError())
 }
 
-// storeValue keeps the value of a SET for an outage, unless a drop or another write came since it was sent.
+// storeValue keeps the value of a SET for an outage, unless an invalidation or another write came since it was sent.
 // The copy is not fresh: Redis reports the SET too, and that report may stand for a later write as well.
 func (c *Command) storeValue() (stored bool) {
 	g := c.guard
@@ -244,9 +244,9 @@ func (c *Command) storeValue() (stored bool) {
 	return stored
 }
 
-func (c *Command) dropHere() {
+func (c *Command) invalidateHere() {
 	for _, k := range c.keys {
-		c.t.drop(k.key, k.binding)
+		c.t.invalidate(k.key, k.binding)
 	}
 }
 
@@ -276,21 +276,21 @@ func (c *Command) announceDeletes() {
 	c.t.announceDeletes(c.t.link(c.Writes[0]), keys)
 }
 
-// dropElsewhere runs then once every other node has dropped the keys.
-// See TestWriteWaitsForEveryNodesDrop.
-func (c *Command) dropElsewhere(then func()) {
+// invalidateElsewhere runs then once every other node has invalidated the keys.
+// See TestWriteWaitsForEveryNodesInvalidation.
+func (c *Command) invalidateElsewhere(then func()) {
 	if c.Flush {
 		c.t.Peers.Broadcast(cluster.Tiers, []byte{noteFlush}, then)
 		return
 	}
 	var space [128]byte
-	note := append(space[:0], noteDrop)
+	note := append(space[:0], noteInvalidate)
 	for _, k := range c.keys {
 		if len(note) > maxNote { // notes are acknowledged in order, so the last speaks for all
 			c.t.Peers.Broadcast(cluster.Tiers, note, nil)
 			note = note[:1]
 		}
-		note = appendDrop(note, k.key, dropKind(k.binding != nil, c.refused.Load()))
+		note = appendInvalidation(note, k.key, invalidationKind(k.binding != nil, c.refused.Load()))
 	}
 	c.t.Peers.Broadcast(cluster.Tiers, note, then)
 }

@@ -52,9 +52,9 @@ func (d *debts) list() []local.Key {
 	return slices.Collect(maps.Keys(d.owed))
 }
 
-// owe remembers a delete, and drops the key.
+// owe remembers a delete, and invalidates the key.
 func (t *Tiers) owe(key local.Key, b *binding) {
-	defer t.drop(key, b)
+	defer t.invalidate(key, b)
 	if t.Redis == nil {
 		return
 	}
@@ -72,7 +72,7 @@ func (t *Tiers) owe(key local.Key, b *binding) {
 	d.count.Store(int64(len(d.owed)))
 }
 
-// tradeDebtsForPurges purges from Redis each loader that has debts. The copies stay, since they have had every drop.
+// tradeDebtsForPurges purges from Redis each loader that has debts. The copies stay, since they have had every invalidation.
 func (t *Tiers) tradeDebtsForPurges() {
 	names := make(map[string]bool)
 	for key := range t.debts.owed {

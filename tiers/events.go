@@ -56,17 +56,17 @@ func (t *Tiers) noted(note []byte) {
 		if t.Redis != nil {
 			t.Redis.HearMaster(d.rest)
 		}
-	case noteDrop:
-		decodeDrops(d.rest, t.dropped)
+	case noteInvalidate:
+		decodeInvalidations(d.rest, t.invalidatedByPeer)
 	}
 }
 
-func (t *Tiers) dropped(key local.Key, kind byte) {
+func (t *Tiers) invalidatedByPeer(key local.Key, kind byte) {
 	// A writer that lacks our loader deleted no fence, so our load could still store the old row.
-	if b := t.bindingOf(key); b != nil && kind != dropFenced {
+	if b := t.bindingOf(key); b != nil && kind != fenceDeleted {
 		t.owe(key, b)
 	} else {
-		t.drop(key, b)
+		t.invalidate(key, b)
 	}
 }
 
@@ -78,9 +78,9 @@ func (t *Tiers) handover() (notes []byte) {
 	if news := t.Redis.MasterNews(); news != nil { // first, or the deletes could go to the old master
 		notes = appendText(notes, encodeMaster(news))
 	}
-	note := []byte{noteDrop}
+	note := []byte{noteInvalidate}
 	for _, key := range t.debts.list() {
-		note = appendDrop(note, key, dropOwed)
+		note = appendInvalidation(note, key, deleteOwed)
 	}
 	notes = appendText(notes, note)
 	for _, p := range t.purges.pending() {
@@ -96,7 +96,7 @@ func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
 	if !missedNotes {
 		return
 	}
-	// No push stands in for the drops of these. See TestMissedDropsLeaveNoOldAnswer.
+	// No push stands in for the invalidations of these. See TestMissedInvalidationsLeaveNoOldAnswer.
 	t.outdate(everyKey, func(e *local.Entry) bool { return e.Kind == local.Absent || e.Loader != 0 && e.Unconfirmed }, false)
 	// Nor of a row that has expired from Redis, or whose link was down. It stays as a
 	// fallback if the peer died without a word, and so may have skipped none; or if it is

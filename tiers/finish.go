@@ -12,7 +12,7 @@ import (
 
 var errStalled = errors.New("no answer from Redis in time")
 
-// finish ends the flight. keep, if given, runs under the shard's lock unless a drop came first.
+// finish ends the flight. keep, if given, runs under the shard's lock unless an invalidation came first.
 func (f *flight) finish(answer Answer, keep func()) {
 	if f.guard != nil {
 		f.guard.shard.Lock()
@@ -179,7 +179,7 @@ func (f *flight) hasLastResort() bool {
 	return ok
 }
 
-// lastResort is the copy that stale_if_error allows. It is looked up now, so that no dropped one is served.
+// lastResort is the copy that stale_if_error allows. It is looked up now, so that no invalidated one is served.
 func (f *flight) lastResort() (*local.Entry, bool) {
 	e, now := f.t.L1.Peek(f.key), local.Now()
 	switch {

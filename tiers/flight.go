@@ -27,7 +27,7 @@ type flight struct {
 	copy         *local.Entry // as of usableCopy
 	began        local.Time
 
-	// guard is nil for a key that is kept out of L1: its writes send no drops,
+	// guard is nil for a key that is kept out of L1: its writes send no invalidations,
 	// so nobody may join its flight. The shard's lock covers waiters.
 	guard   *guard
 	waiters *Read

@@ -16,16 +16,16 @@ type shard struct {
 	guards *guard // those that are attached
 }
 
-// guard stands for everything that began on a key since it was last dropped. It
+// guard stands for everything that began on a key since it was last invalidated. It
 // exists only while some of that is under way.
 //
 // Why a result is stored only while its guard is attached:
 //
 //	reader: misses L1, and is sent "old" by Redis
-//	writer: puts "new" in Redis through another node, which has this one drop the key
+//	writer: puts "new" in Redis through another node, which has this one invalidate the key
 //	reader: puts "old" in L1, where it is served until the push arrives
 //
-// See TestReplyThatADropOvertookIsNotStored.
+// See TestReplyThatAnInvalidationOvertookIsNotStored.
 type guard struct {
 	key      local.Key
 	shard    *shard
@@ -75,7 +75,7 @@ func (g *guard) release() {
 }
 
 // detach lets those who already wait have their result, which nobody else joins or stores.
-// See TestReadAfterADropJoinsNoOlderFlight and TestPausedLoadIsNeitherJoinedNorKept.
+// See TestReadAfterAnInvalidationJoinsNoOlderFlight and TestPausedLoadIsNeitherJoinedNorKept.
 func (s *shard) detach(key local.Key) {
 	at := s.place(key)
 	if g := *at; g != nil {
@@ -92,8 +92,8 @@ func (g *guard) reported() {
 	clear(g.flights[:])
 }
 
-// drop makes this node forget a key that was written.
-func (t *Tiers) drop(key local.Key, b *binding) {
+// invalidate makes this node forget a key that was written.
+func (t *Tiers) invalidate(key local.Key, b *binding) {
 	if b != nil {
 		t.Filters.Add(b.Loader, key.Name())
 	}
@@ -106,7 +106,7 @@ func (t *Tiers) drop(key local.Key, b *binding) {
 
 func everyKey(local.Key) bool { return true }
 
-// outdate drops every key that covers reports, though only such of their copies
+// outdate invalidates every key that covers reports, though only such of their copies
 // as only (if given) reports. With doubt, values stay as a fallback.
 func (t *Tiers) outdate(covers func(local.Key) bool, only func(*local.Entry) bool, doubt bool) {
 	t.withAllShards(func() { t.outdateLocked(covers, only, doubt) })

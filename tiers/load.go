@@ -176,7 +176,7 @@ func (l *load) end(result *loaded) {
 }
 
 // ownCopy is what an earlier load by this node left. What another node gave us
-// is never handed on: it may predate a write whose drops the asker has had and we have not.
+// is never handed on: it may predate a write whose invalidations the asker has had and we have not.
 // See TestOwnerNeverHandsOnAnotherNodesAnswer.
 func (t *Tiers) ownCopy(key local.Key, terms loadTerms) *loaded {
 	e, now := t.L1.Peek(key), local.Now()

@@ -13,29 +13,29 @@ import (
 
 // The first byte of a note.
 const (
-	noteDrop   byte = 1 // then a kind and a key, repeated
-	noteFlush  byte = 2
-	notePurge  byte = 3
-	noteMaster byte = 4 // then which master Sentinel has chosen
+	noteInvalidate byte = 1 // then a kind and a key, repeated
+	noteFlush      byte = 2
+	notePurge      byte = 3
+	noteMaster     byte = 4 // then which master Sentinel has chosen
 )
 
 const maxNote = 64 << 10
 
-// The kinds of drop.
+// The kinds of invalidation.
 const (
-	dropPlain  byte = 0 // the writer knows no loader for the key, and so deleted no fence
-	dropFenced byte = 1
-	dropOwed   byte = 2 // Redis did not take the write
+	noFence      byte = 0 // the writer knows no loader for the key, and so deleted no fence
+	fenceDeleted byte = 1
+	deleteOwed   byte = 2 // Redis did not take the write
 )
 
-func dropKind(loaderKey, refused bool) byte {
+func invalidationKind(loaderKey, refused bool) byte {
 	switch {
 	case !loaderKey:
-		return dropPlain
+		return noFence
 	case refused:
-		return dropOwed
+		return deleteOwed
 	}
-	return dropFenced
+	return fenceDeleted
 }
 
 func appendText[T ~string | []byte](b []byte, text T) []byte {
@@ -49,12 +49,12 @@ func appendBool(b []byte, on bool) []byte {
 	return append(b, 0)
 }
 
-func appendDrop(note []byte, key local.Key, kind byte) []byte {
+func appendInvalidation(note []byte, key local.Key, kind byte) []byte {
 	return appendText(append(note, kind), key)
 }
 
-func decodeDrops(drops []byte, each func(key local.Key, kind byte)) {
-	for d := (decoder{rest: drops}); d.more(); {
+func decodeInvalidations(invalidations []byte, each func(key local.Key, kind byte)) {
+	for d := (decoder{rest: invalidations}); d.more(); {
 		kind, key := d.take(1), d.key()
 		if !d.bad {
 			each(key, kind[0])

@@ -19,8 +19,8 @@ func FuzzMessages(f *testing.F) {
 	f.Add(encodeLoaded(&loaded{err: errNoCopy}, 0, 0))
 	f.Add(encodePurge(p))
 	f.Add(encodeScanRequest(p, 42))
-	f.Add(appendDrop(appendDrop([]byte{noteDrop}, key, dropOwed), local.KeyOf(0, ""), dropPlain))
-	f.Add([]byte{noteDrop, dropFenced, 1, 'k'})
+	f.Add(appendInvalidation(appendInvalidation([]byte{noteInvalidate}, key, deleteOwed), local.KeyOf(0, ""), noFence))
+	f.Add([]byte{noteInvalidate, fenceDeleted, 1, 'k'})
 	f.Add([]byte("\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"))
 
 	f.Fuzz(func(t *testing.T, message []byte) {
@@ -55,12 +55,12 @@ func FuzzMessages(f *testing.F) {
 			same(ok, []any{p2, scope2}, []any{p, scope})
 		}
 
-		var drops, drops2 []any
+		var invalidations, drops2 []any
 		var note []byte
-		decodeDrops(message[min(len(message), 1):], func(key local.Key, kind byte) {
-			drops, note = append(drops, key, kind), appendDrop(note, local.KeyOf(key.DB(), key.Name()), kind)
+		decodeInvalidations(message[min(len(message), 1):], func(key local.Key, kind byte) {
+			invalidations, note = append(invalidations, key, kind), appendInvalidation(note, local.KeyOf(key.DB(), key.Name()), kind)
 		})
-		decodeDrops(note, func(key local.Key, kind byte) { drops2 = append(drops2, key, kind) })
-		same(true, drops2, drops)
+		decodeInvalidations(note, func(key local.Key, kind byte) { drops2 = append(drops2, key, kind) })
+		same(true, drops2, invalidations)
 	})
 }

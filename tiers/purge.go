@@ -22,7 +22,7 @@ const (
 	lastPurgeRetry  = 5 * time.Second // while Redis is up and refuses, since each try scans it
 )
 
-// purge removes many loader keys from every tier. Each node drops its copies
+// purge removes many loader keys from every tier. Each node invalidates its copies
 // at once, and distrusts Redis for those keys until it knows that one node has
 // scanned them out of it. So it survives an outage, and the node that began it.
 type purge struct {
@@ -129,7 +129,7 @@ func (t *Tiers) Purge(pattern string) resp.Value {
 
 var errPurgePending = resp.Error("UNAVAILABLE Redis takes no deletes now; the copies are gone, and Redis is not used for these keys until it has been purged too")
 
-// announcePurge begins a purge on every node, in two rounds as a drop does.
+// announcePurge begins a purge on every node, in two rounds as an invalidation does.
 func (t *Tiers) announcePurge(p *purge) (pending *purge) {
 	for range 2 {
 		pending = t.beginPurge(p)

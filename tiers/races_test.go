@@ -12,7 +12,7 @@ import (
 
 // Each test forces the one order of events that a rule exists for.
 
-func TestReplyThatADropOvertookIsNotStored(t *testing.T) {
+func TestReplyThatAnInvalidationOvertookIsNotStored(t *testing.T) {
 	for name, c := range map[string]struct {
 		start func(*node) request
 		reply string
@@ -24,7 +24,7 @@ func TestReplyThatADropOvertookIsNotStored(t *testing.T) {
 			r := newRig(t, 2)
 			writer, slow := r.nodes[0], r.nodes[1]
 			slow.set("banner", "old").is("OK")
-			slow.drop(local.KeyOf(0, "banner"), nil)
+			slow.invalidate(local.KeyOf(0, "banner"), nil)
 
 			reply := slow.proxy.HoldOn(testbed.ToClient, c.reply)
 			first := c.start(slow)
@@ -41,7 +41,7 @@ func TestReplyThatADropOvertookIsNotStored(t *testing.T) {
 	}
 }
 
-func TestReadAfterADropJoinsNoOlderFlight(t *testing.T) {
+func TestReadAfterAnInvalidationJoinsNoOlderFlight(t *testing.T) {
 	r := newRig(t, 2)
 	writer, reader := r.nodes[0], r.nodes[1]
 	writer.set("banner", "old").is("OK")
@@ -103,16 +103,16 @@ func TestFillLeavesAValueWrittenStraightToRedis(t *testing.T) {
 	r.everyNodeReads(product, "direct")
 }
 
-// The DEL of an absent key pushes nothing, so only the drop can tell the reader.
-func TestWriteWaitsForEveryNodesDrop(t *testing.T) {
+// The DEL of an absent key pushes nothing, so only the invalidation can tell the reader.
+func TestWriteWaitsForEveryNodesInvalidation(t *testing.T) {
 	r := newRig(t, 2)
 	writer, reader := r.nodes[0], r.nodes[1]
 	reader.get("product:2").is(none)
 	r.db.Exec("INSERT INTO products VALUES (2, 20)")
 	reader.notes.shut()
 	del := writer.del("product:2")
-	r.await("the drop reaches the gate", reader.notes.reached.Load)
-	// The link's reader sent the drop, so it is past that once it has a later reply.
+	r.await("the invalidation reaches the gate", reader.notes.reached.Load)
+	// The link's reader sent the invalidation, so it is past that once it has a later reply.
 	if _, err := upstream.Do(writer.link(local.KeyOf(0, "product:2")), "PING"); err != nil {
 		t.Fatal(err)
 	}
@@ -134,7 +134,7 @@ func TestSecondRoundTakesBackTheOwnersOldAnswer(t *testing.T) {
 
 	owner.notes.shut()
 	del := writer.del("product:2")
-	r.await("the reader has its first drop", func() bool { return reader.applied.Load() > 0 })
+	r.await("the reader has its first invalidation", func() bool { return reader.applied.Load() > 0 })
 	reader.get("product:2").is(none)
 	writer.get("product:2").is(none)
 	owner.notes.open()
@@ -161,12 +161,12 @@ func TestOwnerNeverHandsOnAnotherNodesAnswer(t *testing.T) {
 
 	owner.notes.shut()
 	del := writer.del(product)
-	r.await("the middle node has its first drop", func() bool { return middle.applied.Load() > 0 })
+	r.await("the middle node has its first invalidation", func() bool { return middle.applied.Load() > 0 })
 	middle.get(product).is("10")
 	middle.notes.shut()
 	owner.notes.open()
 	r.await("the second round is under way", middle.notes.reached.Load)
-	writer.get(product).wait() // the writer has had its last drop, and keeps what it is given
+	writer.get(product).wait() // the writer has had its last invalidation, and keeps what it is given
 	middle.notes.open()
 	del.is("LOADING")
 	writer.get(product).is("12")
@@ -210,7 +210,7 @@ func TestJoiningNodeWaitsToBeTakenOn(t *testing.T) {
 	(<-started).is("12")
 }
 
-func TestMissedDropsLeaveNoOldAnswer(t *testing.T) {
+func TestMissedInvalidationsLeaveNoOldAnswer(t *testing.T) {
 	r := newRig(t, 1)
 	n := r.nodes[0]
 	n.get("product:2").is(none)
@@ -230,7 +230,7 @@ func TestMissedDropsLeaveNoOldAnswer(t *testing.T) {
 	n.get(product).is("12")
 }
 
-func TestExpiredRowIsNoFallbackOnceAPeerSaysThatDropsWereMissed(t *testing.T) {
+func TestExpiredRowIsNoFallbackOnceAPeerSaysThatInvalidationsWereMissed(t *testing.T) {
 	n, key := newRig(t, 1).nodes[0], local.KeyOf(0, product)
 	n.L1.Put(key, []byte("$2\r\n10\r\n"), local.Facts{Born: local.Now(), Expires: local.Now(), Kind: local.String, Loader: 1}, local.Never)
 	if n.catchUp(nil, true); n.L1.Peek(key) == nil {
@@ -241,7 +241,7 @@ func TestExpiredRowIsNoFallbackOnceAPeerSaysThatDropsWereMissed(t *testing.T) {
 	}
 }
 
-func TestMissedDropsLeaveTheRowsThatOutliveRedis(t *testing.T) {
+func TestMissedInvalidationsLeaveTheRowsThatOutliveRedis(t *testing.T) {
 	n := newRig(t, 1).nodes[0]
 	n.get(product).is("10")
 	n.loseRedis()

@@ -81,7 +81,7 @@ func (t *Tiers) wrote(key local.Key, b *binding, settle bool) {
 // forget deletes a key.
 func (t *Tiers) forget(key local.Key, repeated bool) {
 	b := t.bindingOf(key)
-	t.drop(key, b)
+	t.invalidate(key, b)
 	t.wrote(key, b, !repeated)
 }
 

@@ -90,7 +90,7 @@ func (t *Tiers) notedFrom(from string, note []byte) {
 		return
 	}
 	t.noted(note)
-	if t.anySettle.Load() && len(note) > 0 && note[0] == noteDrop {
+	if t.anySettle.Load() && len(note) > 0 && note[0] == noteInvalidate {
 		t.settleFor(from, note[1:])
 	}
 }
@@ -110,12 +110,12 @@ func (t *Tiers) isStrayMaster(from string, note []byte) bool {
 
 // settleFor repeats the deletes that their writer will not repeat late enough for this node's replica.
 // See TestLongestSettleCounts.
-func (t *Tiers) settleFor(writer string, drops []byte) {
+func (t *Tiers) settleFor(writer string, invalidations []byte) {
 	traits := t.Peers.TraitsOf(writer)
 	if traits == nil { // it does not say, and might repeat our repeats
 		return
 	}
-	decodeDrops(drops, func(key local.Key, _ byte) {
+	decodeInvalidations(invalidations, func(key local.Key, _ byte) {
 		if b := t.bindingOf(key); b != nil && b.Conf.Settle > 0 {
 			if theirs, _ := time.ParseDuration(traits[traitSettle+b.Name]); theirs < b.Conf.Settle { // no trait, no settle
 				t.settles.add(key, b)

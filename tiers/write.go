@@ -6,7 +6,7 @@ import (
 	"tiercache/tiers/upstream"
 )
 
-// The write path. A command that writes nothing takes it too, with nothing to drop.
+// The write path. A command that writes nothing takes it too, with nothing to invalidate.
 
 // Forward sends a command to Redis, once, after deleting the fences of its loader keys.
 func (t *Tiers) Forward(c *Command, done Notifier) {
@@ -20,7 +20,7 @@ func (t *Tiers) Forward(c *Command, done Notifier) {
 	c.callEnded()
 }
 
-// Received drops the keys on this node, whatever the outcome.
+// Received invalidates the keys on this node, whatever the outcome.
 func (c *Command) Received(replies []resp.Value, err error) {
 	c.takeReply(replies, err)
 	if c.Call.Detoured { // it may have run after the TTLs were given
@@ -33,12 +33,12 @@ func (c *Command) Received(replies []resp.Value, err error) {
 		c.t.outdate(everyKey, nil, false)
 	}
 	if !c.storeValue() {
-		c.dropHere()
+		c.invalidateHere()
 	}
 	c.callEnded()
 }
 
-// callEnded has the other nodes drop the keys, and then lets the client have its reply.
+// callEnded has the other nodes invalidate the keys, and then lets the client have its reply.
 func (c *Command) callEnded() {
 	if c.calls.Add(-1) > 0 {
 		return
@@ -54,18 +54,18 @@ func (c *Command) callEnded() {
 	case len(c.keys) == 0 && !c.Flush || c.t.Peers.Alone():
 		c.finish()
 	case !c.hasLoaderKeys && !c.Flush:
-		c.dropElsewhere(c.finish)
+		c.invalidateElsewhere(c.finish)
 	default:
-		// Why loader keys are dropped twice:
-		//	B:     drops the key in the first round, and at once asks its owner again
-		//	owner: has not had its drop yet, and hands B the old answer
+		// Why loader keys are invalidated twice:
+		//	B:     invalidates the key in the first round, and at once asks its owner again
+		//	owner: has not had its invalidation yet, and hands B the old answer
 		// See TestSecondRoundTakesBackTheOwnersOldAnswer.
-		c.dropElsewhere(func() {
+		c.invalidateElsewhere(func() {
 			if c.Flush {
 				c.t.outdate(everyKey, nil, false)
 			}
-			c.dropHere()
-			c.dropElsewhere(c.finish)
+			c.invalidateHere()
+			c.invalidateElsewhere(c.finish)
 		})
 	}
 }

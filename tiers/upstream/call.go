@@ -36,8 +36,8 @@ type Receiver interface {
 	Received(replies []resp.Value, err error)
 }
 
-// Impatient is a Receiver that has somewhere else to turn when Redis is slow.
-type Impatient interface {
+// StallReceiver is a Receiver that has somewhere else to turn when Redis is slow.
+type StallReceiver interface {
 	Receiver
 	// Stalled runs again and again before Received, while the link is down or the call has waited the timeout.
 	Stalled()

@@ -106,6 +106,7 @@ func (l *Link) setDown(cause error) {
 	changed := l.downSince.CompareAndSwap(0, int64(local.Now()))
 	if changed {
 		l.master.downLinks.Add(1)
+		r.Changed.Notify()
 	}
 	if l.master.retired() || l.master.addr == "" { // the lookup says why no master is known
 		return
@@ -146,6 +147,7 @@ func (l *Link) setUp(p *pipe, pinged local.Time) {
 		r.log.Info("Redis is up", "addr", l.master.addr, "db", l.db)
 		r.events.Up(l.wasLost)
 		l.wasLost = false
+		r.Changed.Notify()
 	}
 	r.learn(l)
 }

@@ -74,6 +74,7 @@ func (l *Link) paired(conn, own *pipe) {
 	if !current {
 		l.unpair()
 	}
+	l.master.redis.Changed.Notify()
 }
 
 func (l *Link) unpair() {

@@ -323,15 +323,15 @@ func (p *pipe) tick() error {
 
 // stall tells the calls that were sent before the given time that they are late.
 func (p *pipe) stall(before local.Time) {
-	var impatient []Impatient
+	var stalled []StallReceiver
 	p.mu.Lock()
 	for call := p.oldest; call != nil && call.Sent < before; call = call.next {
-		if receiver, ok := call.Receiver.(Impatient); ok {
-			impatient = append(impatient, receiver)
+		if receiver, ok := call.Receiver.(StallReceiver); ok {
+			stalled = append(stalled, receiver)
 		}
 	}
 	p.mu.Unlock()
-	for _, receiver := range impatient {
+	for _, receiver := range stalled {
 		receiver.Stalled()
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 
 	"tiercache/conf"
+	"tiercache/internal/change"
 	"tiercache/tiers/local"
 )
 
@@ -40,6 +41,9 @@ type Events interface {
 
 // Redis is the upstream as a whole.
 type Redis struct {
+	// Changed follows each change to the masters, to whether a link is up, and to what is known of Redis.
+	Changed change.Signal
+
 	cfg    *conf.Upstream
 	tls    *tls.Config
 	cache  *local.Cache
@@ -58,7 +62,7 @@ type Redis struct {
 
 	warnOfSeveralServers sync.Once
 
-	knowledge
+	serverInfo
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -89,7 +93,7 @@ func (r *Redis) Start() {
 	case r.cfg.Sentinel != nil:
 		r.followSentinels()
 	}
-	r.awaitKnowledge()
+	r.awaitServerInfo()
 }
 
 // Close fails the calls that wait, and ends every connection.

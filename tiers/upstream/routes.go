@@ -56,6 +56,7 @@ func (r *Redis) setRoutes(learned layout) *routes {
 		return old
 	}
 	r.routes.Store(next)
+	defer r.Changed.Notify()
 	r.cache.Reconfirm()
 	for _, m := range old.all() {
 		if !slices.Contains(next.all(), m) {

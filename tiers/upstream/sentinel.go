@@ -116,7 +116,7 @@ func (r *Redis) sentinelSaid(sentinel string, said claim) {
 
 // adopt tells the other nodes first. The old master may go on serving, so otherwise:
 //
-//	A: turns to the new master, writes there, and has B drop the key
+//	A: turns to the new master, writes there, and has B invalidate the key
 //	B: has not asked its Sentinel yet, and reads the old value from the old master
 //
 // See TestNodeWithSentinelBehindFollowsItsPeer.
@@ -137,7 +137,7 @@ func (r *Redis) encodeClaim(c claim) []byte {
 	return resp.AppendCommand(nil, r.cfg.Sentinel.Master, c.addr, strconv.FormatUint(c.epoch, 10))
 }
 
-// ShareMaster has tell pass on, in order with this node's drops, which master
+// ShareMaster has tell pass on, in order with this node's invalidations, which master
 // Sentinel has chosen. Other nodes give the news to HearMaster. tell never blocks.
 func (r *Redis) ShareMaster(tell func(news []byte)) {
 	r.sentinels.mu.Lock()

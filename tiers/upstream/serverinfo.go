@@ -1,16 +1,16 @@
 package upstream
 
 import (
+	"context"
 	"strconv"
 	"sync/atomic"
-	"time"
 
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 )
 
-// knowledge is what the node remembers about Redis, so that it can answer for it in an outage.
-type knowledge struct {
+// serverInfo is what the node remembers about Redis, so that it can answer for it in an outage.
+type serverInfo struct {
 	version   atomic.Pointer[string]
 	databases atomic.Int64
 	catalog   atomic.Pointer[Catalog]
@@ -19,29 +19,29 @@ type knowledge struct {
 
 var introduction = resp.AppendCommand(resp.AppendCommand(nil, "CONFIG", "GET", "databases"), "COMMAND")
 
-func (k *knowledge) setVersion(version string) { k.version.Store(&version) }
+func (i *serverInfo) setVersion(version string) { i.version.Store(&version) }
 
 // Version is Redis's last known version, or empty.
-func (k *knowledge) Version() string {
-	if version := k.version.Load(); version != nil {
+func (i *serverInfo) Version() string {
+	if version := i.version.Load(); version != nil {
 		return *version
 	}
 	return ""
 }
 
 // Databases is how many databases Redis has; its default, if it will not say.
-func (k *knowledge) Databases() int {
-	if n := k.databases.Load(); n > 0 {
+func (i *serverInfo) Databases() int {
+	if n := i.databases.Load(); n > 0 {
 		return int(min(n, local.MaxDB+1))
 	}
 	return 16
 }
 
 // Catalog lists Redis's commands. It is nil until Redis has been reached.
-func (k *knowledge) Catalog() *Catalog { return k.catalog.Load() }
+func (i *serverInfo) Catalog() *Catalog { return i.catalog.Load() }
 
 // Relearn has the commands listed again, after a module was loaded or unloaded.
-func (k *knowledge) Relearn() { k.learned.Store(nil) }
+func (i *serverInfo) Relearn() { i.learned.Store(nil) }
 
 // learn asks once on each connection of one link, since Redis may have been upgraded.
 func (r *Redis) learn(l *Link) {
@@ -63,12 +63,16 @@ func (r *Redis) learn(l *Link) {
 			r.databases.Store(n)
 		}
 		r.catalog.Store(parseCatalog(replies[1]))
+		r.Changed.Notify()
 	})})
 }
 
-// awaitKnowledge lets a node that starts beside a healthy Redis begin with all of it.
-func (r *Redis) awaitKnowledge() {
-	for deadline := time.Now().Add(2 * r.cfg.Timeout); (r.Catalog() == nil || r.cfg.Tracking && !r.AnyMaster().Link(0).listens()) && !r.AnyMaster().down() && time.Now().Before(deadline); {
-		time.Sleep(time.Millisecond)
-	}
+// awaitServerInfo lets a node that starts beside a healthy Redis begin with all of it.
+func (r *Redis) awaitServerInfo() {
+	ctx, cancel := context.WithTimeout(r.ctx, 2*r.cfg.Timeout)
+	defer cancel()
+	r.Changed.Await(ctx, func() bool {
+		m := r.AnyMaster()
+		return m.down() || r.Catalog() != nil && (!r.cfg.Tracking || m.Link(0).listens())
+	})
 }

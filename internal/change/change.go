@@ -1,0 +1,45 @@
+// Package change lets goroutines wait for news of some state, without polling it.
+package change
+
+import (
+	"context"
+	"sync"
+)
+
+// Signal wakes everyone who waits on it. Its zero value is ready.
+type Signal struct {
+	mu   sync.Mutex
+	next chan struct{}
+}
+
+// Next is closed at the next Notify. Take it before looking at the state, or that news may be missed.
+func (s *Signal) Next() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next == nil {
+		s.next = make(chan struct{})
+	}
+	return s.next
+}
+
+// Notify follows a change to the state. It never blocks.
+func (s *Signal) Notify() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next != nil {
+		close(s.next)
+		s.next = nil
+	}
+}
+
+// Await returns true once reached does, and false if ctx ends first.
+func (s *Signal) Await(ctx context.Context, reached func() bool) bool {
+	for next := s.Next(); !reached(); next = s.Next() {
+		select {
+		case <-next:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
