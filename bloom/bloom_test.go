@@ -100,7 +100,7 @@ func TestKeyAddedDuringRebuildIsStillFound(t *testing.T) {
 	awaitScans(t, d, 2)
 	awaitState(Rebuilding, nodes...)
 	expect(No, key(99), nodes...)
-	// Each key reaches one node only, as if the others' drops were still on their way.
+	// Each key reaches one node only, as if the others' invalidations were still on their way.
 	for i, n := range nodes {
 		n.Add(n.loader, key(100+i))
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/time/rate"
 
+	"tiercache/cluster"
+	"tiercache/internal/change"
 	"tiercache/loader"
 )
 
@@ -24,22 +26,22 @@ type filter struct {
 	ctx      context.Context
 	stop     context.CancelFunc
 	verify   *rate.Limiter
+	election *cluster.Job[scanReport]
 
 	attempted                                         atomic.Bool
 	scanned                                           atomic.Uint64
 	rejected, verified, foundByVerify, falsePositives atomic.Uint64
 
-	mu        sync.Mutex
-	changed   chan struct{}    // closed and replaced when there is something new to act on
-	table     *table           // nil while keys pass
-	spelling  *loader.Spelling // behind the hashes of table and attempt
-	installed time.Time
-	notBefore time.Time // a table whose scan began earlier must be replaced
-	attempt   *attempt  // nil between attempts
-	failure   error     // of the last attempt, until the next begins
-	failing   bool      // the last attempt that ended failed
-	waiting   int       // peers that wait for this node to scan
-	misses    misses
+	mu          sync.Mutex
+	changed     change.Signal    // the next table may be due at another time
+	table       *table           // nil while keys pass
+	spelling    *loader.Spelling // behind the hashes of table and attempt
+	installed   time.Time
+	notBefore   time.Time // a table whose scan began earlier must be replaced
+	attempt     *attempt  // nil between attempts
+	scanFailure error     // of the last attempt if this node scanned, until the next begins
+	failing     bool      // the last attempt that ended failed
+	misses      misses
 }
 
 func newFilter(fs *Filters, l *loader.Loader) *filter {
@@ -50,12 +52,17 @@ func newFilter(fs *Filters, l *loader.Loader) *filter {
 		settings: xxhash.Sum64(fmt.Append(nil, l.Fingerprint, cfg.ErrorRate, cfg.Keys)),
 		log:      fs.log.With("loader", l.Name),
 		verify:   rate.NewLimiter(fs.verifyShare(l)),
-		changed:  make(chan struct{}),
 		spelling: l.LastSpelling(),
 		misses:   newMisses(l),
 	}
 	f.ctx, f.stop = context.WithCancel(context.Background())
+	f.election = cluster.NewJob(fs.cluster.Sharing(l.Conf.Database), f.jobName(), f.report)
 	return f
+}
+
+// jobName is equal on the nodes that may share a scan.
+func (f *filter) jobName() string {
+	return fmt.Sprintf("bloom %s %d %x", f.loader.Name, format, f.settings)
 }
 
 // identity is equal on two nodes only if each can use the other's table.
@@ -130,7 +137,7 @@ func (f *filter) addHash(hash uint64) {
 	if t := f.table; t != nil {
 		wasFull := t.full()
 		if t.add(hash); t.full() && !wasFull {
-			f.signal()
+			f.changed.Notify()
 		}
 	}
 	if f.attempt != nil {
@@ -165,12 +172,7 @@ func (f *filter) rescanAside() {
 
 func (f *filter) require(notBefore time.Time) {
 	f.notBefore = later(f.notBefore, notBefore)
-	f.signal()
-}
-
-func (f *filter) signal() {
-	close(f.changed)
-	f.changed = make(chan struct{})
+	f.changed.Notify()
 }
 
 func (f *filter) stats() Stats {

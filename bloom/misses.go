@@ -56,6 +56,15 @@ func (f *filter) missed(key string) {
 	f.bypass(now)
 }
 
+// adoptMiss takes a peer's last miss, unless this node knows of one.
+func (f *filter) adoptMiss(key []byte) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.misses.key == "" {
+		f.misses.key = string(key)
+	}
+}
+
 // checkLastMiss refuses a new table that lacks the same row, and leaves the next try to `rebuild`.
 func (f *filter) checkLastMiss(t *table, spelling *loader.Spelling) error {
 	f.mu.Lock()

@@ -48,8 +48,8 @@ func TestWrongFilterStaysOffWhileItsScanLacksTheRow(t *testing.T) {
 	f := n.of(n.loader)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !errors.Is(f.failure, errIncomplete) || f.due().IsZero() {
-		t.Errorf("failed with %v, and is due at %v", f.failure, f.due())
+	if !errors.Is(f.scanFailure, errIncomplete) || f.due().IsZero() {
+		t.Errorf("failed with %v, and is due at %v", f.scanFailure, f.due())
 	}
 }
 

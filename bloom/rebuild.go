@@ -12,7 +12,6 @@ import (
 const (
 	scanTimeout   = 30 * time.Minute
 	maxRetryPause = time.Minute
-	stepPoll      = 10 * time.Millisecond
 )
 
 var (
@@ -34,8 +33,6 @@ type attempt struct {
 	abandon    context.CancelCauseFunc
 	journal    map[uint64]struct{}
 	maxJournal int
-	scanning   bool
-	asking     bool // it waits for another node to scan
 }
 
 func (a *attempt) record(hash uint64) {
@@ -49,6 +46,7 @@ func (a *attempt) record(hash uint64) {
 
 // maintain replaces the table whenever it needs it, until the filter stops.
 func (f *filter) maintain() {
+	defer f.election.Close()
 	pause := f.minPause
 	for f.awaitNeed() {
 		if err := f.refresh(); err == nil || errors.Is(err, errOutdated) {
@@ -64,13 +62,10 @@ func (f *filter) maintain() {
 func (f *filter) awaitNeed() bool {
 	for f.ctx.Err() == nil {
 		f.mu.Lock()
-		wait, changed := time.Until(f.due()), f.changed
+		wait, changed := time.Until(f.due()), f.changed.Next()
 		f.mu.Unlock()
 		if wait <= 0 {
-			if f.cluster.InStep() {
-				return true
-			}
-			wait = stepPoll
+			return f.cluster.AwaitInStep(f.ctx)
 		}
 		select {
 		case <-time.After(wait):
@@ -102,6 +97,7 @@ func (f *filter) refresh() error {
 	a := &attempt{journal: map[uint64]struct{}{}, maxJournal: f.maxJournal}
 	a.ctx, a.abandon = context.WithCancelCause(f.ctx)
 	defer a.abandon(nil)
+	defer f.election.Release() // last, so that those who wait find the table or the failure
 	f.loader.DoubtSpelling()
 	spelling, err := f.loader.Spelling(f.ctx)
 	if err == nil && spelling != nil {
@@ -109,7 +105,7 @@ func (f *filter) refresh() error {
 	}
 	f.mu.Lock()
 	f.spellAs(spelling)
-	f.attempt, f.failure = a, nil
+	f.attempt, f.scanFailure = a, nil
 	f.mu.Unlock()
 
 	var (
@@ -135,7 +131,6 @@ func (f *filter) refresh() error {
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	defer f.signal()
 	f.attempt = nil
 	if a.ctx.Err() != nil {
 		err = context.Cause(a.ctx)
@@ -146,7 +141,10 @@ func (f *filter) refresh() error {
 	if err != nil && !f.failing {
 		f.log.Warn("bloom filter could not be built; retrying", "error", err)
 	}
-	f.failure, f.failing = err, err != nil
+	f.failing = err != nil
+	if source == f.cluster.Name() {
+		f.scanFailure = err
+	}
 	f.attempted.Store(true)
 	if err != nil {
 		return err
@@ -163,9 +161,6 @@ func (f *filter) refresh() error {
 // scan builds a table from SQL.
 func (f *filter) scan(a *attempt) (*table, error) {
 	const chunkSize = 1 << 9 // chunks, unlike one slice, are never copied to grow
-	f.mu.Lock()
-	a.scanning = true
-	f.mu.Unlock()
 	ctx, cancel := context.WithTimeout(a.ctx, scanTimeout)
 	defer cancel()
 

@@ -1,6 +1,7 @@
 package bloom
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -22,78 +23,73 @@ type request struct {
 	Not uint64 `json:"not"`
 	// Members are those that the asker hears from.
 	Members []string `json:"members"`
-	// Scan has the peer scan if it must. Otherwise it only finishes a scan under way.
-	Scan bool `json:"scan"`
 }
 
-// obtain gets a table from a peer that has one, or else has one node scan for
-// all. It names the node that the table came from.
-func (f *filter) obtain(a *attempt) (*table, string, error) {
+// scanReport is what a node tells the other candidates for a scan.
+type scanReport struct {
+	HasTable bool `json:"has_table"`
+	// Failure is why its own last scan failed, until it tries again.
+	Failure string `json:"failure,omitempty"`
+	// Missed is the last row that a filter lacked, which a node that has joined since must look for too.
+	Missed []byte `json:"missed,omitempty"`
+}
+
+func (f *filter) report() scanReport {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	r := scanReport{HasTable: f.table != nil, Missed: []byte(f.misses.key)}
+	if f.scanFailure != nil {
+		r.Failure = f.scanFailure.Error()
+	}
+	return r
+}
+
+// obtain gets a table from a peer that has one, or else scans once it is elected to.
+// It names the node that the table came from. The caller releases the election.
+func (f *filter) obtain(a *attempt) (t *table, source string, err error) {
 	if len(f.cluster.Members()) > 1 {
 		// Why we wait between opening the journal and asking:
 		//
-		//	third node: broadcasts the drop of key 7; we add it, then open the journal
+		//	third node: broadcasts the invalidation of key 7; we add it, then open the journal
 		//	peer:       hands us its table
-		//	peer:       gets the drop, too late for our copy
+		//	peer:       gets the invalidation, too late for our copy
 		//
-		// After the wait the peer has the drop, or has lost touch with the third node
+		// After the wait the peer has the invalidation, or has lost touch with the third node
 		// and declines. It also lets nodes that need a scan at about the same time
 		// share one. See TestKeyOnItsWayToThePeerIsStillFound.
 		f.awaitNotes(a.ctx)
 	}
-	for _, node := range f.reachable() {
-		if !f.group().Includes(node) {
-			continue
-		}
-		t, err := f.fetch(a.ctx, node, false)
-		if t != nil {
-			return t, node, nil
-		}
-		// Nodes that waited for the same failed scan must not each repeat it.
-		if failed := cluster.RemoteError(""); errors.As(err, &failed) {
-			return nil, "", err
-		}
+	elected := f.election.Acquire(a.ctx, func(peers []cluster.Candidate[scanReport]) bool {
+		t, source, err = f.fetchFromAny(a.ctx, peers)
+		return t != nil || err != nil
+	})
+	if elected {
+		t, err = f.scan(a)
+		return t, f.cluster.Name(), err
 	}
-	if t, owner, err := f.askOwnerToScan(a); t != nil || err != nil {
-		return t, owner, err
-	}
-	t, err := f.scan(a)
-	return t, f.cluster.Name(), err
+	return t, source, cmp.Or(err, a.ctx.Err())
 }
 
-// askOwnerToScan returns no table and no error if this node must scan.
-func (f *filter) askOwnerToScan(a *attempt) (*table, string, error) {
-	setAsking := func(wanted bool) bool {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		// A node that others wait for waits for nobody, so there can be no cycle.
-		a.asking = wanted && f.waiting == 0
-		return a.asking
-	}
-	// An owner also declines while it has yet to learn that it is the owner, so one refusal is not final.
-	for refusals := 2 * f.cluster.Timeout() / stepPoll; refusals >= 0 && a.ctx.Err() == nil; sleep(a.ctx, stepPoll) {
-		owner, self := f.group().Owner("bloom " + f.loader.Name)
-		if !setAsking(!self) {
-			break
+// fetchFromAny returns no table and no error if a scan is needed.
+func (f *filter) fetchFromAny(ctx context.Context, peers []cluster.Candidate[scanReport]) (t *table, source string, failure error) {
+	for _, peer := range peers {
+		if peer.State.HasTable {
+			t, err := f.fetch(ctx, peer.Node)
+			if t != nil {
+				return t, peer.Node, nil
+			}
+			if errors.Is(err, errMalformed) {
+				f.log.Warn("bloom filter from a peer was refused", "member", peer.Node, "error", err)
+			}
 		}
-		t, err := f.fetch(a.ctx, owner, true)
-		setAsking(false)
-		switch {
-		case errors.Is(err, cluster.ErrUnreachable):
-		case errors.Is(err, errMalformed):
-			f.log.Warn("bloom filter from a peer was refused", "member", owner, "error", err)
-			return nil, "", nil
-		case t != nil || err != nil:
-			return t, owner, err
-		default:
-			refusals--
+		f.adoptMiss(peer.State.Missed)
+		// The owner will try again, and the others must not each repeat its failed scan.
+		if peer.Owner && peer.State.Failure != "" {
+			failure = cluster.RemoteError(peer.State.Failure)
 		}
 	}
-	return nil, "", a.ctx.Err()
+	return nil, "", failure
 }
-
-// group is the members whose tables are of this node's database.
-func (f *filter) group() cluster.Group { return f.cluster.Sharing(f.loader.Conf.Database) }
 
 // reachable names the members that are not lagging, this node among them.
 func (f *filter) reachable() []string {
@@ -107,8 +103,8 @@ func (f *filter) reachable() []string {
 }
 
 // fetch returns no table and no error if node declines.
-func (f *filter) fetch(ctx context.Context, node string, scan bool) (*table, error) {
-	req := request{Format: format, Loader: f.loader.Name, Identity: f.identity(), Members: f.reachable(), Scan: scan}
+func (f *filter) fetch(ctx context.Context, node string) (*table, error) {
+	req := request{Format: format, Loader: f.loader.Name, Identity: f.identity(), Members: f.reachable()}
 	f.mu.Lock()
 	notBefore := f.notBefore
 	if f.table != nil {
@@ -129,7 +125,7 @@ func (f *filter) fetch(ctx context.Context, node string, scan bool) (*table, err
 	return decodeTable(reply, sent)
 }
 
-func (fs *Filters) onRequest(ctx context.Context, encoded []byte) ([]byte, error) {
+func (fs *Filters) onRequest(_ context.Context, encoded []byte) ([]byte, error) {
 	arrived := time.Now()
 	var req request
 	if err := json.Unmarshal(encoded, &req); err != nil {
@@ -139,59 +135,24 @@ func (fs *Filters) onRequest(ctx context.Context, encoded []byte) ([]byte, error
 	if f == nil || f.identity() != req.Identity || req.Format != format {
 		return nil, nil
 	}
-	t, err := f.awaitTable(ctx, req, arrived)
+	t := f.tableFor(req, arrived)
 	if t == nil {
-		return nil, err
+		return nil, nil
 	}
 	return encodeTable(t, &f.mu, arrived), nil
 }
 
-// awaitTable returns a table that satisfies req, or nil to decline.
-func (f *filter) awaitTable(ctx context.Context, req request, arrived time.Time) (*table, error) {
-	notBefore := arrived.Add(-req.MaxAge)
+// tableFor returns the table if it satisfies req, or nil to decline.
+func (f *filter) tableFor(req request, arrived time.Time) *table {
 	heard := f.reachable()
 	if !f.cluster.InStep() || slices.ContainsFunc(req.Members, func(m string) bool { return !slices.Contains(heard, m) }) {
-		// We may lack keys that the asker was told of. A scan that starts now finds their rows.
-		notBefore = arrived
+		return nil // it may lack keys whose invalidations reached the asker
 	}
-
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.spellAs(f.loader.LastSpelling())
-	if req.Scan {
-		f.waiting++
-		defer func() { f.waiting-- }()
+	if t := f.table; t != nil && t.scanID != req.Not && !t.began.Before(later(arrived.Add(-req.MaxAge), f.notBefore)) {
+		return t
 	}
-	for waited := false; ; waited = true {
-		t, a := f.table, f.attempt
-		if t != nil && t.scanID == req.Not {
-			notBefore = later(notBefore, t.began.Add(1))
-		}
-		scanning := a != nil && a.scanning
-		switch {
-		case t != nil && !t.began.Before(later(notBefore, f.notBefore)):
-			return t, nil
-		case f.failure != nil && (req.Scan || waited):
-			return nil, f.failure
-		case scanning:
-		case !req.Scan || a != nil && a.asking:
-			return nil, nil
-		case !f.misses.rescanAt.IsZero(): // the asker has paused too, or is new and waits to be ready
-			f.misses.rescanAt = time.Time{}
-			f.require(notBefore)
-		case notBefore.After(f.notBefore):
-			f.require(notBefore)
-		}
-		changed := f.changed
-		f.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		case <-f.ctx.Done():
-		}
-		f.mu.Lock()
-		if ctx.Err() != nil || f.ctx.Err() != nil {
-			return nil, nil
-		}
-	}
+	return nil
 }

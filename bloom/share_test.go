@@ -12,6 +12,7 @@ import (
 
 	"tiercache/cluster"
 	"tiercache/conf"
+	"tiercache/loader"
 )
 
 func TestOneScanServesTheClusterItsJoinersAndAPurge(t *testing.T) {
@@ -70,24 +71,18 @@ func TestPeerThatHearsFromFewerMembersDoesNotHandOnItsFilter(t *testing.T) {
 	d := &database{rows: 10}
 	n := start(t, d)
 	awaitState(Active, n)
-	d.insert("written through the other")
-	ask := func(scan bool) []byte {
+	ask := func(members ...string) []byte {
 		encoded, err := json.Marshal(request{
-			Format: format, Loader: "product", Identity: n.of(n.loader).identity(),
-			MaxAge: math.MaxInt64, Members: []string{"other"}, Scan: scan,
+			Format: format, Loader: "product", Identity: n.of(n.loader).identity(), MaxAge: math.MaxInt64, Members: members,
 		})
 		must(t, err)
 		reply, err := n.onRequest(t.Context(), encoded)
 		must(t, err)
 		return reply
 	}
-	if len(ask(false)) != 0 {
-		t.Fatal("the old filter was handed on")
-	}
-	got, err := decodeTable(ask(true), time.Now())
-	must(t, err)
-	if got.rows != 11 {
-		t.Fatalf("the filter has %d rows", got.rows)
+	n.eventually("the filter is handed on", func() bool { return len(ask(n.cluster.Name())) > 0 })
+	if len(ask(n.cluster.Name(), "other")) != 0 {
+		t.Fatal("a filter that may lack the other's keys was handed on")
 	}
 }
 
@@ -137,6 +132,35 @@ func TestFailedScanMakesEveryNodeReady(t *testing.T) {
 	a.eventually("both are ready", func() bool { return a.Ready() && b.Ready() })
 	d.change(func() { d.failure = nil })
 	expect(No, key(1), a, b)
+}
+
+func TestOwnersFailedScanIsNotRepeatedByTheOthers(t *testing.T) {
+	t.Parallel()
+	d := &database{rows: 10}
+	nodes := trio(t, d, func(n *node) { n.minPause = time.Hour })
+	before := d.scanCount()
+	d.change(func() { d.failure = errors.New("refused") })
+	f := nodes[0].of(nodes[0].loader)
+	owner, _ := nodes[0].cluster.Sharing("").Owner(f.jobName())
+	i := slices.IndexFunc(nodes, func(n *node) bool { return n.cluster.Name() == owner })
+	for _, n := range slices.Concat(nodes[i:], nodes[:i]) {
+		n.Rebuild(n.loader)
+		awaitState(Failed, n)
+	}
+	expectScans(t, d, before+1)
+}
+
+func TestJoinerRefusesAScanThatLacksTheMissedRow(t *testing.T) {
+	t.Parallel()
+	d := &database{rows: 10}
+	rowExists := func(n *node) {
+		n.minPause = time.Hour
+		n.Filters.load = func(*loader.Loader, string, loader.Priority) (loader.Row, error) { return loader.Row{Found: true}, nil }
+	}
+	a := start(t, d, rowExists)
+	awaitState(Active, a)
+	a.Loaded(a.loader, "unlisted", Verify, true)
+	awaitState(Failed, start(t, d, rowExists, join(a)))
 }
 
 func TestNodesWhoseLoadersDifferScanForThemselves(t *testing.T) {

@@ -26,11 +26,11 @@ func (c *Cluster) accept() {
 			}
 		}
 		c.running.Go(func() {
-			l, err := c.newLink(c.ctx, raw, tls.Server)
+			cn, err := c.newConn(c.ctx, raw, tls.Server)
 			<-handshakes
 			if err == nil {
-				err = c.serve(l)
-				l.close()
+				err = c.serve(cn)
+				cn.close()
 			}
 			if err != nil {
 				c.log.Debug("refused a cluster connection", "from", raw.RemoteAddr().String(), "error", err)
@@ -39,48 +39,48 @@ func (c *Cluster) accept() {
 	}
 }
 
-// serve answers a peer's hello, and then serves its link until it ends.
-func (c *Cluster) serve(l *link) error {
-	greeting, err := readHello(l.reader)
+// serve answers a peer's hello, and then serves its connection until it ends.
+func (c *Cluster) serve(cn *conn) error {
+	greeting, err := readHello(cn.reader)
 	if err != nil {
 		return err
 	}
-	if greeting.Lane == laneProbe {
-		return c.answerProbe(l, greeting)
+	if greeting.Purpose == forProbe {
+		return c.answerProbe(cn, greeting)
 	}
-	p, err := c.admit(greeting, l)
+	p, err := c.admit(greeting, cn)
 	if err != nil {
-		return errors.Join(err, c.writeHello(l, hello{Parted: errors.Is(err, errParted)})) // our name and versions tell the dialler why
+		return errors.Join(err, c.writeHello(cn, hello{Parted: errors.Is(err, errParted)})) // our name and versions tell the dialler why
 	}
-	defer context.AfterFunc(p.ctx, l.close)()
+	defer context.AfterFunc(p.ctx, cn.close)()
 
-	if greeting.Lane == laneNotes {
-		defer c.dropInbound(p, l)
+	if greeting.Purpose == forNotes {
+		defer c.clearInbound(p, cn)
 		// If we lagged, the services hear of it before the peer waits for us again.
 		c.announce()
 		p.applying.Lock()
 		defer p.applying.Unlock()
 	}
-	if err := c.writeHello(l, hello{}); err != nil {
+	if err := c.writeHello(cn, hello{}); err != nil {
 		return err
 	}
-	if err := c.open(p, l); err != nil {
+	if err := c.open(p, cn); err != nil {
 		return err
 	}
-	if greeting.Lane == laneNotes {
-		c.applyNotes(p, l)
+	if greeting.Purpose == forNotes {
+		c.applyNotes(p, cn)
 	} else {
-		c.serveCalls(p, l, greeting.Session)
+		c.serveCalls(p, cn, greeting.Session)
 	}
 	return nil
 }
 
-func (c *Cluster) admit(greeting hello, l *link) (*peer, error) {
+func (c *Cluster) admit(greeting hello, cn *conn) (*peer, error) {
 	if _, err := greeting.version(); err != nil {
 		return nil, err
 	}
-	if greeting.Lane != laneNotes && greeting.Lane != laneCalls {
-		return nil, fmt.Errorf("unknown lane %q", greeting.Lane)
+	if greeting.Purpose != forNotes && greeting.Purpose != forCalls {
+		return nil, fmt.Errorf("unknown kind of connection %q", greeting.Purpose)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -95,7 +95,7 @@ func (c *Cluster) admit(greeting hello, l *link) (*peer, error) {
 	}
 	c.learn(p, greeting)
 	switch {
-	case greeting.Lane == laneCalls:
+	case greeting.Purpose == forCalls:
 		return p, nil
 	case greeting.Session < p.inboundSession:
 		return nil, errors.New("a later session overtook this one")
@@ -103,9 +103,9 @@ func (c *Cluster) admit(greeting hello, l *link) (*peer, error) {
 	if p.inbound != nil {
 		p.inbound.close()
 	}
-	p.inbound, p.inboundSession, p.metInbound = l, greeting.Session, true
+	p.inbound, p.inboundSession, p.metInbound = cn, greeting.Session, true
 	if greeting.Lagged {
-		c.expectTakeOn(p)
+		c.expectHandover(p)
 	}
 	if !c.step.established {
 		for name, addr := range greeting.Peers {
@@ -118,10 +118,10 @@ func (c *Cluster) admit(greeting hello, l *link) (*peer, error) {
 	return p, nil
 }
 
-func (c *Cluster) dropInbound(p *peer, l *link) {
+func (c *Cluster) clearInbound(p *peer, cn *conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p.inbound == l {
+	if p.inbound == cn {
 		p.inbound = nil
 	}
 }

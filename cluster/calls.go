@@ -27,11 +27,6 @@ type RemoteError string
 
 func (e RemoteError) Error() string { return string(e) }
 
-// Owner returns the member that rendezvous hashing picks for key, among those not lagging.
-func (c *Cluster) Owner(key string) (node string, self bool) {
-	return Group{c: c}.Owner(key)
-}
-
 // owner returns nil for this node. Scores depend on addresses, so a node that
 // restarts gets its keys back. Changing them needs a new protocol version.
 func (g Group) owner(key string, skip []string) *peer {
@@ -109,7 +104,7 @@ func (c *Cluster) AskNode(ctx context.Context, id ServiceID, node string, reques
 func (c *Cluster) askPeer(ctx context.Context, p *peer, id ServiceID, request []byte) ([]byte, error) {
 	for {
 		c.mu.Lock()
-		s, awaited, settled := p.session, p.awaited, p.settled
+		s, awaited, changed := p.session, p.awaited, p.sessionChanged.Next()
 		c.mu.Unlock()
 		if !awaited {
 			return nil, ErrUnreachable
@@ -119,7 +114,7 @@ func (c *Cluster) askPeer(ctx context.Context, p *peer, id ServiceID, request []
 			return s.call(ctx, frame{kind: kindRequest, service: id, payload: bytes.Clone(request)})
 		}
 		select {
-		case <-settled:
+		case <-changed:
 		case <-p.ctx.Done():
 			return nil, ErrUnreachable
 		case <-ctx.Done():
@@ -181,28 +176,28 @@ func (c *Cluster) readReplies(p *peer, s *session) {
 	})
 }
 
-// serveCalls serves p's calls lane. A send fails only when the link has ended, which the asker sees too.
-func (c *Cluster) serveCalls(p *peer, l *link, session uint64) {
+// serveCalls serves p's connection for calls. A send fails only when the connection has ended, which the asker sees too.
+func (c *Cluster) serveCalls(p *peer, cn *conn, session uint64) {
 	handedOver := false
-	c.readFrames(p, l, maxCallFrame, func(f frame) {
+	c.readFrames(p, cn, maxCallFrame, func(f frame) {
 		switch {
 		case f.kind == kindHandover && !handedOver:
 			handedOver = true
 			handover := f.owned()
-			c.running.Go(func() { _ = l.send(l.ctx, answerTo(f.id, nil, c.catchUp(p, session, handover))) })
+			c.running.Go(func() { _ = cn.send(cn.ctx, answerTo(f.id, nil, c.catchUp(p, session, handover))) })
 		case f.kind == kindTraits:
 			c.hearTraits(p, f.payload)
 		case f.kind != kindRequest:
 		case p.inService.Add(1) > c.maxInService:
 			p.inService.Add(-1)
-			_ = l.send(l.ctx, frame{kind: kindBusy, id: f.id})
+			_ = cn.send(cn.ctx, frame{kind: kindBusy, id: f.id})
 		default:
 			request := f.owned()
 			c.running.Go(func() {
 				defer p.inService.Add(-1)
-				reply, err := c.handle(l.ctx, f.service, request)
-				if l.ctx.Err() == nil { // or the error may be ours for hanging up, not the request's
-					_ = l.send(l.ctx, answerTo(f.id, reply, err))
+				reply, err := c.handle(cn.ctx, f.service, request)
+				if cn.ctx.Err() == nil { // or the error may be ours for hanging up, not the request's
+					_ = cn.send(cn.ctx, answerTo(f.id, reply, err))
 				}
 			})
 		}

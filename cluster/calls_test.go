@@ -30,14 +30,14 @@ func TestNodesAgreeOnEvenlySpreadOwners(t *testing.T) {
 	t.Parallel()
 	a, b := pair(t, never)
 	c := start(t, never, join(b))
-	settle(a, b, c)
+	converge(a, b, c)
 	owners, counts := map[string]string{}, map[string]int{}
 	for i := range 9000 {
 		key := "product:" + strconv.Itoa(i)
-		owners[key], _ = a.Owner(key)
+		owners[key], _ = a.Sharing("").Owner(key)
 		counts[owners[key]]++
 		for _, n := range []*node{a, b, c} {
-			if owner, self := n.Owner(key); owner != owners[key] || self != (owner == n.Name()) {
+			if owner, self := n.Sharing("").Owner(key); owner != owners[key] || self != (owner == n.Name()) {
 				t.Fatalf("nodes disagree on %s", key)
 			}
 		}
@@ -55,9 +55,9 @@ func TestNodesAgreeOnEvenlySpreadOwners(t *testing.T) {
 	}
 
 	c.Close()
-	settle(a, b)
+	converge(a, b)
 	for key, was := range owners {
-		if owner, _ := a.Owner(key); owner != was && was != c.Name() {
+		if owner, _ := a.Sharing("").Owner(key); owner != was && was != c.Name() {
 			t.Fatalf("%s moved although its owner stayed", key)
 		}
 	}
@@ -117,7 +117,7 @@ func TestAskMovesOnFromAnOwnerThatFailsInMidRequest(t *testing.T) {
 			slow := newGate(t)
 			a, b := pair(t, 2*short, proxied, slow.holdRequests)
 			c := start(t, 2*short, join(a))
-			settle(a, b, c)
+			converge(a, b, c)
 			var key string
 			for i := 0; key == ""; i++ {
 				v, k := a.Sharing(""), strconv.Itoa(i)
@@ -131,7 +131,7 @@ func TestAskMovesOnFromAnOwnerThatFailsInMidRequest(t *testing.T) {
 			if got := await(t, answered); got != (answer{from: c.Name()}) {
 				t.Fatalf("got %v", got)
 			}
-			if owner, _ := a.Owner(key); owner != c.Name() || !a.lags(b) {
+			if owner, _ := a.Sharing("").Owner(key); owner != c.Name() || !a.lags(b) {
 				t.Fatalf("the owner is %s, among %v", owner, a.Members())
 			}
 		})

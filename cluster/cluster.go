@@ -1,10 +1,12 @@
 // Package cluster joins nodes together: who is a member, who owns a key, and
 // the notes and requests that pass between them. It knows nothing of Redis or SQL.
 //
-// Start with [Cluster] and [Service]. Gossip (memberlist) only finds members.
+// Start with [Cluster] and [Service]; a [Job] runs on one node for all.
+//
+// Gossip (memberlist) only finds members.
 // Each node then dials each other node twice, on the gossip port plus one: one
-// link carries its notes and their acknowledgements, the other its requests and
-// their replies, so that a large reply never holds up a write. The two links
+// connection carries its notes and their acknowledgements, the other its requests and
+// their replies, so that a large reply never holds up a write. The two connections
 // are a session, and every new session takes the peer on afresh.
 package cluster
 
@@ -24,6 +26,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"tiercache/conf"
+	"tiercache/internal/change"
 )
 
 // ServiceID names a user of the cluster on the wire. The numbers never change.
@@ -33,7 +36,7 @@ type ServiceID byte
 const (
 	Tiers ServiceID = iota + 1
 	Bloom
-	Warm
+	_ // the first release asks about its warm-ups here
 	Watch
 	Purge
 )
@@ -43,6 +46,8 @@ const (
 	Barrier ServiceID = 16 + iota
 	// Loads is asked to load a batch of keys.
 	Loads
+	// elections is asked how a node stands in a [Job].
+	elections
 )
 
 // Service is what one package does with its peers' messages. Each field may be
@@ -103,13 +108,16 @@ type Cluster struct {
 	sessions atomic.Uint64
 
 	announcer announcer
+	jobs      jobTable
+	// progress follows each round of the monitor, announcement, acknowledgement and closed connection.
+	progress change.Signal
 
 	// mu guards what follows and each peer. Neither memberlist nor a service is
 	// ever called with it held.
 	mu      sync.Mutex
 	addr    string // the advertised gossip address; empty before Start
 	closing bool
-	links   map[*link]struct{}
+	conns   map[*conn]struct{}
 	roster
 	traits traitSet // this node's own
 	notes  noteLog
@@ -133,7 +141,7 @@ func New(cfg *conf.Cluster, timeout time.Duration, log *slog.Logger) (*Cluster, 
 		maxBacklog:   maxNoteFrame,
 		maxInService: 100_000,
 		changed:      make(chan struct{}, 1),
-		links:        map[*link]struct{}{},
+		conns:        map[*conn]struct{}{},
 		roster:       newRoster(),
 	}
 	if cfg != nil {
@@ -144,6 +152,7 @@ func New(cfg *conf.Cluster, timeout time.Duration, log *slog.Logger) (*Cluster, 
 		}
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.Register(elections, Service{OnRequest: c.jobs.answer, OnMembers: c.jobs.news.Notify})
 	c.publish()
 	return c, nil
 }
@@ -198,25 +207,24 @@ func (c *Cluster) leave() {
 	c.awaitBriefly(func() bool { return c.notes.backlog.Len() == 0 })
 	c.mu.Lock()
 	c.closing = true
-	for l := range c.links {
-		l.trySend(frame{kind: kindGoodbye})
+	for cn := range c.conns {
+		cn.trySend(frame{kind: kindGoodbye})
 	}
 	c.mu.Unlock()
 	// Peers hang up once they have read the goodbye; hanging up first could discard it.
-	c.awaitBriefly(func() bool { return len(c.links) == 0 })
+	c.awaitBriefly(func() bool { return len(c.conns) == 0 })
 	_ = c.gossip.Leave(leaveWait) // peers already know; gossip only spreads it further
 }
 
 // awaitBriefly waits up to the timeout for a condition on the state under mu.
 func (c *Cluster) awaitBriefly(reached func() bool) {
-	for end := c.now() + c.Timeout(); c.now() < end; time.Sleep(time.Millisecond) {
+	ctx, cancel := context.WithTimeout(c.ctx, c.Timeout())
+	defer cancel()
+	c.progress.Await(ctx, func() bool {
 		c.mu.Lock()
-		ok := reached()
-		c.mu.Unlock()
-		if ok {
-			return
-		}
-	}
+		defer c.mu.Unlock()
+		return reached()
+	})
 }
 
 func (c *Cluster) stop() {
@@ -244,7 +252,7 @@ func (c *Cluster) Name() string { return c.name }
 // Timeout is how long a note may take to reach a peer that is not lagging: the longest of the members' timeouts.
 func (c *Cluster) Timeout() time.Duration { return c.view.Load().timeout }
 
-// SetSecrets replaces the secrets. Connections that a dropped secret
+// SetSecrets replaces the secrets. Connections that a removed secret
 // authenticated are closed, and made again if the peer has a current one.
 func (c *Cluster) SetSecrets(secrets conf.Secrets) error {
 	if c.cfg == nil {
@@ -255,9 +263,9 @@ func (c *Cluster) SetSecrets(secrets conf.Secrets) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for l := range c.links {
-		if !c.keys.accepts(l.peerKey) {
-			l.close()
+	for cn := range c.conns {
+		if !c.keys.accepts(cn.peerKey) {
+			cn.close()
 		}
 	}
 	return nil
@@ -266,7 +274,7 @@ func (c *Cluster) SetSecrets(secrets conf.Secrets) error {
 // now is the monotonic time since New.
 func (c *Cluster) now() time.Duration { return time.Since(c.born) }
 
-// nextPort turns a gossip address into the address for links.
+// nextPort turns a gossip address into the address for connections.
 func nextPort(addr string) string {
 	host, port, _ := net.SplitHostPort(addr) // a bad address fails when it is used
 	n, _ := strconv.Atoi(port)

@@ -26,13 +26,13 @@ func TestPeerIsGivenItsOwnLongerTimeout(t *testing.T) {
 	const long = 4 * short
 	a := start(t, long/16)
 	b := start(t, long, proxied, join(a))
-	settle(a, b)
+	converge(a, b)
 	if a.Timeout() != long || b.Timeout() != long {
 		t.Fatalf("timeouts of %v and %v", a.Timeout(), b.Timeout())
 	}
 	b.proxy.Hold(testbed.Both)
 	sent := time.Now()
-	await(t, a.broadcast("drop"))
+	await(t, a.broadcast("invalidation"))
 	if waited := time.Since(sent); waited < long {
 		t.Fatalf("the broadcast finished after %v, while the peer could still trust its copies", waited)
 	}
@@ -48,7 +48,7 @@ func TestGroupFollowsTheTraits(t *testing.T) {
 	}
 	a := start(t, never, withDatabase("production"))
 	b := start(t, never, join(a), withDatabase("staging"))
-	settle(a, b)
+	converge(a, b)
 	key, shop := a.keyOwnedBy(b), a.Sharing("shop")
 	if _, err := shop.Ask(t.Context(), Tiers, key, nil); !errors.Is(err, ErrSelf) || len(shop.Members()) != 1 {
 		t.Fatalf("asked a node outside the group: %v", err)

@@ -93,17 +93,17 @@ func start(t *testing.T, timeout time.Duration, options ...option) *node {
 	return n
 }
 
-// pair starts two nodes, the second with options, and waits until they are settled.
+// pair starts two nodes, the second with options, and waits until they have converged.
 func pair(t *testing.T, timeout time.Duration, options ...option) (a, b *node) {
 	t.Helper()
 	a = start(t, timeout)
 	b = start(t, timeout, append(options, join(a))...)
-	settle(a, b)
+	converge(a, b)
 	return a, b
 }
 
-// settle waits until nodes are exactly each other's members, all in step, and clears their records.
-func settle(nodes ...*node) {
+// converge waits until nodes are exactly each other's members, all in step, and clears their records.
+func converge(nodes ...*node) {
 	nodes[0].t.Helper()
 	for _, n := range nodes {
 		n.eventually("the members agree", func() bool {
@@ -122,7 +122,7 @@ func settle(nodes ...*node) {
 	}
 	for _, n := range nodes {
 		n.eventually("each peer has taken it on", func() bool {
-			return !slices.ContainsFunc(nodes, func(other *node) bool { return other.owesHandover() }) && n.InStep()
+			return !slices.ContainsFunc(nodes, func(other *node) bool { return other.handingOver() }) && n.InStep()
 		})
 	}
 	for _, n := range nodes {
@@ -132,7 +132,7 @@ func settle(nodes ...*node) {
 	}
 }
 
-func (n *node) owesHandover() bool {
+func (n *node) handingOver() bool {
 	n.Cluster.mu.Lock()
 	defer n.Cluster.mu.Unlock()
 	for _, p := range n.peers {
@@ -140,9 +140,9 @@ func (n *node) owesHandover() bool {
 			return true
 		}
 		p.session.mu.Lock()
-		owes := p.session.lastID == 0 || len(p.session.waiting) > 0
+		pending := p.session.lastID == 0 || len(p.session.waiting) > 0
 		p.session.mu.Unlock()
-		if owes {
+		if pending {
 			return true
 		}
 	}
@@ -210,7 +210,7 @@ func (n *node) broadcast(note string) <-chan struct{} {
 // keyOwnedBy finds a key that, in n's view, owner owns.
 func (n *node) keyOwnedBy(owner *node) string {
 	for i := range 1000 {
-		if name, _ := n.Owner(strconv.Itoa(i)); name == owner.Name() {
+		if name, _ := n.Sharing("").Owner(strconv.Itoa(i)); name == owner.Name() {
 			return strconv.Itoa(i)
 		}
 	}

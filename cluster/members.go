@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+
+	"tiercache/internal/change"
 )
 
 const (
@@ -32,13 +34,13 @@ type Member struct {
 
 // peer is one run of another node. Cluster.mu guards it, except where noted.
 type peer struct {
-	name, addr string
-	seed       uint64          // for rendezvous hashing
-	ctx        context.Context // ends when the peer is removed
-	cancel     context.CancelFunc
-	redial     chan struct{} // cuts the pause between two dials short
-	noted      chan struct{} // there are notes to send
-	retold     chan struct{} // our traits have changed
+	name, addr    string
+	seed          uint64          // for rendezvous hashing
+	ctx           context.Context // ends when the peer is removed
+	cancel        context.CancelFunc
+	redial        chan struct{} // cuts the pause between two dials short
+	noted         chan struct{} // there are notes to send
+	traitsChanged chan struct{} // our traits have changed
 
 	// timeout is the longer of its and ours. It beats by its own, and trusts its
 	// copies for that long without hearing from Redis, so ours alone would not do.
@@ -46,31 +48,26 @@ type peer struct {
 	traits  traitSet
 
 	// How we stand towards it.
-	session    *session      // nil between sessions
-	hangUp     func()        // ends the current session, or the attempt at one
-	settled    chan struct{} // closed and replaced when session or lagging changes
-	heard      time.Duration // when it was added, or last heard on an earlier session
-	lagging    bool          // owns no keys until it has caught up
-	awaited    bool          // broadcasts wait for it
-	acked      uint64        // position in the note log
-	missed     bool          // a note was not delivered, and it has not been told yet
-	metInbound bool
+	session        *session      // nil between sessions
+	hangUp         func()        // ends the current session, or the attempt at one
+	sessionChanged change.Signal // session or lagging has changed
+	heard          time.Duration // when it was added, or last heard on an earlier session
+	lagging        bool          // owns no keys until it has caught up
+	awaited        bool          // broadcasts wait for it
+	acked          uint64        // position in the note log
+	missed         bool          // a note was not delivered, and no handover has said so yet
+	metInbound     bool
 
 	// How it stands towards us.
-	inbound        *link // its notes lane
-	inboundSession uint64
-	owesSince      time.Duration
-	owes           bool // it has yet to take us on
-	mayHaveSkipped bool // it may have broadcast without us
+	inbound          *conn // its connection for notes
+	inboundSession   uint64
+	handoverDueSince time.Duration
+	handoverDue      bool // it has yet to take us on
+	mayHaveSkipped   bool // it may have broadcast without us
 
 	inService atomic.Int32
 	applying  sync.Mutex // held by the reader of its notes; guards applied
 	applied   uint64
-}
-
-func (p *peer) signalSettled() {
-	close(p.settled)
-	p.settled = make(chan struct{})
 }
 
 // roster is who is, and who lately was, in the cluster.
@@ -190,11 +187,11 @@ func (c *Cluster) meet(name, addr string) *peer {
 	}
 	p := &peer{
 		name: name, addr: addr, seed: xxhash.Sum64String(addr),
-		redial: make(chan struct{}, 1), noted: make(chan struct{}, 1), settled: make(chan struct{}),
-		retold: make(chan struct{}, 1), timeout: c.timeout,
+		redial: make(chan struct{}, 1), noted: make(chan struct{}, 1),
+		traitsChanged: make(chan struct{}, 1), timeout: c.timeout,
 		hangUp: func() {}, heard: c.now(),
 		awaited: true, acked: c.notes.end, missed: c.notes.used,
-		owes: !c.step.established, owesSince: c.now(),
+		handoverDue: !c.step.established, handoverDueSince: c.now(),
 	}
 	p.ctx, p.cancel = context.WithCancel(c.ctx)
 	c.peers[addr] = p
@@ -237,7 +234,7 @@ func (c *Cluster) remove(p *peer, why departure) {
 			c.losses++
 		}
 	}
-	c.forgive(p)
+	c.giveUpOnHandover(p)
 	delete(c.peers, p.addr)
 	p.cancel()
 	c.publish()

@@ -15,7 +15,7 @@ func TestPartitionHealsAndNeverMultipliesTheBudget(t *testing.T) {
 	t.Parallel()
 	a := start(t, short, proxied)
 	b := start(t, short, proxied, join(a))
-	settle(a, b)
+	converge(a, b)
 	for _, p := range []*testbed.Proxy{a.proxy, a.gossipProxy, b.proxy, b.gossipProxy} {
 		p.Cut()
 	}
@@ -35,7 +35,7 @@ func TestPartitionHealsAndNeverMultipliesTheBudget(t *testing.T) {
 	a.proxy.Heal()
 	a.gossipProxy.Heal()
 	a.expect("step false", "catch up state missed=true", "step true")
-	settle(a, b)
+	converge(a, b)
 
 	b.Close()
 	a.eventually("the budget is whole again", func() bool { return a.BudgetMembers() == 1 })
@@ -74,8 +74,8 @@ func TestRestartedNodeReplacesItsOldSelf(t *testing.T) {
 			options = append(options, join(a))
 		}
 		again := start(t, 2*short, options...)
-		settle(a, again)
-		if owner, _ := a.Owner(key); owner != again.Name() || a.BudgetMembers() != 2 || again.BudgetMembers() != 2 {
+		converge(a, again)
+		if owner, _ := a.Sharing("").Owner(key); owner != again.Name() || a.BudgetMembers() != 2 || again.BudgetMembers() != 2 {
 			t.Fatalf("owner %s, budget members %d, members %v", owner, a.BudgetMembers(), a.Members())
 		}
 	}
@@ -86,7 +86,7 @@ func TestSeedThatStartsLaterIsJoined(t *testing.T) {
 	seed := testbed.FreeClusterAddr(t)
 	a := start(t, never, func(n *node) { n.cfg.Join = []string{seed} })
 	a.expect("step false", "step true")
-	settle(a, start(t, never, at(seed)))
+	converge(a, start(t, never, at(seed)))
 }
 
 func TestNodesThatJoinTogetherKnowEachOtherOnceInStep(t *testing.T) {
@@ -115,7 +115,7 @@ func TestNodesThatJoinTogetherKnowEachOtherOnceInStep(t *testing.T) {
 		})
 	}
 	starts.Wait()
-	settle(append(joiners, seed)...)
+	converge(append(joiners, seed)...)
 	mu.Lock()
 	defer mu.Unlock()
 	for i, members := range known {
@@ -131,16 +131,16 @@ func TestSecretsRotateWithoutLosingANote(t *testing.T) {
 	for _, step := range []conf.Secrets{{"secret", "new"}, {"new", "secret"}, {"new"}} {
 		for _, n := range []*node{a, b} {
 			must(t, n.SetSecrets(step))
-			await(t, a.broadcast("drop"))
+			await(t, a.broadcast("invalidation"))
 		}
 	}
-	if got := slices.DeleteFunc(b.history(), func(e string) bool { return e != "note drop" }); len(got) != 6 {
+	if got := slices.DeleteFunc(b.history(), func(e string) bool { return e != "note invalidation" }); len(got) != 6 {
 		t.Fatalf("got %q", b.history())
 	}
 	if old := start(t, 4*short, join(a)); len(old.Members()) != 1 {
 		t.Fatal("the old secret still admits a node")
 	}
-	settle(a, b, start(t, 4*short, join(a), secrets("new")))
+	converge(a, b, start(t, 4*short, join(a), secrets("new")))
 
 	must(t, a.SetSecrets(conf.Secrets{"third"}))
 	a.eventually("open connections lose their right", func() bool { return a.lags(b) && b.lags(a) })

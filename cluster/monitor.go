@@ -6,7 +6,7 @@ import "time"
 func (c *Cluster) beat() time.Duration { return c.timeout / 8 }
 
 // Awake is false from the moment that a process resumes after a pause long
-// enough for peers to give up on it, until OnStep has been told. It costs an
+// enough for peers to give up on it, until OnStep has been h. It costs an
 // atomic load and a reading of the clock.
 func (c *Cluster) Awake() bool {
 	// The last heartbeat may have gone out a beat before the pause, and been slow to arrive.
@@ -33,11 +33,11 @@ func (c *Cluster) monitor() {
 		}
 		for _, p := range c.peers {
 			c.judgeSilence(p, now, runningSince)
-			c.judgeDebt(p, now, runningSince)
+			c.judgeHandover(p, now, runningSince)
 		}
-		for l := range c.links {
-			if now-max(l.lastHeard(), runningSince) >= l.patience {
-				l.close()
+		for cn := range c.conns {
+			if now-max(cn.lastHeard(), runningSince) >= cn.patience {
+				cn.close()
 			}
 		}
 		c.reconcile(now)
@@ -47,6 +47,7 @@ func (c *Cluster) monitor() {
 		c.announce()
 		c.lastTick.Store(int64(max(now, runningSince)))
 		runAll(finished)
+		c.progress.Notify()
 	}
 }
 
@@ -58,7 +59,7 @@ func (c *Cluster) resume() {
 			p.inbound.close()
 		}
 		if p.inbound != nil || !p.lagging {
-			c.expectTakeOn(p)
+			c.expectHandover(p)
 		}
 	}
 }
@@ -78,13 +79,13 @@ func (c *Cluster) judgeSilence(p *peer, now, runningSince time.Duration) {
 	}
 }
 
-// judgeDebt gives up on a peer that shows no sign of taking this node on, so
+// judgeHandover gives up on a peer that shows no sign of taking this node on, so
 // that the node serves its copies while its peers are down.
-func (c *Cluster) judgeDebt(p *peer, now, runningSince time.Duration) {
-	if !p.owes {
+func (c *Cluster) judgeHandover(p *peer, now, runningSince time.Duration) {
+	if !p.handoverDue {
 		return
 	}
-	since, allowed := max(p.owesSince, runningSince), p.timeout
+	since, allowed := max(p.handoverDueSince, runningSince), p.timeout
 	if p.inbound != nil {
 		since = max(since, p.inbound.lastHeard())
 	}
@@ -93,6 +94,6 @@ func (c *Cluster) judgeDebt(p *peer, now, runningSince time.Duration) {
 		allowed = 2 * patience(p.timeout)
 	}
 	if now-since >= allowed {
-		c.forgive(p)
+		c.giveUpOnHandover(p)
 	}
 }

@@ -14,7 +14,7 @@ const forever = time.Duration(math.MaxInt64)
 const (
 	accompanied int32 = iota
 	alone
-	aloneAndAsked // a caller was told so, and may have kept a note to itself
+	aloneAndAsked // a caller saw that, and may have kept a note to itself
 )
 
 // noteLog holds the notes that some awaited peer has not acknowledged. All
@@ -99,7 +99,7 @@ func (n *noteLog) after(position uint64) []waiter {
 // stopAwaiting lets later broadcasts finish without p. Those already waiting
 // for it still wait out the timeout, since p may be running:
 //
-//	we:   write to Redis, send the drop; the connection breaks
+//	we:   write to Redis, send the invalidation; the connection breaks
 //	we:   acknowledge the write at once
 //	peer: serves its old copy, as Redis's push is still on its way
 //
@@ -197,15 +197,16 @@ func (c *Cluster) readAcks(p *peer, s *session) {
 		finished = c.collectFinished(finished[:0], c.now())
 		c.mu.Unlock()
 		runAll(finished)
+		c.progress.Notify()
 	})
 }
 
-// applyNotes serves p's notes lane. The caller holds p.applying.
-func (c *Cluster) applyNotes(p *peer, l *link) {
+// applyNotes serves p's connection for notes. The caller holds p.applying.
+func (c *Cluster) applyNotes(p *peer, cn *conn) {
 	const ackEvery = 256 // so that a steady stream is acknowledged too
 	var ack []byte
 	unacknowledged := 0
-	c.readFrames(p, l, maxNoteFrame, func(f frame) {
+	c.readFrames(p, cn, maxNoteFrame, func(f frame) {
 		if f.kind == kindNote {
 			unacknowledged++
 			// A new session repeats the notes whose acknowledgement was lost.
@@ -216,11 +217,11 @@ func (c *Cluster) applyNotes(p *peer, l *link) {
 				}
 			}
 		}
-		if unacknowledged >= ackEvery || unacknowledged > 0 && l.reader.Buffered() == 0 {
+		if unacknowledged >= ackEvery || unacknowledged > 0 && cn.reader.Buffered() == 0 {
 			unacknowledged = 0
 			ack = frame{kind: kindAck, id: p.applied}.appendTo(ack[:0])
-			if l.write(ack) != nil {
-				l.close()
+			if cn.write(ack) != nil {
+				cn.close()
 			}
 		}
 	})

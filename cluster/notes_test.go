@@ -18,17 +18,17 @@ func TestBroadcastWaitsForEveryPeer(t *testing.T) {
 	slow := newGate(t)
 	a, b := pair(t, never)
 	c := start(t, never, join(a), slow.holdNotes)
-	settle(a, b, c)
+	converge(a, b, c)
 
-	done := a.broadcast("drop")
+	done := a.broadcast("invalidation")
 	await(t, slow.reached)
-	b.expect("note drop")
+	b.expect("note invalidation")
 	if finished(done) {
 		t.Fatal("finished before the second peer had applied the note")
 	}
 	slow.open()
 	await(t, done)
-	a.expectNo("note drop")
+	a.expectNo("note invalidation")
 }
 
 func TestNotesArriveOnceAndInOrderThroughBrokenConnections(t *testing.T) {
@@ -57,22 +57,22 @@ func TestNotesArriveOnceAndInOrderThroughBrokenConnections(t *testing.T) {
 	b.expectNo("catch up state missed=true")
 }
 
-// hangUpOnAll breaks the links that have finished their handshakes.
+// hangUpOnAll breaks the connections that have finished their handshakes.
 func (n *node) hangUpOnAll() {
-	n.eventually("its links are up", func() bool {
+	n.eventually("its conns are up", func() bool {
 		n.Cluster.mu.Lock()
 		defer n.Cluster.mu.Unlock()
 		live := 0
-		for l := range n.links {
-			if l.ctx.Err() == nil {
+		for cn := range n.conns {
+			if cn.ctx.Err() == nil {
 				live++
 			}
 		}
 		if live != 4*len(n.peers) {
 			return false
 		}
-		for l := range n.links {
-			l.close()
+		for cn := range n.conns {
+			cn.close()
 		}
 		return true
 	})
@@ -82,17 +82,17 @@ func TestLostAcknowledgementIsRepeatedOnANewConnection(t *testing.T) {
 	t.Parallel()
 	slow := newGate(t)
 	a, b := pair(t, never, slow.holdNotes)
-	done := a.broadcast("drop")
+	done := a.broadcast("invalidation")
 	await(t, slow.reached)
 	b.hangUpOnAll()
-	a.eventually("the session ends", a.owesHandover)
+	a.eventually("the session ends", a.handingOver)
 	if finished(done) {
 		t.Fatal("a broken connection finished the broadcast")
 	}
 	slow.open()
 	await(t, done)
 	b.expect("catch up state missed=false")
-	if got := b.history(); !slices.Equal(got, []string{"note drop", "catch up state missed=false"}) {
+	if got := b.history(); !slices.Equal(got, []string{"note invalidation", "catch up state missed=false"}) {
 		t.Fatalf("got %q", got)
 	}
 }
@@ -126,21 +126,21 @@ func TestPeerThatOnlySendsHeartbeatsLags(t *testing.T) {
 	t.Parallel()
 	stuck := newGate(t)
 	a, b := pair(t, short, stuck.holdNotes)
-	await(t, a.broadcast("drop"))
+	await(t, a.broadcast("invalidation"))
 	if !a.lags(b) {
 		t.Fatal("the peer is not lagging")
 	}
 	b.expect("step false")
 	stuck.open()
 	b.expect("step false", "catch up state missed=true", "step true")
-	settle(a, b)
+	converge(a, b)
 }
 
 func TestCleanLeaveEndsTheWaitAtOnce(t *testing.T) {
 	t.Parallel()
 	stuck := newGate(t)
 	a, b := pair(t, never, stuck.holdNotes)
-	done := a.broadcast("drop")
+	done := a.broadcast("invalidation")
 	await(t, stuck.reached)
 	go b.Close()
 	await(t, done)
@@ -167,9 +167,9 @@ func TestBacklogIsBounded(t *testing.T) {
 	stuck := newGate(t)
 	a := start(t, never, func(n *node) { n.maxBacklog = 1000 })
 	b := start(t, never, join(a), stuck.holdNotes)
-	settle(a, b)
+	converge(a, b)
 	for range 1000 {
-		a.Broadcast(Tiers, []byte("drop"), nil)
+		a.Broadcast(Tiers, []byte("invalidation"), nil)
 	}
 	a.Cluster.mu.Lock()
 	backlog := a.notes.backlog.Len()
@@ -187,11 +187,11 @@ func TestNotesOvertakeALargeRequest(t *testing.T) {
 	a.Cluster.mu.Lock()
 	calls := a.peers[b.address()].session.calls
 	a.Cluster.mu.Unlock()
-	// Half a frame stalls the calls lane, as a large one does while it is on its way.
+	// Half a frame stalls the connection for calls, as a large one does while it is on its way.
 	partial := frame{kind: kindRequest, service: Tiers, payload: make([]byte, 1<<20)}.appendTo(nil)
 	must(t, calls.write(partial[:len(partial)/2]))
-	await(t, a.broadcast("drop"))
-	b.expect("note drop")
+	await(t, a.broadcast("invalidation"))
+	b.expect("note invalidation")
 }
 
 func BenchmarkBroadcast(b *testing.B) {
@@ -208,11 +208,11 @@ func BenchmarkBroadcast(b *testing.B) {
 	testbed.Eventually(b, "the nodes meet", func() bool { return len(nodes[0].Members()) == 3 && nodes[2].InStep() })
 	for _, inFlight := range []int{1, 256} {
 		b.Run(strconv.Itoa(inFlight)+" in flight", func(b *testing.B) {
-			slots, note := make(chan struct{}, inFlight), []byte("product:123456")
-			done := func() { <-slots }
+			limit, note := make(chan struct{}, inFlight), []byte("product:123456")
+			done := func() { <-limit }
 			b.ReportAllocs()
 			for b.Loop() {
-				slots <- struct{}{}
+				limit <- struct{}{}
 				nodes[0].Broadcast(Tiers, note, done)
 			}
 		})

@@ -81,7 +81,7 @@ func (c *Cluster) Probe(ctx context.Context, node string, question []byte) ([]by
 	}
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	_, answer, err := c.greet(ctx, addr, hello{To: node, Lane: laneProbe, Probe: question})
+	_, answer, err := c.greet(ctx, addr, hello{To: node, Purpose: forProbe, Probe: question})
 	if err == nil && answer.Name != node {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -91,10 +91,10 @@ func (c *Cluster) Probe(ctx context.Context, node string, question []byte) ([]by
 	return answer.Probe, err
 }
 
-func (c *Cluster) answerProbe(l *link, greeting hello) error {
+func (c *Cluster) answerProbe(cn *conn, greeting hello) error {
 	var answer hello
 	if c.vetter.OnProbe != nil && greeting.To == c.name {
 		answer.Probe = c.vetter.OnProbe(greeting.Name, greeting.Probe)
 	}
-	return c.writeHello(l, answer)
+	return c.writeHello(cn, answer)
 }

@@ -12,9 +12,9 @@ import (
 
 const maxRedialPause = 100 * time.Millisecond
 
-// session is our two links to one peer. When either ends, both do.
+// session is our two connections to one peer. When either ends, both do.
 type session struct {
-	notes, calls *link
+	notes, calls *conn
 
 	mu      sync.Mutex
 	lastID  uint64
@@ -63,8 +63,8 @@ func (c *Cluster) runSession(p *peer) error {
 
 	s := &session{waiting: map[uint64]chan frame{}}
 	var err error
-	if s.notes, err = c.dial(ctx, p, laneNotes, greeting); err == nil {
-		s.calls, err = c.dial(ctx, p, laneCalls, greeting)
+	if s.notes, err = c.dial(ctx, p, forNotes, greeting); err == nil {
+		s.calls, err = c.dial(ctx, p, forCalls, greeting)
 	}
 	c.mu.Lock()
 	if ctx.Err() != nil {
@@ -80,7 +80,7 @@ func (c *Cluster) runSession(p *peer) error {
 	}
 	p.session = s
 	missed := p.missed
-	p.signalSettled()
+	p.sessionChanged.Notify()
 	c.mu.Unlock()
 
 	var parts sync.WaitGroup
@@ -102,9 +102,9 @@ func (c *Cluster) runSession(p *peer) error {
 	return nil
 }
 
-func (c *Cluster) dial(ctx context.Context, p *peer, lane lane, greeting hello) (*link, error) {
-	greeting.Lane = lane
-	l, answer, err := c.greet(ctx, p.addr, greeting)
+func (c *Cluster) dial(ctx context.Context, p *peer, use purpose, greeting hello) (*conn, error) {
+	greeting.Purpose = use
+	cn, answer, err := c.greet(ctx, p.addr, greeting)
 	if err != nil {
 		return nil, err
 	}
@@ -125,28 +125,28 @@ func (c *Cluster) dial(ctx context.Context, p *peer, lane lane, greeting hello) 
 	if err != nil {
 		return nil, err
 	}
-	return l, c.open(p, l)
+	return cn, c.open(p, cn)
 }
 
 var errAnotherNode = errors.New("another node answers at its address")
 
-// greet exchanges hellos with the node at a gossip address. The link ends with ctx.
-func (c *Cluster) greet(ctx context.Context, addr string, greeting hello) (l *link, answer hello, err error) {
+// greet exchanges hellos with the node at a gossip address. The connection ends with ctx.
+func (c *Cluster) greet(ctx context.Context, addr string, greeting hello) (cn *conn, answer hello, err error) {
 	dialer := net.Dialer{Timeout: patience(c.Timeout())}
 	raw, err := dialer.DialContext(ctx, "tcp", nextPort(addr))
 	if err == nil {
-		l, err = c.newLink(ctx, raw, tls.Client)
+		cn, err = c.newConn(ctx, raw, tls.Client)
 	}
 	if err == nil {
-		err = c.writeHello(l, greeting)
+		err = c.writeHello(cn, greeting)
 	}
 	if err == nil {
-		answer, err = readHello(l.reader)
+		answer, err = readHello(cn.reader)
 	}
 	if err == nil {
 		_, err = answer.version()
 	}
-	return l, answer, err
+	return cn, answer, err
 }
 
 // markLagging stops waiting for p and moves its keys to others, until a new session has taken it on.
@@ -160,7 +160,7 @@ func (c *Cluster) markLagging(p *peer, why string) {
 		c.log.Warn("member is lagging", "member", p.name, "addr", p.addr, "reason", why)
 	}
 	p.lagging = true
-	p.signalSettled()
+	p.sessionChanged.Notify()
 	c.publish()
 }
 

@@ -2,12 +2,13 @@ package cluster
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"sync"
 )
 
-// stepState is what decides, beside each peer's owes, whether this node is in step.
+// stepState is what decides, beside each peer's handoverDue, whether this node is in step.
 type stepState struct {
 	joinTried bool
 	// established is set once the node has been in step. From then on a member
@@ -28,6 +29,11 @@ type announcer struct {
 // paused process resumes. It costs two atomic loads and a reading of the clock.
 func (c *Cluster) InStep() bool { return c.Awake() && c.inStep.Load() }
 
+// AwaitInStep returns true once InStep does, and false if ctx has ended.
+func (c *Cluster) AwaitInStep(ctx context.Context) bool {
+	return ctx.Err() == nil && c.progress.Await(ctx, c.InStep)
+}
+
 func (c *Cluster) finishJoinAttempt() {
 	c.mu.Lock()
 	c.step.joinTried = true
@@ -44,7 +50,7 @@ func (c *Cluster) announce() {
 	c.mu.Lock()
 	inStep := c.step.joinTried && c.step.catchingUp == 0
 	for _, p := range c.peers {
-		inStep = inStep && !p.owes
+		inStep = inStep && !p.handoverDue
 	}
 	wasEstablished := c.step.established
 	c.step.established = wasEstablished || inStep
@@ -68,19 +74,20 @@ func (c *Cluster) announce() {
 		}
 	}
 	a.view, a.inStep, a.losses = members, inStep, losses
+	c.progress.Notify()
 }
 
-// expectTakeOn keeps this node out of step until p, which may have broadcast
+// expectHandover keeps this node out of step until p, which may have broadcast
 // without waiting for it, has taken it on.
-func (c *Cluster) expectTakeOn(p *peer) {
-	p.owes, p.owesSince, p.mayHaveSkipped = true, c.now(), true
+func (c *Cluster) expectHandover(p *peer) {
+	p.handoverDue, p.handoverDueSince, p.mayHaveSkipped = true, c.now(), true
 }
 
-// forgive stops expecting p to take this node on. Only p could have said
+// giveUpOnHandover stops expecting p to take this node on. Only p could have said
 // whether we missed any of its notes, so the services must assume that we did.
-func (c *Cluster) forgive(p *peer) {
+func (c *Cluster) giveUpOnHandover(p *peer) {
 	skipped := p.mayHaveSkipped
-	p.owes, p.mayHaveSkipped = false, false
+	p.handoverDue, p.mayHaveSkipped = false, false
 	if !skipped || c.closing {
 		return
 	}
@@ -135,7 +142,7 @@ func (c *Cluster) catchUp(p *peer, session uint64, handover []byte) error {
 	c.mu.Lock()
 	// A handover from before we hung up, or from before p gave up on us, proves nothing.
 	if p.inboundSession == session && p.inbound != nil && p.inbound.ctx.Err() == nil {
-		p.owes, p.mayHaveSkipped = false, false
+		p.handoverDue, p.mayHaveSkipped = false, false
 	}
 	c.mu.Unlock()
 	c.announce()

@@ -17,7 +17,7 @@ func TestClusterOfOneIsInStepFromTheStart(t *testing.T) {
 	must(t, c.Start())
 	done := false
 	c.Broadcast(Tiers, nil, func() { done = true })
-	_, self := c.Owner("key")
+	_, self := c.Sharing("").Owner("key")
 	if !slices.Equal(steps, []bool{true}) || !done || !self || !c.Alone() || !c.InStep() || c.BudgetMembers() != 1 || len(c.Members()) != 1 {
 		t.Fatalf("steps %v, done %v, members %v", steps, done, c.Members())
 	}
@@ -35,7 +35,7 @@ func TestJoinerWaitsForEveryMemberAndTheyDoNotWaitForIt(t *testing.T) {
 			return []byte("slow")
 		}
 	})
-	settle(a, b)
+	converge(a, b)
 	c := start(t, never, join(a))
 	await(t, slow.reached)
 	c.expect("step false", "catch up state missed=false")
@@ -59,7 +59,7 @@ func TestFirstContactSaysWhetherNotesWereMissed(t *testing.T) {
 		want   string
 	}{
 		"silent":            {func(*node) {}, "catch up state missed=false"},
-		"broadcast":         {func(n *node) { n.broadcast("drop") }, "catch up state missed=true"},
+		"broadcast":         {func(n *node) { n.broadcast("invalidation") }, "catch up state missed=true"},
 		"skipped, as alone": {func(n *node) { n.Alone() }, "catch up state missed=true"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -101,7 +101,7 @@ func TestPausedNodeIsOutOfStepUntilTakenOnAgain(t *testing.T) {
 	a, b := pair(t, 2*short)
 	b.pause(func() {})
 	b.expect("step false", "catch up state missed=false", "step true")
-	settle(a, b)
+	converge(a, b)
 }
 
 func TestNodeAssumesMissedNotesIfAPeerDiedDuringItsPause(t *testing.T) {
@@ -128,12 +128,12 @@ func TestSilentPeerOwnsNothingUntilItHasCaughtUp(t *testing.T) {
 	silence.Release()
 
 	await(t, slow.reached)
-	if _, self := a.Owner(key); !self || b.InStep() {
+	if _, self := a.Sharing("").Owner(key); !self || b.InStep() {
 		t.Fatal("the peer is back before it has caught up")
 	}
 	slow.open()
 	b.expect("step false", "catch up state missed=true", "step true")
-	a.eventually("the key returns", func() bool { _, self := a.Owner(key); return !self })
+	a.eventually("the key returns", func() bool { _, self := a.Sharing("").Owner(key); return !self })
 }
 
 func TestJoinerLearnsOfMembersFromAHelloBeforeGossipNamesThem(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 // Traits are what a node says about itself, so that the others need not assume that it is like them.
 type Traits map[string]string
 
-// traitSet is a node's traits as of one change. They travel on several links, so the highest version counts.
+// traitSet is a node's traits as of one change. They travel on several connections, so the highest version counts.
 type traitSet struct {
 	Version uint64 `json:"version"`
 	Values  Traits `json:"values"`
@@ -26,11 +26,11 @@ func (c *Cluster) SetTraits(traits Traits) {
 	c.traits = traitSet{c.traits.Version + 1, traits}
 	c.publish()
 	for _, p := range c.peers {
-		poke(p.retold)
+		poke(p.traitsChanged)
 	}
 }
 
-// TraitsOf is nil for a node that is no member, or has told none. It takes no lock.
+// TraitsOf is nil for a node that is no member, or has sent none. It takes no lock.
 func (c *Cluster) TraitsOf(node string) Traits {
 	all := c.view.Load().all
 	if i := slices.IndexFunc(all, func(m Member) bool { return m.Name == node }); i >= 0 {
@@ -43,7 +43,7 @@ func (c *Cluster) TraitsOf(node string) Traits {
 func (c *Cluster) sendTraits(p *peer, s *session) {
 	for {
 		select {
-		case <-p.retold:
+		case <-p.traitsChanged:
 		case <-s.calls.ctx.Done():
 			return
 		}
@@ -54,22 +54,22 @@ func (c *Cluster) sendTraits(p *peer, s *session) {
 }
 
 func (c *Cluster) hearTraits(p *peer, encoded []byte) {
-	var told hello
-	if json.Unmarshal(encoded, &told.Traits) == nil {
+	var h hello
+	if json.Unmarshal(encoded, &h.Traits) == nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.learn(p, told)
+		c.learn(p, h)
 	}
 }
 
 // learn takes in what p says about itself.
-func (c *Cluster) learn(p *peer, told hello) {
-	if told.Timeout <= p.timeout && told.Traits.Version <= p.traits.Version {
+func (c *Cluster) learn(p *peer, h hello) {
+	if h.Timeout <= p.timeout && h.Traits.Version <= p.traits.Version {
 		return
 	}
-	p.timeout = max(p.timeout, told.Timeout)
-	if told.Traits.Version > p.traits.Version {
-		p.traits = told.Traits
+	p.timeout = max(p.timeout, h.Timeout)
+	if h.Traits.Version > p.traits.Version {
+		p.traits = h.Traits
 	}
 	c.publish()
 }

@@ -80,9 +80,9 @@ func (t *trip) planBatch() (runner, []call, func()) {
 		}
 		for _, r := range t.requests {
 			if key := result.keys[r.args[0].text]; err == nil {
-				t.settle(r, key.finish(), key.err)
+				t.answerOrRetry(r, key.finish(), key.err)
 			} else {
-				t.settle(r, Row{}, err)
+				t.answerOrRetry(r, Row{}, err)
 			}
 		}
 	}

@@ -25,8 +25,8 @@ type budget struct {
 	inUse    int // slots
 	held     int // of them, for statements whose connection was lost
 	queued   int
-	lanes    []*lane // those with queued requests, least recently served first
-	starting bool    // a worker is about to take a trip
+	backlogs []*backlog // those with queued requests, least recently served first
+	starting bool       // a worker is about to take a trip
 
 	limiter *rate.Limiter
 	pacing  bool // a timer will dispatch once the limiter has a token
@@ -76,12 +76,12 @@ func (b *budget) submit(r *request) (refused *request) {
 // leastClaim is the newest request that has less claim to the queue than r: a
 // background one, or one of a loader that has more waiting. Otherwise it is r.
 func (b *budget) leastClaim(r *request) *request {
-	least, longest := r, r.lane.queues[r.priority].len+1
-	for _, l := range b.lanes {
-		if r.priority == Waiting && l.queues[Background].len > 0 {
-			return l.queues[Background].last
+	least, longest := r, r.backlog.queues[r.priority].len+1
+	for _, bl := range b.backlogs {
+		if r.priority == Waiting && bl.queues[Background].len > 0 {
+			return bl.queues[Background].last
 		}
-		if q := &l.queues[r.priority]; q.len > longest {
+		if q := &bl.queues[r.priority]; q.len > longest {
 			least, longest = q.last, q.len
 		}
 	}
@@ -89,24 +89,24 @@ func (b *budget) leastClaim(r *request) *request {
 }
 
 func (b *budget) enqueue(r *request, atFront bool) {
-	if r.lane.empty() {
-		b.lanes = append(b.lanes, r.lane)
+	if r.backlog.empty() {
+		b.backlogs = append(b.backlogs, r.backlog)
 	}
-	r.lane.queues[r.priority].push(r, atFront)
+	r.backlog.queues[r.priority].push(r, atFront)
 	b.queued++
 }
 
 func (b *budget) dequeue(r *request) {
-	r.lane.queues[r.priority].remove(r)
+	r.backlog.queues[r.priority].remove(r)
 	b.queued--
-	if r.lane.empty() {
-		b.dropLane(r.lane)
+	if r.backlog.empty() {
+		b.removeBacklog(r.backlog)
 	}
 }
 
-func (b *budget) dropLane(l *lane) {
-	i := slices.Index(b.lanes, l)
-	b.lanes = slices.Delete(b.lanes, i, i+1)
+func (b *budget) removeBacklog(bl *backlog) {
+	i := slices.Index(b.backlogs, bl)
+	b.backlogs = slices.Delete(b.backlogs, i, i+1)
 }
 
 // abandon sees that r is not tried again.
@@ -120,9 +120,9 @@ func (b *budget) abandon(r *request) {
 func (b *budget) refuseQueued(d *Database, err error) {
 	var refused []*request
 	b.mu.Lock()
-	for _, l := range slices.Clone(b.lanes) {
-		for p := range l.queues {
-			for q := &l.queues[p]; l.loader.Database == d && q.len > 0; {
+	for _, bl := range slices.Clone(b.backlogs) {
+		for p := range bl.queues {
+			for q := &bl.queues[p]; bl.loader.Database == d && q.len > 0; {
 				refused = append(refused, q.first)
 				b.dequeue(q.first)
 			}
@@ -134,14 +134,14 @@ func (b *budget) refuseQueued(d *Database, err error) {
 	}
 }
 
-// next chooses the lane to serve: clients before background work, then the
+// next chooses the backlog to serve: clients before background work, then the
 // loader with the fewest slots, then the one served longest ago.
-func (b *budget) next() (*lane, Priority) {
+func (b *budget) next() (*backlog, Priority) {
 	for _, p := range [...]Priority{Waiting, Background} {
-		var best *lane
-		for _, l := range b.lanes {
-			if l.queues[p].len > 0 && b.hasSlot(l, p) && (best == nil || l.inUse < best.inUse) {
-				best = l
+		var best *backlog
+		for _, bl := range b.backlogs {
+			if bl.queues[p].len > 0 && b.hasSlot(bl, p) && (best == nil || bl.inUse < best.inUse) {
+				best = bl
 			}
 		}
 		if best != nil {
@@ -153,9 +153,9 @@ func (b *budget) next() (*lane, Priority) {
 
 // hasSlot keeps the last slot from background work, and from a loader that
 // already has one: a slot cannot be taken back from a slow statement.
-func (b *budget) hasSlot(l *lane, p Priority) bool {
-	slots := b.slots(l.loader.Database)
-	spare := p == Background && slots > 1 || l.inUse > 0 && b.loaders > 1 && slots > 2
+func (b *budget) hasSlot(bl *backlog, p Priority) bool {
+	slots := b.slots(bl.loader.Database)
+	spare := p == Background && slots > 1 || bl.inUse > 0 && b.loaders > 1 && slots > 2
 	if spare {
 		slots--
 	}
@@ -193,7 +193,7 @@ func (b *budget) dispatch() {
 	if b.starting {
 		return
 	}
-	if l, _ := b.next(); l != nil && b.allowance(l.loader.Database, time.Now()) > 0 {
+	if bl, _ := b.next(); bl != nil && b.allowance(bl.loader.Database, time.Now()) > 0 {
 		b.starting = true
 		go b.work()
 	}
@@ -217,18 +217,18 @@ func (b *budget) work() {
 
 // take gives a slot to the next requests, or returns nil.
 func (b *budget) take() *trip {
-	l, p := b.next()
-	if l == nil {
+	bl, p := b.next()
+	if bl == nil {
 		return nil
 	}
-	d, now := l.loader.Database, time.Now()
+	d, now := bl.loader.Database, time.Now()
 	allowance := b.allowance(d, now)
 	if allowance < 1 {
 		return nil
 	}
-	q := &l.queues[p]
-	n := l.batchSize(q.len, b.slots(d), allowance, now)
-	t := &trip{loader: l.loader, requests: make([]*request, 0, n)}
+	q := &bl.queues[p]
+	n := bl.batchSize(q.len, b.slots(d), allowance, now)
+	t := &trip{loader: bl.loader, requests: make([]*request, 0, n)}
 	for len(t.requests) < n && (len(t.requests) == 0 || !q.first.alone && !t.requests[0].alone) {
 		r := q.first
 		b.dequeue(r)
@@ -236,23 +236,23 @@ func (b *budget) take() *trip {
 		t.requests = append(t.requests, r)
 	}
 	t.full = q.len > 0
-	if !l.empty() {
-		b.dropLane(l)
-		b.lanes = append(b.lanes, l)
+	if !bl.empty() {
+		b.removeBacklog(bl)
+		b.backlogs = append(b.backlogs, bl)
 	}
 	if b.qps(d) > 0 {
 		b.limiter.ReserveN(now, t.statements())
 	}
 	b.inUse++
-	l.inUse++
+	bl.inUse++
 	d.busy.add()
 	return t
 }
 
 // finish queues again what the trip left undone, and frees its slot.
 func (b *budget) finish(t *trip) {
-	l, d := &t.loader.lane, t.loader.Database
-	l.adapt(t)
+	bl, d := &t.loader.backlog, t.loader.Database
+	bl.adapt(t)
 	for _, r := range slices.Backward(t.again) {
 		if !r.abandoned {
 			b.enqueue(r, true)
@@ -260,7 +260,7 @@ func (b *budget) finish(t *trip) {
 	}
 	release := func() {
 		b.inUse--
-		l.inUse--
+		bl.inUse--
 	}
 	if t.orphaned {
 		b.held++

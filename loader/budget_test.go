@@ -159,7 +159,7 @@ func TestBackgroundGivesWay(t *testing.T) {
 	})
 }
 
-func TestAFullQueueRefusesTheLongestLane(t *testing.T) {
+func TestAFullQueueRefusesTheLongestBacklog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) { // so that no request times out while the queue fills
 		f, _ := startModel(t, "", "a", "b")
 		b := f.Databases()[0].budget

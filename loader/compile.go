@@ -34,7 +34,7 @@ type compiler struct {
 func compile(cfg *conf.Config, name string, d *Database, log *slog.Logger) (*Loader, error) {
 	l := &Loader{Name: name, Conf: cfg.Loaders[name], Database: d, log: log.With("loader", name)}
 	l.formatter.format = l.Conf.Format
-	l.lane = lane{loader: l, size: 1}
+	l.backlog = backlog{loader: l, size: 1}
 	l.warnings.Interval = 10 * time.Second
 	c := compiler{l, cfg, d.Conf.Engine}
 	for _, step := range []func() error{c.key, c.params, c.reach, c.mainQuery, c.settings, c.batchQuery, c.scans, c.watches, c.spelling, c.fingerprint} {
@@ -128,8 +128,10 @@ func (c compiler) mainQuery() error {
 		return err
 	}
 	c.query = t.bind(c.pattern.names(), 1)
+	engine := c.Database.Conf.Engine
+	words := tokenize(engine, c.Conf.Query)
 	for i, name := range c.pattern.names() {
-		if c.wordingOf(name).ordered {
+		if usageOf(engine, words, name).ordered {
 			c.ordered = append(c.ordered, i)
 		}
 		if len(indexes(t.names, func(other string) bool { return other == name })) > 1 {

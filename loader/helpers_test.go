@@ -123,7 +123,7 @@ func (f *fixture) together(keys ...string) []string {
 		f.waitFor(0, i+1)
 	}
 	b.mu.Lock()
-	l.lane.size, l.lane.perKey, l.lane.lastTrip = maxBatch, 0, l.lane.lastTrip.AddDate(1, 0, 0)
+	l.backlog.size, l.backlog.perKey, l.backlog.lastTrip = maxBatch, 0, l.backlog.lastTrip.AddDate(1, 0, 0)
 	b.starting = false
 	b.dispatch()
 	b.mu.Unlock()

@@ -1,7 +1,6 @@
 package loader
 
 import (
-	"regexp"
 	"strings"
 
 	"tiercache/conf"
@@ -45,33 +44,6 @@ func (l *Loader) keySources() (sources []keySource) {
 		sources = append(sources, keySource{query: strings.TrimRight(strings.Join(t.parts, " NULL "), "; \t\r\n")})
 	}
 	return sources
-}
-
-// A wording is what the query's own words say of a parameter that may match more than its equals.
-type wording struct {
-	wildcards string // of LIKE
-	ordered   bool   // by < or <> and their like
-}
-
-// Each matches the text before a placeholder, a NUL, and the text after it.
-var (
-	orderedWording = regexp.MustCompile(`(?i)((^|[^-#@=>])[<>]=?|!=|\bBETWEEN(\s+\S+\s+AND)?|\bNOT\s+IN\s*\(([^()]*,)?|\bNOT[\s(]+[\w."\x60]+\s*=|\bIS\s+DISTINCT\s+FROM)\s*\x00|\x00(::\w+)?\)?\s*(<[^@=]|<=[^>]|>|!=|BETWEEN\b)`)
-	likeWording    = regexp.MustCompile(`(?i)(?:\bI?LIKE|~~\*?)\s*(?:BINARY\s*)?(?:\w*\s*\(\s*)*\x00(?:[^']*\bESCAPE\s*'(.)')?`)
-)
-
-func (l *Loader) wordingOf(param string) (w wording) {
-	t, _ := parseTemplate(l.Database.Conf.Engine, l.Conf.Query) // compile has read it
-	for i, name := range t.names {
-		if name != param {
-			continue
-		}
-		around := strings.Join(t.parts[:i+1], "?") + "\x00" + t.parts[i+1]
-		w.ordered = w.ordered || orderedWording.MatchString(around)
-		if m := likeWording.FindStringSubmatch(around); m != nil {
-			w.wildcards += `%_\` + m[1]
-		}
-	}
-	return w
 }
 
 func unknownType(name string) comparison {

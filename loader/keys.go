@@ -142,7 +142,7 @@ func (l *Loader) QueryKeys(ctx context.Context, query string, columns map[string
 	// The keys are collected first, so that the caller's work on them holds no slot.
 	var keys []string
 	result := newOutcome()
-	r := &request{lane: &l.lane, priority: Waiting, alone: true, to: result}
+	r := &request{backlog: &l.backlog, priority: Waiting, alone: true, to: result}
 	r.errand = func(ctx context.Context, c conn, k *call) error {
 		keys = nil
 		size := 0

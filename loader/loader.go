@@ -46,7 +46,7 @@ type Loader struct {
 
 	speller   speller
 	formatter formatter
-	lane      lane
+	backlog   backlog
 	counters  counters
 	log       *slog.Logger
 	warnings  rate.Sometimes
@@ -63,7 +63,7 @@ type Receiver interface {
 // database's timeout, and its statement always starts after the call: it never
 // shares one that is already running.
 func (l *Loader) Start(key string, p Priority, to Receiver) {
-	r := &request{lane: &l.lane, priority: p, to: to}
+	r := &request{backlog: &l.backlog, priority: p, to: to}
 	r.args = append(r.firstArg[:0], make([]arg, len(l.pattern.params))...)
 	if why, _ := l.pattern.split(key, r.args); why != matches {
 		r.answer(Row{}, errNotOurKey)

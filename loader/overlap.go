@@ -56,7 +56,7 @@ func overlap(a, b *pattern) (example string, found bool) {
 }
 
 // literalsDiffer reports whether the patterns want different text in the same
-// place. That settles most pairs, at a small part of the automata's cost.
+// place. That decides most pairs, at a small part of the automata's cost.
 func literalsDiffer(a, b *pattern) bool {
 	if x, y := a.ending(), b.ending(); !strings.HasSuffix(x, y) && !strings.HasSuffix(y, x) {
 		return true

@@ -9,7 +9,7 @@ import (
 // A request is one caller's wait for a slot and then for its answer. It has no
 // goroutine: whoever ends the wait hands the answer on.
 type request struct {
-	lane     *lane
+	backlog  *backlog
 	priority Priority
 	args     []arg
 	firstArg [1]arg
@@ -33,7 +33,7 @@ type request struct {
 	answered atomic.Bool
 }
 
-func (r *request) database() *Database { return r.lane.loader.Database }
+func (r *request) database() *Database { return r.backlog.loader.Database }
 
 // answer does nothing after its first call. The budget must not be locked, since the Receiver may start another load.
 func (r *request) answer(row Row, err error) {
@@ -41,7 +41,7 @@ func (r *request) answer(row Row, err error) {
 		return
 	}
 	if r.errand == nil {
-		row, err = r.lane.loader.record(row, err)
+		row, err = r.backlog.loader.record(row, err)
 	}
 	r.to.Loaded(row, err)
 	if r.timer != nil {

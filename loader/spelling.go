@@ -87,10 +87,10 @@ type speller struct {
 	latest atomic.Pointer[Spelling] // replaced only by one that differs
 	// learns says that a parameter is text. An int or a uuid is spelt alike from any column.
 	learns bool
-	// doubts counts the calls of DoubtSpelling. settled is one more than it was when the last answer was asked for.
-	doubts, settled atomic.Uint64
-	refreshes       rate.Sometimes
-	learning        singleflight.Group
+	// doubts counts the calls of DoubtSpelling. resolved is one more than it was when the last answer was asked for.
+	doubts, resolved atomic.Uint64
+	refreshes        rate.Sometimes
+	learning         singleflight.Group
 }
 
 // LastSpelling returns the Spelling in use, without asking the database.
@@ -103,10 +103,10 @@ func (l *Loader) Spelling(ctx context.Context) (*Spelling, error) {
 		return l.LastSpelling(), nil
 	}
 	// An answer that was asked for before the last doubt does not count, so this may take two.
-	for doubts := l.speller.doubts.Load(); l.speller.settled.Load() <= doubts; {
+	for doubts := l.speller.doubts.Load(); l.speller.resolved.Load() <= doubts; {
 		select {
 		case result := <-l.speller.learning.DoChan("", l.learnSpelling):
-			if result.Err != nil || l.speller.settled.Load() > doubts {
+			if result.Err != nil || l.speller.resolved.Load() > doubts {
 				return l.LastSpelling(), result.Err
 			}
 		case <-ctx.Done():
@@ -129,7 +129,7 @@ func (l *Loader) learnSpelling() (any, error) {
 	doubts := l.speller.doubts.Load()
 	var found []comparison
 	result := newOutcome()
-	l.Database.submit(&request{lane: &l.lane, priority: Waiting, alone: true, to: result,
+	l.Database.submit(&request{backlog: &l.backlog, priority: Waiting, alone: true, to: result,
 		errand: func(ctx context.Context, c conn, k *call) (lost error) {
 			if err := c.ping(ctx); err != nil {
 				return connectionError(ctx, fmt.Errorf("%w: %w", errEnded, err))
@@ -153,7 +153,7 @@ func (l *Loader) learnSpelling() (any, error) {
 		}
 		l.speller.latest.Store(next)
 	}
-	l.speller.settled.Store(doubts + 1)
+	l.speller.resolved.Store(doubts + 1)
 	return nil, nil
 }
 
@@ -171,7 +171,7 @@ func (l *Loader) submitIfWatchable(key string, r *request) {
 			r.answer(Row{}, fmt.Errorf("%w: watch cannot tell which rows %.100q finds", errMisspelt, key))
 		}
 	}
-	if l.speller.settled.Load() > l.speller.doubts.Load() {
+	if l.speller.resolved.Load() > l.speller.doubts.Load() {
 		l.refreshSpelling()
 		submit()
 		return

@@ -14,7 +14,7 @@ import (
 
 // useStandIns replaces the values at fault. It reports false if no stand-in is sure to act as they would.
 func (r *request) useStandIns() bool {
-	l := r.lane.loader
+	l := r.backlog.loader
 	faulty, null := l.unholdable(r.args)
 	for _, i := range faulty {
 		switch {

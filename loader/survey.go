@@ -134,14 +134,14 @@ func (s *survey) conclude(define func(names string) ([]string, error)) ([]compar
 	for i, f := range s.params {
 		if f != nil {
 			f.noteDefinitions(s.engine, s.query, definitions)
-			all[i] = f.agreed(s.lower, s.loader.wordingOf(s.loader.pattern.params[i].name).wildcards)
+			all[i] = f.agreed(s.lower)
 		}
 	}
 	return all, nil
 }
 
 // agreed is the one comparison that holds everywhere. An unknown one leaves values as they are.
-func (f *finding) agreed(lower *alphabet, wildcards string) comparison {
+func (f *finding) agreed(lower *alphabet) comparison {
 	switch {
 	case f.failure.unknown != "":
 		return f.failure
@@ -162,7 +162,7 @@ func (f *finding) agreed(lower *alphabet, wildcards string) comparison {
 		if c.unknown != "" {
 			return comparison{unknown: c.unknown, remedy: c.remedy}
 		}
-		if c.trimmed, c.wildcards = f.trimmed, wildcards; f.caseless && !c.letters.ignoresCase() {
+		if c.trimmed, c.wildcards = f.trimmed, f.wildcards; f.caseless && !c.letters.ignoresCase() {
 			c.letters = lower
 		}
 		if c.identity() != all[0].identity() {

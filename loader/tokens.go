@@ -29,7 +29,7 @@ func tokenize(engine conf.Engine, sql string) (all tokens) {
 			case strings.IndexByte("-#/", rest[0]) >= 0:
 			case strings.IndexByte("\"`[", rest[0]) >= 0:
 				all = append(all, `"`+rest[1:n-1]+`"`)
-			case oneWord.MatchString(rest[1 : n-1]): // it may name a collation
+			case oneWord.MatchString(rest[1 : n-1]), len(all) > 0 && all[len(all)-1] == "escape": // a collation, or LIKE's escape
 				all = append(all, rest[:n])
 			default:
 				all = append(all, "''")

@@ -86,7 +86,7 @@ func (t *trip) plan() (runner, []call, func()) {
 	if r := t.requests[0]; r.errand != nil {
 		calls := []call{{err: errNotRun}}
 		run := func(ctx context.Context, c conn, calls []call) error { return r.errand(ctx, c, &calls[0]) }
-		return run, calls, func() { t.settle(r, Row{}, calls[0].err) }
+		return run, calls, func() { t.answerOrRetry(r, Row{}, calls[0].err) }
 	}
 	if t.batched() {
 		return t.planBatch()
@@ -99,7 +99,7 @@ func (t *trip) plan() (runner, []call, func()) {
 	}
 	return running(t.loader.query), calls, func() {
 		for i, r := range t.requests {
-			t.settle(r, builders[i].finish(), calls[i].err)
+			t.answerOrRetry(r, builders[i].finish(), calls[i].err)
 		}
 	}
 }
@@ -128,8 +128,8 @@ func (t *trip) account(calls []call, lost error) (outage error) {
 	return outage
 }
 
-// settle answers r, unless err calls for another try.
-func (t *trip) settle(r *request, row Row, err error) {
+// answerOrRetry answers r, unless err calls for another try.
+func (t *trip) answerOrRetry(r *request, row Row, err error) {
 	switch {
 	case errors.Is(err, errUnholdable) && r.useStandIns():
 		t.again = append(t.again, r)

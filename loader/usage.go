@@ -28,15 +28,19 @@ type usage struct {
 	// strayFolding is SQL around it that may fold text, in a form that is not recognised.
 	strayFolding string
 	unknown      string
+	// ordered and wildcards say that it may match more than its equals: by < or <> and their like, or by LIKE.
+	ordered   bool
+	wildcards string
 }
 
 const nameSyntax = `(?:[a-z_[:^ascii:]][\w$[:^ascii:]]*|"[^"]*")`
 
 var (
-	equalities = strings.Fields(`= == <=> <> != < <= > >= in is between`)
-	likes      = strings.Fields(`like ilike ~~ ~~*`)
+	equalities = strings.Fields(`= == <=> in is`)
+	orderings  = strings.Fields(`<> != < <= > >= between`)
+	likes      = strings.Fields(`like ilike ~~ ~~* !~~`)
 	searches   = strings.Fields(`~ ~* !~ !~* @@ similar regexp rlike glob match against`)
-	operators  = slices.Concat(equalities, likes, searches)
+	operators  = slices.Concat(equalities, orderings, likes, searches)
 
 	foldingWord = regexp.MustCompile(`(?i)\b(lower|upper|lcase|ucase|casefold|initcap|unaccent|[blr]?trim)"?\s*\(|\b(citext|ilike|collate)\b|~\*`)
 	columnName  = regexp.MustCompile(`^(?:` + nameSyntax + ` \. )*(` + nameSyntax + `)$`)
@@ -105,8 +109,11 @@ func usageOf(engine conf.Engine, query tokens, param string) (u usage) {
 		from, to := query.widen(at, at+1)
 		position := 0
 		for inside := true; inside; {
-			if comparison == nil && query[from:to].outermost(operators...) >= 0 {
-				comparison, position = query[from:to], at-from
+			if comparison == nil {
+				u.noteRange(query, from, to, at)
+				if query[from:to].outermost(operators...) >= 0 {
+					comparison, position = query[from:to], at-from
+				}
 			}
 			var open, end int
 			if open, end, inside = query.brackets(from, to); inside {
@@ -131,6 +138,26 @@ func usageOf(engine conf.Engine, query tokens, param string) (u usage) {
 	}
 	u.mixed = u.mixed || u.passedOn || len(u.columns)+len(u.expressions) > 1
 	return u
+}
+
+// noteRange looks for a match of many values in query[from:to], an expression with the parameter at a position.
+func (u *usage) noteRange(query tokens, from, to, at int) {
+	t, before := query[from:to], query[:from].String()
+	if i := t.outermost(likes...); i >= 0 && from+i < at {
+		u.wildcards += `%_\`
+		if to+1 < len(query) && query[to] == "escape" {
+			u.wildcards += strings.Trim(query[to+1], "'")
+		}
+	}
+	if from > 1 && query[from-1] == "and" { // it may be an upper bound
+		start, _ := query.widen(from-1, from-1)
+		u.ordered = u.ordered || query[start:from].outermost("between") >= 0
+	}
+	if t.outermost(equalities...) >= 0 {
+		negated := (t.outermost("not") >= 0) != (t.outermost("distinct") >= 0) && t[len(t)-1] != "null"
+		u.ordered = u.ordered || negated || strings.HasSuffix(strings.TrimRight(before, "( "), " not")
+	}
+	u.ordered = u.ordered || t.outermost(orderings...) >= 0
 }
 
 // addComparison takes one with the parameter at a position. It reports false for one that finds no rows, such as :k IS NULL.

@@ -104,21 +104,21 @@ func describeFilter(r *request) [][]byte {
 }
 
 // shapeFilterInfo labels the script's numbers. One more after them is the index of the only one wanted.
-func shapeFilterInfo(c *conn, reply resp.Value) resp.Value {
+func shapeFilterInfo(s *session, reply resp.Value) resp.Value {
 	facts, values := filterFacts, reply.Elements()
 	if len(values) < len(facts) {
 		return reply
 	}
 	if expansion := &values[len(facts)-1]; expansion.String() == "0" {
-		*expansion = c.proto.Null()
+		*expansion = s.proto.Null()
 	}
 	if len(values) > len(facts) {
 		i, _ := values[len(facts)].Int()
-		if facts, values = facts[i:i+1], values[i:]; c.proto == resp.RESP2 {
+		if facts, values = facts[i:i+1], values[i:]; s.proto == resp.RESP2 {
 			return append(redcon.AppendArray(nil, 1), values[0]...)
 		}
 	}
-	out := c.proto.AppendMap(nil, len(facts))
+	out := s.proto.AppendMap(nil, len(facts))
 	for i, fact := range facts {
 		out = append(redcon.AppendString(out, fact.label), values[i]...)
 	}

@@ -1,38 +1,52 @@
 package server
 
-import "time"
+import (
+	"time"
+
+	"tiercache/tiers/upstream"
+)
 
 // A blocking command takes a job from Redis, which is lost if its client is not there to get it.
 
-// awaitSignal waits for news while the input buffer takes no more. It reports false if a
-// blocked client hangs up, which shows only behind all that it sent, so that is spooled.
-func (c *conn) awaitSignal() bool {
-	var look <-chan time.Time
-	if c.blockedOn.Load() != nil {
-		look = time.Tick(spoolInterval)
+// blocking is a command that waits in Redis, on a connection of its own.
+type blocking struct {
+	upstream.Private
+	command *forwarded // the session's own
+}
+
+// awaitNews waits while the input buffer takes no more. It reports false if a blocked client hangs up.
+func (c *conn) awaitNews() bool {
+	if c.blocked.Load() == nil {
+		<-c.out.Rung()
+		return true
 	}
-	for {
-		select {
-		case <-c.signal:
-			return true
-		case <-look:
-			if c.sock.readAhead() {
-				return c.headReady()
-			}
-		}
-	}
+	return c.sock.AwaitUnlessHungUp(c.out.Rung()) || c.out.HeadReady()
 }
 
 // unblocksForShutdown ends the wait of a blocked client, and reports whether Redis answered it first.
 func (c *conn) unblocksForShutdown() bool {
-	blocked := c.pending[0].pendingReply.(*forwarded)
-	blocked.private.HangUp()
-	for limit := time.After(c.tiers.Config().Timeout()); !blocked.Done(); {
+	blocked := c.blocked.Load()
+	blocked.HangUp()
+	for limit := time.After(c.tiers.Config().Timeout()); !blocked.command.Done(); {
 		select {
-		case <-c.signal:
+		case <-c.out.Rung():
 		case <-limit:
 			return false
 		}
 	}
-	return !blocked.Failed
+	return !blocked.command.Failed
+}
+
+// claimBlocked returns the connection that the client is blocked on, if any. It will
+// never be lent again, so a CLIENT UNBLOCK that reaches Redis late hits nobody else.
+func (c *client) claimBlocked() *blocking {
+	blocked := c.blocked.Load()
+	if blocked == nil {
+		return nil
+	}
+	blocked.Spoil()
+	if c.blocked.Load() != blocked { // it may have been returned first
+		return nil
+	}
+	return blocked
 }

@@ -6,118 +6,88 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"tiercache/internal/resp"
-	"tiercache/tiers/upstream"
 )
 
 // CLIENT acts on the node's own clients, never on its connections to Redis.
 
 const maxClientName = 1024
 
-// identity is what other connections may know of a client.
-type identity struct {
-	since                     time.Time
-	name, library, libVersion string
-	db                        int
-	proto                     resp.Protocol
-	subscriber, gone          bool
-}
-
-type sharedIdentity struct {
-	mu sync.Mutex
-	identity
-}
-
-func (s *sharedIdentity) update(change func(*identity)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	change(&s.identity)
-}
-
-func (s *sharedIdentity) snapshot() identity {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.identity
-}
-
 func isPrintable(text []byte) bool {
 	return len(text) <= maxClientName && !bytes.ContainsFunc(text, func(r rune) bool { return r < '!' || r > '~' })
 }
 
-func (c *conn) setName(name []byte) (refusal []byte) {
+func setName(s *session, name []byte) (refusal []byte) {
 	if !isPrintable(name) {
 		return resp.Error("ERR Client names cannot contain spaces, newlines or special characters.")
 	}
-	c.identity.update(func(i *identity) { i.name = string(name) })
+	s.identity.update(func(i *identity) { i.name = string(name) })
 	return nil
 }
 
-func (c *conn) clientSetName(r *request) {
-	if refusal := c.setName(r.args[2]); refusal != nil {
-		c.send(refusal)
-		return
+func clientSetName(s *session, r *request) []byte { return orOK(setName(s, r.args[2])) }
+
+func orOK(refusal []byte) []byte {
+	if refusal == nil {
+		return resp.OK
 	}
-	c.send(resp.OK)
+	return refusal
 }
 
-func (c *conn) clientGetName(*request) {
-	if name := c.identity.snapshot().name; name != "" {
-		c.out = resp.AppendBulk(c.out, name)
-		return
+func clientGetName(s *session, _ *request) []byte {
+	if name := s.identity.snapshot().name; name != "" {
+		return resp.AppendBulk(nil, name)
 	}
-	c.send(c.proto.Null())
+	return s.proto.Null()
 }
 
-func (c *conn) clientSetInfo(r *request) {
+func clientSetInfo(s *session, r *request) []byte {
 	attribute, value := r.args[2], string(r.args[3])
 	switch {
 	case !isWord(attribute, "LIB-NAME") && !isWord(attribute, "LIB-VER"):
-		c.fail(fmt.Sprintf("ERR Unrecognized option '%s'", clip(attribute, 128)))
-		return
+		return resp.Error(fmt.Sprintf("ERR Unrecognized option '%s'", clip(attribute, 128)))
 	case !isPrintable(r.args[3]):
-		c.fail(fmt.Sprintf("ERR %s cannot contain spaces, newlines or special characters.", attribute))
-		return
+		return resp.Error(fmt.Sprintf("ERR %s cannot contain spaces, newlines or special characters.", attribute))
 	case isWord(attribute, "LIB-NAME"):
-		c.identity.update(func(i *identity) { i.library = value })
+		s.identity.update(func(i *identity) { i.library = value })
 	default:
-		c.identity.update(func(i *identity) { i.libVersion = value })
+		s.identity.update(func(i *identity) { i.libVersion = value })
 	}
-	c.send(resp.OK)
+	return resp.OK
 }
 
-func (c *conn) describe() string {
+func (c *client) describe() string {
 	i, flags := c.identity.snapshot(), "N"
 	if i.subscriber {
 		flags = "P"
-	} else if c.blockedOn.Load() != nil {
+	} else if c.blocked.Load() != nil {
 		flags = "b"
 	}
-	user, _ := Credentials(c.tiers.Config())
+	user, _ := Credentials(c.srv.tiers.Config())
 	return fmt.Sprintf("id=%d addr=%s laddr=%s name=%s age=%d flags=%s db=%d user=%s resp=%d lib-name=%s lib-ver=%s\n",
-		c.id, c.sock.remote, c.sock.local, i.name, time.Since(i.since)/time.Second, flags, i.db, user, i.proto, i.library, i.libVersion)
+		c.id, c.sock.Remote, c.sock.Local, i.name, time.Since(i.since)/time.Second, flags, i.db, user, i.proto, i.library, i.libVersion)
 }
 
-func (c *conn) clientInfo(*request) { c.out = c.proto.AppendText(c.out, c.describe()) }
+func clientInfo(s *session, _ *request) []byte { return s.proto.AppendText(nil, s.describe()) }
 
 // clientFilter is one condition of CLIENT KILL or CLIENT LIST, or why it is none.
-func (c *conn) clientFilter(filter []byte, value string) (fits func(*conn) bool, refusal []byte) {
+func clientFilter(s *session, filter []byte, value string) (fits func(*client) bool, refusal []byte) {
 	switch {
 	case isWord(filter, "ID"):
 		id, ok := integer([]byte(value))
 		if !ok || id < 1 {
 			return nil, resp.Error("ERR client-id should be greater than 0")
 		}
-		return func(other *conn) bool { return other.id == id }, nil
+		return func(other *client) bool { return other.id == id }, nil
 	case isWord(filter, "ADDR"):
-		return func(other *conn) bool { return other.sock.remote.String() == value }, nil
+		return func(other *client) bool { return other.sock.Remote.String() == value }, nil
 	case isWord(filter, "LADDR"):
-		return func(other *conn) bool { return other.sock.local.String() == value }, nil
+		return func(other *client) bool { return other.sock.Local.String() == value }, nil
 	case isWord(filter, "USER"):
-		user, _ := Credentials(c.tiers.Config())
-		return func(*conn) bool { return user == value }, nil
+		user, _ := Credentials(s.tiers.Config())
+		return func(*client) bool { return user == value }, nil
 	case !isWord(filter, "TYPE"):
 		return nil, errSyntax
 	}
@@ -125,138 +95,122 @@ func (c *conn) clientFilter(filter []byte, value string) (fits func(*conn) bool,
 	if !slices.Contains([]string{"normal", "pubsub", "master", "replica", "slave"}, kind) {
 		return nil, resp.Error(fmt.Sprintf("ERR Unknown client type '%s'", clip([]byte(value), 128)))
 	}
-	return func(other *conn) bool {
+	return func(other *client) bool {
 		subscriber := other.identity.snapshot().subscriber
 		return kind == "pubsub" && subscriber || kind == "normal" && !subscriber
 	}, nil
 }
 
 // matching returns the clients that fit every filter.
-func (c *conn) matching(filters [][]byte, skipMe bool) (clients []*conn, refusal []byte) {
+func matching(s *session, filters [][]byte, skipMe bool) (clients []*client, refusal []byte) {
 	if len(filters)%2 == 1 {
 		return nil, errSyntax
 	}
-	clients = c.srv.clients()
+	clients = s.srv.clients()
 	for pair := range slices.Chunk(filters, 2) {
 		if isWord(pair[0], "SKIPME") && (isWord(pair[1], "YES") || isWord(pair[1], "NO")) {
 			skipMe = isWord(pair[1], "YES")
 			continue
 		}
-		fits, refusal := c.clientFilter(pair[0], string(pair[1]))
+		fits, refusal := clientFilter(s, pair[0], string(pair[1]))
 		if refusal != nil {
 			return nil, refusal
 		}
-		clients = slices.DeleteFunc(clients, func(other *conn) bool { return !fits(other) })
+		clients = slices.DeleteFunc(clients, func(other *client) bool { return !fits(other) })
 	}
-	return slices.DeleteFunc(clients, func(other *conn) bool { return skipMe && other == c }), nil
+	return slices.DeleteFunc(clients, func(other *client) bool { return skipMe && other == &s.client }), nil
 }
 
-func (c *conn) withIDs(ids [][]byte) (clients []*conn, refusal []byte) {
+func withIDs(s *session, ids [][]byte) (clients []*client, refusal []byte) {
 	for _, arg := range ids {
 		id, ok := integer(arg)
 		if !ok {
 			return nil, resp.Error("ERR Invalid client ID")
 		}
-		if other := c.srv.client(id); other != nil {
+		if other := s.srv.client(id); other != nil {
 			clients = append(clients, other)
 		}
 	}
 	return clients, nil
 }
 
-func (c *conn) clientList(r *request) {
-	var clients []*conn
+func clientList(s *session, r *request) []byte {
+	var clients []*client
 	var refusal []byte
 	if len(r.args) > 3 && isWord(r.args[2], "ID") {
-		clients, refusal = c.withIDs(r.args[3:])
+		clients, refusal = withIDs(s, r.args[3:])
 	} else {
-		clients, refusal = c.matching(r.args[2:], false)
+		clients, refusal = matching(s, r.args[2:], false)
 	}
 	if refusal != nil {
-		c.send(refusal)
-		return
+		return refusal
 	}
 	var list strings.Builder
 	for _, client := range clients {
 		list.WriteString(client.describe())
 	}
-	c.out = c.proto.AppendText(c.out, list.String())
+	return s.proto.AppendText(nil, list.String())
 }
 
-func (c *conn) clientKill(r *request) {
+func clientKill(s *session, r *request) []byte {
 	filters, oldForm := r.args[2:], len(r.args) == 3
 	if oldForm {
 		filters = [][]byte{[]byte("ADDR"), r.args[2]}
 	}
-	clients, refusal := c.matching(filters, !oldForm)
+	clients, refusal := matching(s, filters, !oldForm)
 	for _, client := range clients {
-		if client == c {
-			c.quit = true
+		if client == &s.client {
+			s.out.Close()
 		} else {
 			client.end(killed)
 		}
 	}
 	switch {
 	case refusal != nil:
-		c.send(refusal)
+		return refusal
 	case !oldForm:
-		c.sendInt(int64(len(clients)))
+		return resp.Int(int64(len(clients)))
 	case len(clients) == 0:
-		c.fail("ERR No such client")
-	default:
-		c.send(resp.OK)
+		return resp.Error("ERR No such client")
 	}
+	return resp.OK
 }
 
 // clientUnblock has Redis unblock the connection that the client's command waits on, so that no job is lost.
-func (c *conn) clientUnblock(r *request) {
+func clientUnblock(s *session, r *request) outcome {
 	id, ok := integer(r.args[2])
-	var blocked *upstream.Private
-	if other := c.srv.client(id); other != nil {
+	var blocked *blocking
+	if other := s.srv.client(id); other != nil {
 		blocked = other.claimBlocked()
 	}
 	switch {
 	case len(r.args) == 4 && !isWord(r.args[3], "TIMEOUT") && !isWord(r.args[3], "ERROR"):
-		c.fail("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")
+		return s.reply(resp.Error("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR"))
 	case !ok:
-		c.send(errNotInteger)
+		return s.reply(errNotInteger)
 	case blocked == nil:
-		c.sendInt(0)
-	default:
-		args := slices.Clone(r.args)
-		args[2] = strconv.AppendInt(nil, blocked.ID(), 10)
-		c.startPrivate(c.prepare(r, args), blocked.Master(), false)
+		return s.reply(resp.Int(0))
 	}
+	args := slices.Clone(r.args)
+	args[2] = strconv.AppendInt(nil, blocked.ID(), 10)
+	f := prepare(s, r, args)
+	f.Master = blocked.Master()
+	return send(f, true)
 }
 
-// claimBlocked returns the connection that the client is blocked on, if any. It will
-// never be lent again, so a CLIENT UNBLOCK that reaches Redis late hits nobody else.
-func (c *conn) claimBlocked() *upstream.Private {
-	blocked := c.blockedOn.Load()
-	if blocked == nil {
-		return nil
-	}
-	blocked.Spoil()
-	if c.blockedOn.Load() != blocked { // it may have been returned first
-		return nil
-	}
-	return blocked
-}
-
-func (c *conn) clientNoEvict(r *request) {
+func clientNoEvict(_ *session, r *request) []byte {
 	if isWord(r.args[2], "ON") || isWord(r.args[2], "OFF") {
-		c.send(resp.OK)
-	} else {
-		c.send(errSyntax)
+		return resp.OK
 	}
+	return errSyntax
 }
 
-func (c *conn) clientHelp(*request) {
+func clientHelp(*session, *request) []byte {
 	var lines []string
 	for _, cmd := range table {
 		if sub, ok := strings.CutPrefix(cmd.name, "client|"); ok && cmd.refusal == "" {
 			lines = append(lines, "CLIENT "+strings.ToUpper(sub))
 		}
 	}
-	c.out = resp.AppendCommand(c.out, lines...)
+	return resp.AppendCommand(nil, lines...)
 }

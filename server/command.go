@@ -17,17 +17,20 @@ type command struct {
 	keys  []upstream.KeySpec
 	flags flags
 
-	// At most one of these says how it is answered; with none, it is forwarded.
-	run     func(c *conn, r *request)
+	// At most one of these says how it is answered; with none, the backend runs it.
+	answer  func(s *session, r *request) []byte // by the node, at once
+	run     func(s *session, r *request) outcome
 	read    *cachedRead
 	refusal string
 
-	// inMulti stands in for run in a transaction, where Redis does not see the command.
-	inMulti func(c *conn, r *request)
+	// remote stands in for plain forwarding, where there is a Redis.
+	remote func(s *session, r *request) outcome
+	// inMulti answers it in a transaction, where Redis does not see the command.
+	inMulti func(s *session, r *request) []byte
 
 	effect tiers.Effect
 	// alone runs it on a node with no upstream.
-	alone func(c *conn, r *request) resp.Value
+	alone func(s *session, r *request) resp.Value
 	// merge lets it be split by slot, or go to every master if it has no keys.
 	merge merge
 	// stores notes the value that it leaves in L1.
@@ -38,7 +41,7 @@ type command struct {
 	alsoWrites func(args [][]byte) (db int64, name []byte, ok bool)
 
 	// amend changes Redis's reply.
-	amend func(c *conn, reply resp.Value) resp.Value
+	amend func(s *session, reply resp.Value) resp.Value
 	// script gives the command that stands in for it on a Redis that lacks it.
 	script func(r *request) [][]byte
 
@@ -58,7 +61,6 @@ const (
 	redisRunsInMulti       // the node answers it, except in a transaction
 	nodeRunsInMulti        // the node answers it there too
 	waits                  // it runs only once the client's earlier commands are answered
-	flat                   // its RESP3 reply is its RESP2 one but for nulls and a map, so it may use the shared link
 	shared                 // it has no keys, yet may use a shared link
 	unshared               // it has keys, yet may not
 	blocksIfAsked          // it blocks only with BLOCK
@@ -73,6 +75,17 @@ const (
 	writesAnyway           // Redis flags it read-only, but it changes its keys
 	anyMaster              // it has no keys, and one master of a Redis Cluster answers for all
 )
+
+// outcome is what a handler has done with a command.
+type outcome uint8
+
+const (
+	done outcome = iota // its reply is sent, or has its place
+	wait                // nothing: it runs again once every earlier one is answered
+)
+
+// isOwn reports a command that is neither read from copies nor plainly forwarded.
+func (c *command) isOwn() bool { return c.answer != nil || c.run != nil || c.remote != nil }
 
 func (c *command) is(f flags) bool { return c.flags&f != 0 }
 
@@ -104,14 +117,13 @@ func init() {
 
 func (c *command) complete() {
 	if c.refusal != "" {
-		reply := refused(c.name, c.refusal)
-		c.run = func(conn *conn, _ *request) { conn.send(reply) }
+		c.answer = always(refused(c.name, c.refusal))
 	}
 	if c.is(nodeRunsInMulti) {
-		c.inMulti = c.run
+		c.inMulti = c.answer
 	}
 	if c.read != nil {
-		c.flags |= readOnly | flat
+		c.flags |= readOnly
 	}
 	if c.arity == 0 {
 		return
@@ -130,7 +142,9 @@ func refused(name, why string) []byte {
 	return resp.Error("ERR " + strings.ToUpper(strings.ReplaceAll(name, "|", " ")) + " is refused by tiercache: " + why)
 }
 
-func always(reply []byte) func(*conn, *request) { return func(c *conn, _ *request) { c.send(reply) } }
+func always(reply []byte) func(*session, *request) []byte {
+	return func(*session, *request) []byte { return reply }
+}
 
 // geoKeys finds the key of a GEORADIUS whose options begin at first, and the one that it stores
 // in. Redis takes the last STORE or STOREDIST, though its key specification finds the first.

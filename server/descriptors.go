@@ -18,11 +18,11 @@ const (
 	// baseDescriptors is for listeners, the admin port's visitors, name lookups and files.
 	baseDescriptors = 32
 	// A Redis database has its shared connections, and a peer one each way and gossip's.
-	descriptorsPerLink = 3
+	descriptorsPerLink = 6
 	descriptorsPerPeer = 4
-	// Room is kept for so many databases and members before they are there.
-	expectedRedisDatabases = 16
-	expectedMembers        = 8
+	// Room is kept for so many links and members before they are there.
+	expectedLinks   = 8
+	expectedMembers = 8
 	// spareSQLConnections is for a change stream, a key scan and health checks.
 	spareSQLConnections = 4
 	// filesPerSQLiteConnection is the database, its log and their shared memory.
@@ -53,9 +53,7 @@ func descriptorLimit() (int, error) {
 func (s *Server) ownDescriptors() int {
 	need := baseDescriptors + runtime.GOMAXPROCS(0)
 	cfg, redis := s.tiers.Config(), s.tiers.Redis
-	if redis != nil {
-		need += descriptorsPerLink * max(len(redis.Links())+len(redis.Masters()), expectedRedisDatabases)
-	}
+	need += descriptorsPerLink * max(len(redis.Links())+len(redis.Masters()), expectedLinks)
 	if cfg.Cluster != nil {
 		need += descriptorsPerPeer * max(2*len(s.tiers.Peers.Members()), expectedMembers)
 	}
@@ -100,19 +98,14 @@ func (s *Server) takeSocket() bool {
 	return true
 }
 
-// withDescriptor runs borrow, which takes one connection to Redis. If there is no descriptor for
-// it, the client is refused as a new one would be: libraries know that error, and connect again.
-func (c *conn) withDescriptor(borrow func()) bool {
-	d := &c.srv.descriptors
+// withDescriptor runs borrow, which takes one connection to Redis, and reports true, if there is a descriptor for it.
+func (s *Server) withDescriptor(borrow func()) bool {
+	d := &s.descriptors
 	d.mu.Lock()
-	free := c.srv.usesFewerThan(d.room)
+	defer d.mu.Unlock()
+	free := s.usesFewerThan(d.room)
 	if free {
 		borrow()
-	}
-	d.mu.Unlock()
-	if !free {
-		c.send(errTooManyClients)
-		c.quit = true
 	}
 	return free
 }
@@ -120,14 +113,10 @@ func (c *conn) withDescriptor(borrow func()) bool {
 // usesFewerThan gives up the idle connections if that helps.
 func (s *Server) usesFewerThan(most int) bool {
 	d, redis := &s.descriptors, s.tiers.Redis
-	used := int(d.sockets.Load())
-	if redis != nil {
-		borrowed := redis.Borrowed()
-		if used+borrowed >= most {
-			redis.CloseIdle()
-			borrowed = redis.Borrowed()
-		}
-		used += borrowed
+	used := int(d.sockets.Load()) + redis.Borrowed()
+	if used >= most {
+		redis.CloseIdle()
+		used = int(d.sockets.Load()) + redis.Borrowed()
 	}
 	if used >= most && !d.refusing {
 		s.log.Warn("refusing clients for want of descriptors: raise ulimit -n", "descriptors", d.limit)

@@ -9,17 +9,7 @@ import (
 
 	"tiercache/internal/resp"
 	"tiercache/tiers"
-	"tiercache/tiers/upstream"
 )
-
-// request is a command that is known to exist, with the right number of arguments.
-type request struct {
-	*command
-	// spec is the table's own, or else Redis's.
-	spec *upstream.Spec
-	args [][]byte // alias the input buffer
-	keys []int    // positions in args
-}
 
 var (
 	errNoAuth        = resp.Error("NOAUTH Authentication required.")
@@ -31,70 +21,79 @@ var (
 	errClusterAbsent = resp.Error("ERR This instance has cluster support disabled")
 )
 
-func (c *conn) dispatch(args [][]byte) {
-	r := &c.request
-	if refusal := c.resolve(r, args); refusal != nil {
-		if string(refusal) != string(tiers.ErrNotApplied) || !c.patience.queues || !c.holdsFor(downLink(c.tiers.Redis.AnyMaster().Link(0)), nil) {
-			c.refuse(r, refusal)
+// dispatch runs the command in r.args.
+func dispatch(s *session, r *request) outcome {
+	if refusal := resolve(s, r); refusal != nil {
+		if string(refusal) == string(tiers.ErrNotApplied) && s.patience.queues && holdsFor(s, downLink(s.tiers.Redis.AnyMaster().Link(0)), nil) {
+			return wait
 		}
-		return
+		return refuse(s, r, refusal)
 	}
-	c.patience.recognize(r)
+	s.patience.recognize(r)
 	switch {
-	case c.transaction != nil && !r.is(runsInMulti):
-		c.queueInTransaction(r)
-		return
-	case r.is(waits) && len(c.pending) > 0:
-		c.later()
-		return
-	case c.holds(r):
-		return
+	case s.transaction != nil && !r.is(runsInMulti):
+		return s.reply(queueInTransaction(s, r))
+	case r.is(waits) && !s.out.Empty(), holds(s, r):
+		return wait
+	case s.tracking == nil:
+		return handle(s, r)
 	}
-	if c.tracking != nil {
-		c.track(r)
+	track(s, r)
+	result := handle(s, r)
+	if s.tracking != nil && result == done && s.transaction == nil && r.spec.Name != "client|caching" {
+		s.tracking.caching = false
 	}
+	return result
+}
+
+func handle(s *session, r *request) outcome {
 	switch {
+	case r.read != nil && s.watch == nil:
+		return readCached(s, r)
+	case !r.isOwn():
+		return s.srv.backend.run(s, r)
+	}
+	// These may wait, or change what a read finds, so the reads after them look again.
+	s.cache.End()
+	defer s.cache.End()
+	switch {
+	case r.answer != nil:
+		return s.reply(r.answer(s, r))
 	case r.run != nil:
-		r.run(c, r)
-	case r.read != nil && c.watch == nil:
-		c.readCached(r)
-	default:
-		c.forward(r)
+		return r.run(s, r)
 	}
-	if c.tracking != nil && !c.retry && c.transaction == nil && r.spec.Name != "client|caching" {
-		c.tracking.caching = false
-	}
+	return s.srv.backend.run(s, r)
 }
 
 // refuse answers a command that cannot even be queued.
-func (c *conn) refuse(r *request, refusal resp.Value) {
+func refuse(s *session, r *request, refusal resp.Value) outcome {
 	switch {
-	case r.command == commands["exec"] && c.authed:
-		c.endTransaction(resp.Error("EXECABORT Transaction discarded because of: " + strings.TrimPrefix(refusal.String(), "ERR ")))
-		return
-	case c.transaction != nil:
-		c.transaction.aborted = true
+	case r.command == commands["exec"] && s.access.authed:
+		return endTransaction(s, resp.Error("EXECABORT Transaction discarded because of: "+strings.TrimPrefix(refusal.String(), "ERR ")))
+	case s.transaction != nil:
+		s.transaction.aborted = true
 	}
-	c.send(refusal)
+	return s.reply(refusal)
 }
 
-// resolve fills in r, or returns the error reply.
-func (c *conn) resolve(r *request, args [][]byte) []byte {
+// resolve fills in r from its arguments, or returns the error reply.
+func resolve(s *session, r *request) []byte {
 	var space [32]byte
+	args := r.args
 	name := lower(space[:0], args[0])
-	r.command, r.args, r.keys = commands[string(name)], args, r.keys[:0]
-	if !c.authed && (r.command == nil || !r.is(beforeAuth)) {
-		if c.anonymous {
+	r.command, r.keys = commands[string(name)], r.keys[:0]
+	if !s.access.authed && (r.command == nil || !r.is(beforeAuth)) {
+		if s.access.anonymous {
 			return errLockedOut
 		}
 		return errNoAuth
 	}
-	if r.command == nil || r.script != nil && !c.redisLacks(name) {
+	if r.command == nil || r.script != nil && !redisLacks(s, name) {
 		r.command = &ordinary
 	}
 	if r.spec = r.own; r.spec == nil {
 		var refusal []byte
-		if r.spec, refusal = c.lookUp(name, args); refusal != nil {
+		if r.spec, refusal = s.srv.backend.lookUp(args); refusal != nil {
 			return refusal
 		}
 	}
@@ -110,7 +109,7 @@ func (c *conn) resolve(r *request, args [][]byte) []byte {
 	switch {
 	case !r.spec.Accepts(len(args)):
 		return wrongArity(r.spec.Name)
-	case c.subscribedInRESP2() && !r.is(whileSubscribed):
+	case subscribedInRESP2(s) && !r.is(whileSubscribed):
 		return resp.Error(fmt.Sprintf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", r.spec.Name))
 	}
 	if r.findKeys != nil {
@@ -122,45 +121,13 @@ func (c *conn) resolve(r *request, args [][]byte) []byte {
 }
 
 // redisLacks reports a command that Redis is known not to have.
-func (c *conn) redisLacks(name []byte) bool {
-	if c.tiers.Redis == nil {
-		return false
-	}
-	catalog := c.tiers.Redis.Catalog()
+func redisLacks(s *session, name []byte) bool {
+	catalog := s.tiers.Redis.Catalog()
 	return catalog != nil && !catalog.Empty() && catalog.Lookup(name) == nil
-}
-
-// lookUp finds a command in Redis's own list.
-func (c *conn) lookUp(name []byte, args [][]byte) (*upstream.Spec, []byte) {
-	if c.tiers.Redis == nil {
-		return nil, needsUpstream(args[0])
-	}
-	catalog := c.tiers.Redis.Catalog()
-	switch {
-	case catalog == nil:
-		return nil, tiers.ErrNotApplied
-	case catalog.Empty():
-		return nil, resp.Error("ERR Redis denies COMMAND to tiercache, which needs it to forward this command")
-	}
-	if spec := catalog.Lookup(name); spec != nil {
-		return spec, nil
-	}
-	var rest strings.Builder
-	for _, arg := range args[1:] {
-		if rest.Len() >= 128 {
-			break
-		}
-		fmt.Fprintf(&rest, "'%s' ", clip(arg, 128-rest.Len()))
-	}
-	return nil, resp.Error(fmt.Sprintf("ERR unknown command '%s', with args beginning with: %s", clip(args[0], 128), &rest))
 }
 
 func wrongArity(name string) []byte {
 	return resp.Error(fmt.Sprintf("ERR wrong number of arguments for '%s' command", name))
-}
-
-func needsUpstream(name []byte) []byte {
-	return resp.Error(fmt.Sprintf("ERR '%s' needs an upstream Redis, and this node has none", clip(name, 128)))
 }
 
 // clip shortens a client's text for an error line, as Redis does.

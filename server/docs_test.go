@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-var update = flag.Bool("update", false, "rewrite the generated parts of docs/commands.md")
+var rewrite = flag.Bool("update", false, "rewrite the generated parts of docs/commands.md")
 
 func TestCommandsPageMatchesTheTable(t *testing.T) {
 	const path = "../docs/commands.md"
@@ -26,7 +26,7 @@ func TestCommandsPageMatchesTheTable(t *testing.T) {
 		want = part.ReplaceAllLiteralString(want, "<!-- generated: "+name+" -->\n"+text+"<!-- end -->")
 	}
 	switch {
-	case *update:
+	case *rewrite:
 		if err := os.WriteFile(path, []byte(want), 0o644); err != nil {
 			t.Fatal(err)
 		}
@@ -39,15 +39,15 @@ func generatedParts() map[string]string {
 	isCached := func(c *command) bool { return c.read != nil || c.name == "type" }
 	return map[string]string{
 		"cached":       listOf(isCached),
-		"answered":     listOf(func(c *command) bool { return c.run != nil && c.refusal == "" && !isCached(c) && !needsRedis(c) }),
+		"answered":     listOf(func(c *command) bool { return c.isOwn() && c.refusal == "" && !isCached(c) && !needsRedis(c) }),
 		"differences":  tableOf("Difference", func(c *command) string { return c.differs }),
 		"refused":      tableOf("Why", func(c *command) string { return c.refusal }),
 		"replacing":    listOf(func(c *command) bool { return c.is(replaces) || c.stores != nil }),
 		"not loading":  listOf(func(c *command) bool { return c.is(loadsNothing) || c.read != nil && c.read.noLoad }),
 		"spread":       listOf(func(c *command) bool { return c.is(givesTTL) }),
-		"alone":        listOf(func(c *command) bool { return c.alone != nil }),
+		"alone":        listOf(func(c *command) bool { return c.alone != nil && !isCached(c) }),
 		"every master": listOf(func(c *command) bool { return c.merge != nil && len(c.keys) == 0 && c.name != "touch" }),
-		"any master":   listOf(func(c *command) bool { return c.is(anyMaster) && c.run == nil && c.name != "spublish" }),
+		"any master":   listOf(func(c *command) bool { return c.is(anyMaster) && !c.isOwn() && c.name != "spublish" }),
 		"filters":      listOf(func(c *command) bool { return c.script != nil }),
 	}
 }

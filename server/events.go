@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"tiercache/internal/glob"
 	"tiercache/tiers/upstream"
@@ -29,7 +28,7 @@ type eventSources struct {
 }
 
 // subscribeToEvents repeats on the other masters the part of a SUBSCRIBE or PSUBSCRIBE that may hear events.
-func (c *conn) subscribeToEvents(r *request) {
+func subscribeToEvents(s *session, r *request) {
 	hearsEvents := isEventChannel
 	if r.spec.Name == "psubscribe" {
 		hearsEvents = mayMatchEvents
@@ -43,31 +42,26 @@ func (c *conn) subscribeToEvents(r *request) {
 	if len(args) == 1 {
 		return
 	}
-	s, wire := c.subscriber, encode(nil, args)
-	if s.events == nil {
-		s.events = c.watchMasters(s)
+	sub, wire := s.subscriber, encode(nil, args)
+	if sub.events == nil {
+		sub.events = watchMasters(s, sub)
 	}
-	for _, master := range s.events.masters {
-		if master != s.main && !c.insist(wire, func() *stream { return c.streamTo(master) }) {
-			c.quit = true
+	for _, master := range sub.events.masters {
+		if master != sub.main && !insist(s, wire, func() *stream { return streamTo(s, master) }) {
+			s.out.Close()
 			return
 		}
 	}
 }
 
 // watchMasters closes the subscriber once the masters are no longer the present ones.
-func (c *conn) watchMasters(s *subscriber) *eventSources {
+func watchMasters(s *session, sub *subscriber) *eventSources {
 	ctx, cancel := context.WithCancel(context.Background())
-	masters := c.tiers.Redis.Masters()
-	c.srv.serving.Go(func() {
-		for tick := time.Tick(holdInterval); slices.Equal(masters, c.tiers.Redis.Masters()); {
-			select {
-			case <-ctx.Done():
-				return
-			case <-tick:
-			}
+	masters := s.tiers.Redis.Masters()
+	s.srv.serving.Go(func() {
+		if s.tiers.Redis.Changed.Await(ctx, func() bool { return !slices.Equal(masters, s.tiers.Redis.Masters()) }) {
+			loseSubscriptions(s, sub)
 		}
-		c.loseSubscriptions(s)
 	})
 	return &eventSources{masters, cancel}
 }

@@ -5,84 +5,92 @@ import "tiercache/internal/resp"
 // getBatch is how many GETs are looked up together.
 const getBatch = 64
 
-// serveHits is a poller's turn at a connection that has input. It answers the hits
+// ServeHits is a poller's turn at a connection that has input. It answers the hits
 // at the start of it without blocking, and reports whether it has left nothing to do.
-func (c *conn) serveHits() bool {
-	if c.special || c.buffers != nil || len(c.pending) > 0 || c.eof {
+func (c *conn) ServeHits() bool {
+	if c.busy || c.sock.Ended() {
 		return false
 	}
-	if c.receive(); !c.cache.TryBegin() {
+	if c.access.followLock(c.tiers); !c.onlyLooksUp() {
 		return false
 	}
-	c.polled = true
-	c.execute()
-	c.polled = false
-	if len(c.pending) > 0 || c.start < len(c.in) || c.eof {
-		return false
+	c.sock.Receive()
+	c.out.Attend(true)
+	for begun := c.cache.TryBegin(); begun && c.serveGets(true) && c.out.Admits(); {
 	}
-	if len(c.out) > 0 {
-		written, _ := c.sock.writeWithin(c.out, 0) // the goroutine will meet an error again
-		c.out = c.out[:copy(c.out, c.out[written:])]
+	c.count()
+	if len(c.sock.Unread()) == 0 {
+		c.out.FlushNow(c.sock.WriteNow)
 	}
-	c.rest()
-	return c.buffers == nil
+	return c.rest() && !c.sock.Ended() && !c.out.Stalled()
 }
 
-// serveGets is the hit path. It takes a run of GETs off the input, and reports whether there was one.
-func (c *conn) serveGets() bool {
-	b, count := c.buffers, 0
-	for input := b.in[b.start:]; count < getBatch; count++ {
-		name, size := resp.NextGet(input)
+// serveGets is the hit path. It takes a run of GETs off the input, and reports whether
+// there was one. With hitsOnly it stops at the first miss, which may have to wait.
+func (c *conn) serveGets(hitsOnly bool) bool {
+	if !c.onlyLooksUp() || !c.parser.Idle() {
+		return false
+	}
+	var (
+		hashes [getBatch]uint64
+		sizes  [getBatch]struct{ request, name uint16 }
+		count  int
+	)
+	input := c.sock.Unread()
+	for rest := input; count < getBatch; count++ {
+		name, size := resp.NextGet(rest)
 		if size == 0 {
 			break
 		}
-		b.names[count], b.sizes[count], b.hashes[count] = name, size, c.cache.Hash(c.db, name)
-		input = input[size:]
+		hashes[count], sizes[count].request, sizes[count].name = c.cache.Hash(c.db, name), uint16(size), uint16(len(name))
+		rest = rest[size:]
 	}
 	if count == 0 {
 		return false
 	}
-	c.begin()
-	if count > 1 {
-		c.cache.Prefetch(b.hashes[:count])
+	if c.cache.Begin(); count > 1 {
+		c.cache.Prefetch(hashes[:count])
 	}
 	for i := range count {
+		size := int(sizes[i].request)
+		name := input[size-2-int(sizes[i].name) : size-2]
+		input = input[size:]
 		value, hit := []byte(nil), false
-		if !c.behindOwnWrite(b.hashes[i]) {
-			value, hit = c.cache.Get(c.db, b.names[i], b.hashes[i])
+		if !c.cache.BehindWrite(hashes[i]) {
+			value, hit = c.cache.Get(c.db, name, hashes[i])
 		}
 		if value == nil {
 			value = c.proto.Null()
 		}
-		if hit && len(b.out)+len(value) < largeReply {
-			b.out = append(b.out, value...)
-			b.start += b.sizes[i]
+		if hit && c.out.Append(value) {
+			c.sock.Consume(size)
 			c.ran++
 			continue
 		}
+		result := done
 		switch {
 		case hit:
-			c.send(value)
-		case c.polled:
-			c.later()
+			c.out.Send(value)
+		case hitsOnly:
+			return false
 		default:
-			c.missedGet(b.names[i])
+			result = c.missedGet(name)
 		}
-		c.consume(b.sizes[i])
-		if c.relieve(); c.stalled || c.quit {
+		if c.consume(size, result); !c.out.Admits() {
 			break
 		}
-		c.begin()
+		c.cache.Begin()
 	}
 	return true
 }
 
 var getName = []byte("GET")
 
-func (c *conn) missedGet(name []byte) {
+func (c *conn) missedGet(name []byte) outcome {
 	c.parser.Args = append(c.parser.Args[:0], getName, name)
 	c.request = request{command: getCommand, spec: getCommand.own, args: c.parser.Args, keys: append(c.request.keys[:0], 1)}
-	if c.patience.greeted = true; !c.holds(&c.request) {
-		c.readMissed(&c.request)
+	if c.patience.greeted = true; holds(&c.session, &c.request) {
+		return wait
 	}
+	return readMissed(&c.session, &c.request)
 }

@@ -9,9 +9,12 @@ import (
 	"strconv"
 	"testing"
 
+	"tiercache/cluster"
 	"tiercache/conf"
 	"tiercache/internal/resp"
+	"tiercache/loader"
 	"tiercache/tiers"
+	"tiercache/tiers/local"
 )
 
 // dialOwnNode connects to a node with no upstream that runs in this process.
@@ -26,11 +29,15 @@ func dialOwnNode(t *testing.T) net.Conn {
 	log := slog.New(slog.DiscardHandler)
 	cfg, err := conf.Load("", conf.Overrides{Listen: "127.0.0.1:0"})
 	must(err)
-	node, err := tiers.New(cfg, log)
+	set, err := loader.New(cfg, log)
 	must(err)
-	srv, err := Listen(node, "test", log)
+	alone, err := cluster.New(nil, cfg.Timeout(), log)
 	must(err)
-	must(node.Start(srv.Observer()))
+	node, err := tiers.New(cfg, set, tiers.Parts{L1: local.New(cfg.L1), Peers: alone}, log)
+	must(err)
+	srv, err := Listen(node, nil, "test", log)
+	must(err)
+	node.Start(srv.Observer(), nil)
 	go srv.Serve()
 	client, err := net.Dial("tcp", srv.Addr().String())
 	must(err)
@@ -38,6 +45,7 @@ func dialOwnNode(t *testing.T) net.Conn {
 		client.Close()
 		srv.Shutdown(context.Background())
 		node.Close()
+		node.L1.Close()
 	})
 	return client
 }

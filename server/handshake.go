@@ -13,6 +13,7 @@ import (
 
 	"tiercache/conf"
 	"tiercache/internal/resp"
+	"tiercache/tiers"
 	"tiercache/tiers/upstream"
 )
 
@@ -41,82 +42,82 @@ func Accepts(passwords conf.Secrets, password []byte) bool {
 	return matches == 1
 }
 
-func (c *conn) resetAuth() {
-	_, passwords := Credentials(c.tiers.Config())
-	c.anonymous = len(passwords) == 0
-	c.authed = c.anonymous && !c.lockedOut()
-	c.updateMode()
+// access is whether a client may run commands.
+type access struct {
+	authed bool
+	// anonymous says that the node asked it for no password.
+	anonymous bool
+}
+
+func (a *access) reset(t *tiers.Tiers) {
+	_, passwords := Credentials(t.Config())
+	a.anonymous = len(passwords) == 0
+	a.authed = a.anonymous && !a.lockedOut(t)
 }
 
 // lockedOut reports a client that was asked for no password, before a Redis that
 // demands one. It gets nothing, or the node would give away what Redis protects.
-func (c *conn) lockedOut() bool { return c.anonymous && c.tiers.Redis != nil && c.tiers.Redis.Locked() }
+func (a *access) lockedOut(t *tiers.Tiers) bool { return a.anonymous && t.Redis.Locked() }
 
 // followLock shuts a client out, or lets it back in, while it is connected.
-func (c *conn) followLock() {
-	if c.anonymous && c.authed == c.lockedOut() {
-		c.authed = !c.authed
-		c.updateMode()
+func (a *access) followLock(t *tiers.Tiers) {
+	if a.anonymous {
+		a.authed = !a.lockedOut(t)
 	}
 }
 
-func (c *conn) logIn(user string, password []byte) bool {
-	want, passwords := Credentials(c.tiers.Config())
-	if len(passwords) > 0 && !Accepts(passwords, password) || user != want || len(passwords) == 0 && c.lockedOut() {
+func (a *access) logIn(t *tiers.Tiers, user string, password []byte) bool {
+	want, passwords := Credentials(t.Config())
+	if len(passwords) > 0 && !Accepts(passwords, password) || user != want || len(passwords) == 0 && a.lockedOut(t) {
 		return false
 	}
-	c.authed, c.anonymous = true, len(passwords) == 0
-	c.updateMode()
+	a.authed, a.anonymous = true, len(passwords) == 0
 	return true
 }
 
-func (c *conn) auth(r *request) {
-	_, passwords := Credentials(c.tiers.Config())
+func auth(s *session, r *request) []byte {
+	_, passwords := Credentials(s.tiers.Config())
 	user := "default"
 	if len(r.args) == 3 {
 		user = string(r.args[1])
 	}
 	switch {
 	case len(r.args) > 3:
-		c.send(errSyntax)
+		return errSyntax
 	case len(r.args) == 2 && len(passwords) == 0:
-		c.fail("ERR AUTH <password> called without any password configured for the default user. Are you sure your configuration is correct?")
-	case !c.logIn(user, r.args[len(r.args)-1]):
-		c.send(errWrongPass)
-	default:
-		c.send(resp.OK)
+		return resp.Error("ERR AUTH <password> called without any password configured for the default user. Are you sure your configuration is correct?")
+	case !s.access.logIn(s.tiers, user, r.args[len(r.args)-1]):
+		return errWrongPass
 	}
+	return resp.OK
 }
 
-func (c *conn) hello(r *request) {
-	proto, refusal := c.proto, []byte(nil)
+func hello(s *session, r *request) []byte {
+	proto, refusal := s.proto, []byte(nil)
 	if len(r.args) > 1 {
-		proto, refusal = c.helloOptions(r.args[1:])
+		proto, refusal = helloOptions(s, r.args[1:])
 	}
 	switch {
 	case refusal != nil:
-		c.send(refusal)
-		return
-	case !c.authed:
-		c.fail("NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and select the RESP protocol version at the same time")
-		return
-	case proto != c.proto && (c.watch != nil || c.subscriber != nil):
-		c.fail("ERR the protocol cannot change during WATCH or a subscription")
-		return
+		return refusal
+	case !s.access.authed:
+		return resp.Error("NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and select the RESP protocol version at the same time")
+	case proto != s.proto && (s.watch != nil || s.subscriber != nil):
+		return resp.Error("ERR the protocol cannot change during WATCH or a subscription")
 	}
-	c.setProtocol(proto)
-	out := proto.AppendMap(c.out, 7)
-	for _, text := range []string{"server", "redis", "version", c.redisVersion(), "proto"} {
+	s.setProtocol(proto)
+	out := proto.AppendMap(nil, 7)
+	for _, text := range []string{"server", "redis", "version", redisVersion(s), "proto"} {
 		out = resp.AppendBulk(out, text)
 	}
-	out = redcon.AppendInt(resp.AppendBulk(redcon.AppendInt(out, int64(proto)), "id"), c.id)
+	out = redcon.AppendInt(resp.AppendBulk(redcon.AppendInt(out, int64(proto)), "id"), s.id)
 	for _, text := range []string{"mode", "standalone", "role", "master", "modules"} {
 		out = resp.AppendBulk(out, text)
 	}
-	c.out = redcon.AppendArray(out, 0)
+	return redcon.AppendArray(out, 0)
 }
 
-func (c *conn) helloOptions(args [][]byte) (resp.Protocol, []byte) {
+func helloOptions(s *session, args [][]byte) (resp.Protocol, []byte) {
 	version, ok := integer(args[0])
 	switch {
 	case !ok:
@@ -128,7 +129,7 @@ func (c *conn) helloOptions(args [][]byte) (resp.Protocol, []byte) {
 	for rest := args[1:]; len(rest) > 0; {
 		switch {
 		case isWord(rest[0], "AUTH") && len(rest) >= 3:
-			if !c.logIn(string(rest[1]), rest[2]) {
+			if !s.access.logIn(s.tiers, string(rest[1]), rest[2]) {
 				return 0, errWrongPass
 			}
 			rest = rest[3:]
@@ -138,104 +139,82 @@ func (c *conn) helloOptions(args [][]byte) (resp.Protocol, []byte) {
 			return 0, resp.Error(fmt.Sprintf("ERR Syntax error in HELLO option '%s'", clip(rest[0], 128)))
 		}
 	}
-	if name != nil && c.authed {
-		return resp.Protocol(version), c.setName(name)
+	if name != nil && s.access.authed {
+		return resp.Protocol(version), setName(s, name)
 	}
 	return resp.Protocol(version), nil
 }
 
-func (c *conn) redisVersion() string {
-	if c.tiers.Redis == nil {
-		return oldestRedis
-	}
-	return cmp.Or(c.tiers.Redis.Version(), oldestRedis)
-}
+func redisVersion(s *session) string { return cmp.Or(s.tiers.Redis.Version(), oldestRedis) }
 
-func (c *conn) setProtocol(proto resp.Protocol) {
-	c.proto = proto
-	c.identity.update(func(i *identity) { i.proto = proto })
-}
-
-func (c *conn) setDB(db int) {
-	c.db = db
-	c.identity.update(func(i *identity) { i.db = db })
-}
-
-func (c *conn) databaseNamed(arg []byte) (int, []byte) {
-	db, ok := integer(arg)
-	count := 16
-	if c.tiers.Redis != nil {
-		count = c.tiers.Redis.Databases()
-	}
-	switch {
+func databaseNamed(s *session, arg []byte) (int, []byte) {
+	switch db, ok := integer(arg); {
 	case !ok || db != int64(int32(db)):
 		return 0, errNotInteger
-	case db != 0 && c.tiers.Redis != nil && c.tiers.Redis.Clustered():
+	case db != 0 && s.tiers.Redis.Clustered():
 		return 0, resp.Error("ERR SELECT is not allowed in cluster mode")
-	case db < 0 || db >= int64(count):
+	case db < 0 || db >= int64(s.tiers.Redis.Databases()):
 		return 0, resp.Error("ERR DB index is out of range")
+	default:
+		return int(db), nil
 	}
-	return int(db), nil
 }
 
-func (c *conn) selectDB(r *request) {
-	db, refusal := c.databaseNamed(r.args[1])
+func selectDB(s *session, r *request) []byte {
+	db, refusal := databaseNamed(s, r.args[1])
 	if refusal != nil {
-		c.send(refusal)
-		return
+		return refusal
 	}
-	if w := c.watch; w != nil && db != c.db {
+	if w := s.watch; w != nil && db != s.db {
 		w.selected = true
 		if _, err := upstream.Do(w.conn, "SELECT", strconv.Itoa(db)); err != nil {
 			w.conn.Close() // or its next command would run in the wrong database
 		}
 	}
-	c.setDB(db)
-	c.send(resp.OK)
+	s.setDB(db)
+	return resp.OK
 }
 
-func (c *conn) ping(r *request) {
+var (
+	pongReply  = []byte("+PONG\r\n")
+	resetReply = []byte("+RESET\r\n")
+	roleReply  = []byte("*3\r\n$6\r\nmaster\r\n:0\r\n*0\r\n")
+)
+
+func ping(s *session, r *request) outcome {
 	switch {
 	case len(r.args) > 2:
-		c.send(wrongArity("ping"))
-	case c.subscribedInRESP2() && len(c.pending) > 0:
-		c.later()
-	case c.subscribedInRESP2(): // through Redis, so that it follows the messages already published
+		return s.reply(wrongArity("ping"))
+	case subscribedInRESP2(s) && !s.out.Empty():
+		return wait
+	case subscribedInRESP2(s): // through Redis, so that it follows the messages already published
 		pong := resp.AppendCommand(nil, "pong", string(slices.Concat(r.args[1:]...)))
-		c.sendToStreams(slices.Collect(maps.Keys(c.subscriber.streams)), nil, pong)
+		sendToStreams(s, slices.Collect(maps.Keys(s.subscriber.streams)), nil, pong)
+		return done
 	case len(r.args) == 2:
-		c.echo(r)
-	default:
-		c.out = redcon.AppendString(c.out, "PONG")
+		return s.reply(echo(s, r))
 	}
+	return s.reply(pongReply)
 }
 
-func (c *conn) echo(r *request) { c.out = resp.AppendBulk(c.out, r.args[1]) }
+func echo(_ *session, r *request) []byte { return resp.AppendBulk(nil, r.args[1]) }
 
-func (c *conn) quitNow(*request) {
-	c.send(resp.OK)
-	c.quit = true
+func quitNow(s *session, _ *request) []byte {
+	s.out.Close()
+	return resp.OK
 }
 
 // hangUp ends a connection that speaks HTTP, as a web page can make a browser do.
-func (c *conn) hangUp(*request) { c.quit = true }
-
-func (c *conn) reset() {
-	c.transaction = nil
-	c.endWatch()
-	c.unsubscribeAll()
-	c.stopTracking()
+func hangUp(s *session, _ *request) []byte {
+	s.out.Close()
+	return nil
 }
 
-func (c *conn) resetCommand(*request) {
-	c.reset()
-	c.setDB(0)
-	c.setProtocol(resp.RESP2)
-	c.identity.update(func(i *identity) { i.name = "" })
-	c.resetAuth()
-	c.out = redcon.AppendString(c.out, "RESET")
-}
-
-func (c *conn) role(*request) {
-	c.out = redcon.AppendArray(redcon.AppendInt(resp.AppendBulk(redcon.AppendArray(c.out, 3), "master"), 0), 0)
+func resetCommand(s *session, _ *request) []byte {
+	s.reset()
+	s.setDB(0)
+	s.setProtocol(resp.RESP2)
+	s.identity.update(func(i *identity) { i.name = "" })
+	s.access.reset(s.tiers)
+	return resetReply
 }

@@ -34,7 +34,7 @@ func bit(name string, on bool) field {
 }
 
 // info answers with Redis's own INFO where it can be had quickly, changed to describe one standalone master: this node.
-func (c *conn) info(r *request) {
+func info(s *session, r *request) []byte {
 	var asked []string
 	for _, arg := range r.args[1:] {
 		asked = append(asked, strings.ToLower(string(arg)))
@@ -45,11 +45,11 @@ func (c *conn) info(r *request) {
 		})
 	}
 	var sections []section
-	if c.tiers.Redis != nil && !slices.Equal(asked, []string{"tiercache"}) {
-		sections = c.redisInfo(asked)
+	if !slices.Equal(asked, []string{"tiercache"}) {
+		sections = s.srv.backend.info(asked)
 	}
-	for _, own := range c.ownInfo(sections == nil) {
-		at := slices.IndexFunc(sections, func(s section) bool { return s.name == own.name })
+	for _, own := range append(ownInfo(s, sections == nil), s.srv.backend.ownInfo()...) {
+		at := slices.IndexFunc(sections, func(st section) bool { return st.name == own.name })
 		switch {
 		case at >= 0 && own.name == "Replication":
 			sections[at].fields = slices.DeleteFunc(sections[at].fields, func(f field) bool { return f.name != "connected_slaves" })
@@ -61,35 +61,35 @@ func (c *conn) info(r *request) {
 		}
 	}
 	if wanted("Tiercache") {
-		sections = append(sections, c.tiercacheInfo())
+		sections = append(sections, tiercacheInfo(s))
 	}
 	var out strings.Builder
-	for i, s := range sections {
+	for i, st := range sections {
 		if i > 0 {
 			out.WriteString("\r\n")
 		}
-		fmt.Fprintf(&out, "# %s\r\n", s.name)
-		for _, f := range s.fields {
+		fmt.Fprintf(&out, "# %s\r\n", st.name)
+		for _, f := range st.fields {
 			fmt.Fprintf(&out, "%s:%s\r\n", f.name, f.value)
 		}
 	}
-	c.out = c.proto.AppendText(c.out, out.String())
+	return s.proto.AppendText(nil, out.String())
 }
 
-func (s *section) set(fields []field) {
+func (st *section) set(fields []field) {
 	for _, f := range fields {
-		if at := slices.IndexFunc(s.fields, func(old field) bool { return old.name == f.name }); at >= 0 {
-			s.fields[at] = f
+		if at := slices.IndexFunc(st.fields, func(old field) bool { return old.name == f.name }); at >= 0 {
+			st.fields[at] = f
 		} else {
-			s.fields = append(s.fields, f)
+			st.fields = append(st.fields, f)
 		}
 	}
 }
 
-// redisInfo returns the INFO of all masters together. It is nil unless each answers, since a sum would be false.
-func (c *conn) redisInfo(asked []string) (sections []section) {
+// info returns the INFO of all masters together. It is nil unless each answers, since a sum would be false.
+func (b redisBackend) info(asked []string) (sections []section) {
 	var replies []chan resp.Value
-	for _, master := range c.tiers.Redis.Masters() {
+	for _, master := range b.tiers.Redis.Masters() {
 		link, replied := master.Link(0), make(chan resp.Value, 1)
 		if link.Down() {
 			return nil
@@ -100,7 +100,7 @@ func (c *conn) redisInfo(asked []string) (sections []section) {
 			replied <- reply
 		}()
 	}
-	timeout := time.After(c.tiers.Config().Timeout())
+	timeout := time.After(b.tiers.Config().Timeout())
 	for _, replied := range replies {
 		select {
 		case <-timeout:
@@ -113,6 +113,14 @@ func (c *conn) redisInfo(asked []string) (sections []section) {
 		}
 	}
 	return sections
+}
+
+func (redisBackend) ownInfo() []section { return nil }
+
+func (noUpstream) info([]string) []section { return nil }
+
+func (n noUpstream) ownInfo() []section {
+	return []section{{"Keyspace", []field{{"db0", fmt.Sprintf("keys=%d,expires=0,avg_ttl=0", n.tiers.L1.Stats().Values)}}}}
 }
 
 func parseInfo(info string) (sections []section) {
@@ -129,32 +137,29 @@ func parseInfo(info string) (sections []section) {
 }
 
 // ownInfo is the fields that describe the node; with alone, also those that Redis would otherwise give.
-func (c *conn) ownInfo(alone bool) []section {
-	stats, uptime := c.srv.Stats(), time.Since(c.srv.started)
+func ownInfo(s *session, alone bool) []section {
+	stats, uptime := s.srv.Stats(), time.Since(s.srv.started)
 	sections := []section{
 		{"Server", []field{
-			text("redis_mode", "standalone"), text("process_id", os.Getpid()), text("tcp_port", c.srv.Addr().(*net.TCPAddr).Port),
+			text("redis_mode", "standalone"), text("process_id", os.Getpid()), text("tcp_port", s.srv.Addr().(*net.TCPAddr).Port),
 			text("uptime_in_seconds", int64(uptime/time.Second)), text("uptime_in_days", int64(uptime/(24*time.Hour))),
 		}},
 		{"Clients", []field{
-			text("connected_clients", stats.Clients), text("maxclients", c.srv.maxClients()), text("tracking_clients", stats.Tracking),
+			text("connected_clients", stats.Clients), text("maxclients", s.srv.maxClients()), text("tracking_clients", stats.Tracking),
 		}},
 		{"Persistence", []field{text("loading", 0)}},
 		{"Stats", []field{
-			text("total_connections_received", stats.Accepted), text("total_commands_processed", stats.Commands+c.ran),
+			text("total_connections_received", stats.Accepted), text("total_commands_processed", stats.Commands+s.ran),
 			text("rejected_connections", stats.Rejected),
 		}},
 		{"Replication", []field{text("role", "master")}},
 		{"Cluster", []field{text("cluster_enabled", 0)}},
 	}
 	if alone {
-		l1 := c.tiers.L1.Stats()
-		sections[0].fields = slices.Insert(sections[0].fields, 0, text("redis_version", c.redisVersion()))
+		l1 := s.tiers.L1.Stats()
+		sections[0].fields = slices.Insert(sections[0].fields, 0, text("redis_version", redisVersion(s)))
 		sections[1].set([]field{text("blocked_clients", stats.Blocked)})
 		sections = append(sections, section{"Memory", []field{text("used_memory", l1.ValueBytes+l1.AbsentBytes)}})
-		if c.tiers.Redis == nil {
-			sections = append(sections, section{"Keyspace", []field{{"db0", fmt.Sprintf("keys=%d,expires=0,avg_ttl=0", l1.Values)}}})
-		}
 	}
 	return sections
 }
@@ -162,15 +167,9 @@ func (c *conn) ownInfo(alone bool) []section {
 // withinField removes what clients split an INFO line at.
 var withinField = strings.NewReplacer("\r", " ", "\n", " ", ",", ";", "=", " ")
 
-func (c *conn) tiercacheInfo() section {
-	c.cache.End()
-	t := c.tiers
-	stats, l1, redis := t.Stats(), t.L1.Stats(), "down"
-	if t.Redis == nil {
-		redis = "none"
-	} else if t.RedisUp() {
-		redis = "up"
-	}
+func tiercacheInfo(s *session) section {
+	t := s.tiers
+	stats, l1 := t.Stats(), t.L1.Stats()
 	members, lagging := t.Peers.Members(), 0
 	for _, member := range members {
 		if member.Lagging {
@@ -178,8 +177,8 @@ func (c *conn) tiercacheInfo() section {
 		}
 	}
 	fields := []field{
-		text("version", c.srv.version), bit("ready", t.Ready()), text("members", len(members)),
-		text("lagging_members", lagging), bit("in_step", t.Peers.InStep()), text("upstream", redis),
+		text("version", s.srv.version), bit("ready", s.srv.node.Ready()), text("members", len(members)),
+		text("lagging_members", lagging), bit("in_step", t.Peers.InStep()), text("upstream", s.srv.backend.state()),
 		text("l1_keys", l1.Values), text("l1_absent_keys", l1.Absent), text("l1_bytes", l1.ValueBytes+l1.AbsentBytes),
 		text("l1_limit", int64(t.Config().L1.Memory)), text("l1_evictions", l1.Evictions),
 	}
@@ -192,31 +191,31 @@ func (c *conn) tiercacheInfo() section {
 	}
 	var loads, failed, refused uint64
 	for _, l := range t.Loaders().All() {
-		s := l.Stats()
-		loads, failed, refused = loads+s.Keys, failed+s.Failed, refused+s.Refused
+		st := l.Stats()
+		loads, failed, refused = loads+st.Keys, failed+st.Failed, refused+st.Refused
 	}
 	var bytes, verified, found, falsePositives uint64
-	for _, s := range t.Filters.Stats() {
-		bytes, verified, found, falsePositives = bytes+s.Bytes, verified+s.Verified, found+s.FoundByVerify, falsePositives+s.FalsePositives
+	for _, st := range s.srv.node.FilterStats() {
+		bytes, verified, found, falsePositives = bytes+st.Bytes, verified+st.Verified, found+st.FoundByVerify, falsePositives+st.FalsePositives
 	}
 	fields = append(fields,
 		text("coalesced", stats.Coalesced), text("loads", loads), text("loads_failed", failed), text("loads_refused", refused),
 		text("owed_deletes", stats.OwedDeletes), text("purges", stats.Purges), text("pending_purges", stats.PendingPurges),
 		text("bloom_bytes", bytes), text("bloom_verified", verified), text("bloom_found_by_verify", found), text("bloom_false_positives", falsePositives),
-		text("goroutines", runtime.NumGoroutine()),
+		text("held_bytes", s.srv.quota.Used()), text("goroutines", runtime.NumGoroutine()),
 	)
 	for _, d := range t.Loaders().Databases() {
-		s := d.Stats()
+		st := d.Stats()
 		fields = append(fields, field{"database_" + d.Name, fmt.Sprintf("reachable=%s,breaker=%s,slots=%d,in_use=%d,held=%d,queued=%d,statements=%d,sharers=%d",
-			bit("", s.Reachable).value, s.Breaker, s.Slots, s.SlotsInUse, s.SlotsHeld, s.Queued, s.Statements, t.Sharers(d.Name))})
+			bit("", st.Reachable).value, st.Breaker, st.Slots, st.SlotsInUse, st.SlotsHeld, st.Queued, st.Statements, t.Sharers(d.Name))})
 	}
-	for _, s := range t.Watcher.Stats() {
+	for _, st := range s.srv.node.StreamStats() {
 		line := fmt.Sprintf("up=%s,follower=%s,lag_ms=%d,changes=%d,keys=%d,purges=%d",
-			bit("", s.Up).value, bit("", s.Self).value, s.Lag.Milliseconds(), s.Changes, s.Keys, s.Purges)
-		if !s.Up && s.Cause != "" {
-			line += ",cause=" + withinField.Replace(s.Cause)
+			bit("", st.Up).value, bit("", st.Self).value, st.Lag.Milliseconds(), st.Changes, st.Keys, st.Purges)
+		if !st.Up && st.Cause != "" {
+			line += ",cause=" + withinField.Replace(st.Cause)
 		}
-		fields = append(fields, field{"watch_" + s.Database, line})
+		fields = append(fields, field{"watch_" + st.Database, line})
 	}
 	for i := range fields {
 		fields[i].name = "tiercache_" + fields[i].name

@@ -8,13 +8,15 @@ import (
 
 	"tiercache/internal/resp"
 	"tiercache/tiers"
+	"tiercache/tiers/route"
 	"tiercache/tiers/upstream"
 )
 
 // How one client's command becomes several on Redis Cluster.
 
-// gathered is a command that went out in parts.
+// gathered is a command that goes out in parts.
 type gathered struct {
+	s     *session
 	parts []*forwarded
 	merge merge
 	args  [][]byte
@@ -23,31 +25,54 @@ type gathered struct {
 	done         int
 }
 
-func (g *gathered) ready() bool {
-	for g.done < len(g.parts) && g.parts[g.done].ready() {
+func (g *gathered) add(r *request, place upstream.Place) *forwarded {
+	f := prepare(g.s, r, r.args)
+	f.Place, f.Own, f.Whole, f.AfterLoads = place, nil, true, true
+	if f.Kind == route.Exclusive { // the parts are under way together
+		f.Kind = route.Write
+	}
+	g.parts = append(g.parts, f)
+	return f
+}
+
+// send is as for one command.
+func (g *gathered) send(last bool) outcome {
+	commands := make([]*tiers.Command, len(g.parts))
+	for i, part := range g.parts {
+		commands[i] = &part.Command
+	}
+	if err := g.s.cache.Do(&g.s.out, commands...); err != nil {
+		return unsent(g.s, err)
+	}
+	if g.s.out.Add(g, len(g.parts)); last {
+		g.s.out.Stall()
+	}
+	return done
+}
+
+func (g *gathered) Ready() bool {
+	for g.done < len(g.parts) && g.parts[g.done].Ready() {
 		g.done++
 	}
 	return g.done == len(g.parts)
 }
 
-func (g *gathered) render(c *conn) {
-	replies := make([]resp.Value, len(g.parts))
+func (g *gathered) Render() {
+	s, replies := g.s, make([]resp.Value, len(g.parts))
 	for i, part := range g.parts {
-		replies[i] = part.finish(c)
+		if replies[i] = part.Reply; part.amend != nil {
+			replies[i] = part.amend(s, part.Reply)
+		}
+		defer part.finish()
 	}
-	failed := slices.IndexFunc(replies, resp.Value.IsError)
-	switch {
-	case g.mergesErrors:
-		c.send(g.merge(replies, g.args))
-	case failed < 0 && c.proto == resp.RESP2:
-		c.sendInRESP2(g.merge(replies, g.args))
-	case failed < 0:
-		c.send(g.merge(replies, g.args))
+	switch failed := slices.IndexFunc(replies, resp.Value.IsError); {
+	case g.mergesErrors || failed < 0:
+		s.out.Send(g.merge(replies, g.args))
 	case g.parts[failed].unserved() && slices.ContainsFunc(g.parts, (*forwarded).mayHaveApplied): // an error would say that none of it ran
-		c.disconnect()
-	case g.parts[failed].Failed && c.disconnects(replies[failed]):
+		s.out.Disconnect()
+	case g.parts[failed].Failed && disconnects(s, replies[failed]):
 	default:
-		c.send(replies[failed])
+		s.out.Send(replies[failed])
 	}
 }
 
@@ -60,87 +85,53 @@ func (f *forwarded) mayHaveApplied() bool {
 	return !f.Reply.IsError() || string(f.Reply) == string(tiers.ErrUncertain)
 }
 
-// keepOrder follows the sending of a command that was routed no earlier than the
-// given generation. It closes two ways in which later commands could overtake it:
-// by going straight to a new master while it is redirected there, and by running
-// while Redis Cluster tells it to try again, which only several keys can cause.
-// See TestPipelineKeepsItsOrderWhileItsSlotMoves.
-func (c *conn) keepOrder(generation uint64, severalKeys bool) {
-	c.generation = min(c.generation, generation)
-	c.stalled = c.stalled || severalKeys && c.tiers.Redis.Clustered()
+// spansMasters reports a command that does not simply go to one slot of a Redis Cluster.
+func (r *request) spansMasters(s *session) bool {
+	if len(r.keys) == 0 {
+		return r.merge != nil || r.spec.Name == "scan" || keylessRefusal(s, r) != nil
+	}
+	return !r.inOneSlot() || keylessRefusal(s, r) != nil
 }
 
-// spansMasters takes a command that does not go to one slot, and reports whether it was one.
-func (c *conn) spansMasters(r *request) bool {
-	isScan := r.spec.Name == "scan"
-	switch refusal := c.keylessRefusal(r); {
+func sendToMasters(s *session, r *request, loaderKeys []int) outcome {
+	switch refusal := keylessRefusal(s, r); {
 	case refusal != nil:
-		c.send(refusal)
-	case len(r.keys) == 0 && r.merge == nil && !isScan, len(r.keys) > 0 && r.inOneSlot():
-		return false
-	case len(r.keys) == 0 && len(c.pending) > 0: // it could overtake a command that is being redirected
-		c.later()
-	case isScan:
-		c.scanMasters(r)
+		return s.reply(refusal)
+	case len(r.keys) == 0 && !s.out.Empty(): // it could overtake a command that is being redirected
+		return wait
+	case r.spec.Name == "scan":
+		return scanMasters(s, r)
 	case r.merge == nil:
-		c.send(errCrossSlot)
-	case len(r.keys) == 0:
-		c.sendToEveryMaster(r)
-	default:
-		c.splitBySlot(r)
+		return s.reply(errCrossSlot)
+	case len(r.keys) > 0:
+		return splitBySlot(s, r, loaderKeys)
 	}
-	return true
+	g := &gathered{s: s, merge: r.merge, args: cloneArgs(r.args)}
+	for _, place := range s.tiers.Redis.Everywhere() {
+		g.add(r, place)
+	}
+	return g.send(true)
 }
 
-func (c *conn) sendToEveryMaster(r *request) {
-	var parts []*forwarded
-	for _, master := range c.tiers.Redis.Masters() {
-		parts = append(parts, c.part(r, master))
-	}
-	if c.enter(trackedLane) {
-		c.gather(&gathered{parts: parts, merge: r.merge, args: cloneArgs(r.args)})
-	}
-	c.stalled = true
-}
-
-func (c *conn) splitBySlot(r *request) {
+func splitBySlot(s *session, r *request, loaderKeys []int) outcome {
 	step := r.spec.Keys[0].Step
 	if (len(r.args)-1)%step != 0 {
-		c.send(wrongArity(r.spec.Name))
-		return
+		return s.reply(wrongArity(r.spec.Name))
 	}
-	if loaderKeys, _ := c.loaderKeys(c.db, r); len(loaderKeys) > 0 && r.loads() {
-		if _, refusal := c.load(r, loaderKeys); refusal != nil {
-			c.send(refusal)
-			return
+	if len(loaderKeys) > 0 && r.loads() {
+		if _, refusal := load(s, s.db, r, loaderKeys); refusal != nil {
+			return s.reply(refusal)
 		}
 	}
-	groups := upstream.Group(c.tiers.Redis, r.keys, func(at int) string { return view(r.args[at]) })
-	defer c.keepOrder(c.tiers.Redis.Generation(), len(groups) < len(r.keys))
-	parts := make([]*forwarded, len(groups))
-	for i, group := range groups {
+	g := &gathered{s: s, merge: r.merge}
+	for _, group := range upstream.Group(s.tiers.Redis, r.keys, func(at int) string { return view(r.args[at]) }) {
 		part := &request{command: r.command, spec: r.spec, args: r.args[:1:1]}
 		for _, at := range group {
 			part.keys, part.args = append(part.keys, len(part.args)), append(part.args, r.args[at:at+step]...)
 		}
-		parts[i] = c.part(part, c.masterOf(part))
+		g.add(part, s.tiers.Redis.PlaceOf(view(part.args[1]))).AfterLoads = len(loaderKeys) > 0
 	}
-	if c.enter(trackedLane) {
-		c.gather(&gathered{parts: parts, merge: r.merge})
-	}
-}
-
-func (c *conn) part(r *request, master *upstream.Master) *forwarded {
-	f := c.prepare(r, r.args)
-	f.Via = master.Link(0)
-	return f
-}
-
-func (c *conn) gather(g *gathered) {
-	c.enqueue(g, len(g.parts))
-	for _, part := range g.parts {
-		c.launch(part)
-	}
+	return g.send(len(g.parts) < len(r.keys)) // see forward
 }
 
 func (r *request) inOneSlot() bool {
@@ -155,18 +146,17 @@ func (r *request) inOneSlot() bool {
 const mastersInCursor = 1024
 
 // scanMasters scans one master after another.
-func (c *conn) scanMasters(r *request) {
+func scanMasters(s *session, r *request) outcome {
 	cursor, err := strconv.ParseUint(view(r.args[1]), 10, 64)
-	masters := c.tiers.Redis.Masters()
+	masters := s.tiers.Redis.Everywhere()
 	index := cursor % mastersInCursor
 	if err != nil || index >= uint64(len(masters)) {
-		c.fail("ERR invalid cursor")
-		return
+		return s.reply(resp.Error("ERR invalid cursor"))
 	}
 	args := slices.Clone(r.args)
 	args[1] = strconv.AppendUint(nil, cursor/mastersInCursor, 10)
-	f := c.prepare(r, args)
-	f.amend = func(_ *conn, reply resp.Value) resp.Value {
+	f := prepare(s, r, args)
+	f.amend = func(_ *session, reply resp.Value) resp.Value {
 		page := reply.Elements()
 		if len(page) != 2 {
 			return reply
@@ -178,7 +168,7 @@ func (c *conn) scanMasters(r *request) {
 		out := resp.AppendBulk(redcon.AppendArray(nil, 2), strconv.FormatUint(next*mastersInCursor+index, 10))
 		return append(out, page[1]...)
 	}
-	if c.chooseLink(f, masters[index], true) {
-		c.sendOne(f)
-	}
+	f.Whole = true
+	f.goTo(masters[index])
+	return send(f, false)
 }

@@ -1,12 +1,14 @@
 package server
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"tiercache/internal/resp"
+	"tiercache/server/netio"
 	"tiercache/tiers"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
@@ -29,7 +31,6 @@ const (
 	lettuceHold = time.Second
 	// blockingHold keeps a worker from spinning, since its reconnecting always succeeds.
 	blockingHold = time.Second
-	holdInterval = 100 * time.Millisecond
 	// mostPeeked bounds the requests that are looked at behind a held one.
 	mostPeeked = 1024
 )
@@ -78,26 +79,23 @@ func (p *patience) limits() (command, script time.Duration) {
 }
 
 // holds reports that the command at hand has to wait because of Redis, and will be tried again.
-func (c *conn) holds(r *request) bool {
+func holds(s *session, r *request) bool {
 	switch {
-	case c.tiers.Redis == nil:
-		return false
 	// A read behind a write that may touch its key goes to Redis. Once that write has failed, a copy can answer.
-	case r.read != nil && c.writes+c.writesAny > 0 && !c.tiers.Redis.AllUp():
-		c.later()
+	case r.read != nil && s.cache.Writing() && !s.tiers.Redis.AllUp():
 		return true
-	case !c.patience.queues && !r.blocks():
+	case !s.patience.queues && !r.blocks():
 		return false
 	}
-	return c.holdsFor(c.awaitedLink(r), r)
+	return holdsFor(s, awaitedLink(s, r), r)
 }
 
 // holdsFor is holds for a command that needs the given link, which is down, or none. r is nil if the command is unknown.
-func (c *conn) holdsFor(link *upstream.Link, r *request) bool {
-	p := &c.patience
-	waits := link != nil && !c.eof && c.mayWait(link.DownSince(), r)
-	if c.handsBack(link == nil, waits) {
-		c.disconnect()
+func holdsFor(s *session, link *upstream.Link, r *request) bool {
+	p := &s.patience
+	waits := link != nil && !s.sock.Ended() && mayWait(s, link.DownSince(), r)
+	if handsBack(s, link == nil, waits) {
+		s.out.Disconnect()
 		return true
 	}
 	if !waits {
@@ -107,28 +105,31 @@ func (c *conn) holdsFor(link *upstream.Link, r *request) bool {
 	if p.heldSince == 0 {
 		p.heldSince = local.Now()
 	}
-	pause := new(pause)
-	c.enqueue(pause, 1)
-	time.AfterFunc(holdInterval, func() {
-		pause.over.Store(true)
-		c.Notify()
-	})
-	c.slow = true
-	c.later()
+	s.out.Add(beginPause(s, link), 1)
+	s.out.Block(false)
 	return true
+}
+
+// nextReview is when time alone may end the hold of the command at hand.
+func (p *patience) nextReview(downSince local.Time, deadAfter time.Duration) local.Time {
+	longest, longestScript := p.limits()
+	now := local.Now()
+	times := []local.Time{p.heldSince.Add(blockingHold), p.heldSince.Add(lettuceHold), downSince.Add(deadAfter), downSince.Add(longest), downSince.Add(longestScript)}
+	// The last is for a time that has passed since the hold was decided.
+	return slices.Min(append(slices.DeleteFunc(times, func(t local.Time) bool { return t < now.Add(-time.Millisecond) }), now.Add(deadAfter)))
 }
 
 // handsBack reports that a held command is to end the connection, in place of running or waiting on.
 // Lettuce then sends again what has not timed out, so no write is applied after the application gave it up.
 // It would not send again the start of a transaction. See TestLettuceIsLeftToSendAHeldWriteAgain.
-func (c *conn) handsBack(redisIsBack, waits bool) bool {
-	p := &c.patience
-	return p.heldSince != 0 && p.uses("lettuce") && len(c.pending) == 0 && c.transaction == nil && c.watch == nil &&
+func handsBack(s *session, redisIsBack, waits bool) bool {
+	p := &s.patience
+	return p.heldSince != 0 && p.uses("lettuce") && s.out.Empty() && s.transaction == nil && s.watch == nil &&
 		(redisIsBack || waits && local.Now().Sub(p.heldSince) >= lettuceHold)
 }
 
-func (c *conn) mayWait(downSince local.Time, r *request) bool {
-	p, now := &c.patience, local.Now()
+func mayWait(s *session, downSince local.Time, r *request) bool {
+	p, now := &s.patience, local.Now()
 	outage := now.Sub(downSince)
 	longest, longestScript := p.limits()
 	switch {
@@ -139,7 +140,7 @@ func (c *conn) mayWait(downSince local.Time, r *request) bool {
 	case r != nil && r.effect == tiers.Anything && outage < longestScript:
 		return true
 	// Replies go in order, so past a restart's length the reads that the node can answer come first.
-	case p.spentOn == downSince || outage >= longest || outage >= c.tiers.Config().Upstream.DeadAfter && c.answerableReadWaits():
+	case p.spentOn == downSince || outage >= longest || outage >= s.tiers.Config().Upstream.DeadAfter && answerableReadWaits(s):
 		p.spentOn = downSince
 		return false
 	}
@@ -147,27 +148,27 @@ func (c *conn) mayWait(downSince local.Time, r *request) bool {
 }
 
 // awaitedLink is a link that is down, and without which the command must fail.
-func (c *conn) awaitedLink(r *request) *upstream.Link {
+func awaitedLink(s *session, r *request) *upstream.Link {
 	switch name := r.spec.Name; {
-	case c.tiers.Redis.AllUp():
-		c.patience.spentOn = 0
+	case s.tiers.Redis.AllUp():
+		s.patience.spentOn = 0
 		return nil
-	case name == "exec" && c.transaction != nil:
-		for i := range c.transaction.queued {
-			if link := c.awaitedLink(&c.transaction.queued[i].request); link != nil {
+	case name == "exec" && s.transaction != nil:
+		for i := range s.transaction.queued {
+			if link := awaitedLink(s, &s.transaction.queued[i].request); link != nil {
 				return link
 			}
 		}
 		return nil
-	case r.run != nil && name != "watch" && name != "type":
+	case r.isOwn() && name != "watch" && name != "type":
 		return nil
 	case len(r.keys) == 0 && r.sharesLink():
-		return downLink(c.tiers.Redis.AnyMaster().Link(c.db))
+		return downLink(s.tiers.Redis.AnyMaster().Link(s.db))
 	}
 	for _, at := range r.keys {
-		key := local.KeyOf(c.db, r.args[at])
-		answerable := r.read != nil && c.tiers.Outlives(key, r.read.want) || r.is(loadsFirst) && c.tiers.LoaderOf(c.db, key.Name()) != nil
-		if link := downLink(c.tiers.Redis.Link(key)); link != nil && !answerable {
+		key := local.KeyOf(s.db, r.args[at])
+		answerable := r.read != nil && s.tiers.Outlives(key, r.read.want) || r.is(loadsFirst) && s.tiers.LoaderOf(s.db, key.Name()) != nil
+		if link := downLink(s.tiers.Redis.Link(key)); link != nil && !answerable {
 			return link
 		}
 	}
@@ -182,9 +183,9 @@ func downLink(link *upstream.Link) *upstream.Link {
 }
 
 // answerableReadWaits looks through the input behind the command at hand.
-func (c *conn) answerableReadWaits() bool {
+func answerableReadWaits(s *session) bool {
 	var parser resp.Parser
-	for i, input := 0, c.in[c.start:]; i < mostPeeked; i++ {
+	for i, input := 0, s.sock.Unread(); i < mostPeeked; i++ {
 		n, _ := parser.Next(input, len(input))
 		if n == 0 {
 			return false
@@ -192,7 +193,7 @@ func (c *conn) answerableReadWaits() bool {
 		input = input[n:]
 		if args := parser.Args; i > 0 && len(args) > 1 {
 			cmd := commands[string(lower(nil, args[0]))]
-			if cmd != nil && cmd.read != nil && c.tiers.Outlives(local.KeyOf(c.db, args[1]), cmd.read.want) {
+			if cmd != nil && cmd.read != nil && s.tiers.Outlives(local.KeyOf(s.db, args[1]), cmd.read.want) {
 				return true
 			}
 		}
@@ -200,23 +201,42 @@ func (c *conn) answerableReadWaits() bool {
 	return false
 }
 
-// pause is a place in the queue that gives no reply.
-type pause struct{ over atomic.Bool }
+// pause is a place in the queue that gives no reply. It is over once there is any reason to look at a held command again.
+type pause struct {
+	sock    *netio.Socket
+	arrived int
+	over    atomic.Bool
+	left    chan struct{}
+}
 
-func (p *pause) ready() bool { return p.over.Load() }
-func (*pause) render(*conn)  {}
+func beginPause(s *session, link *upstream.Link) *pause {
+	p := &pause{sock: s.sock, arrived: len(s.sock.Unread()), left: make(chan struct{})}
+	changed, downSince := s.tiers.Redis.Changed.Next(), link.DownSince()
+	review := s.patience.nextReview(downSince, s.tiers.Config().Upstream.DeadAfter)
+	go func() {
+		if downSince != 0 {
+			select {
+			case <-changed:
+			case <-time.After(review.Sub(local.Now())):
+			case <-p.left:
+			}
+		}
+		p.over.Store(true)
+		s.out.Notify()
+	}()
+	return p
+}
+
+func (p *pause) Ready() bool {
+	return p.over.Load() || len(p.sock.Unread()) != p.arrived || p.sock.Ended()
+}
+func (p *pause) Render() { close(p.left) }
 
 // disconnects ends the connection in place of a failure's reply, where that is what Redis would have
 // done: no error says "perhaps", and a client that queues sends again what a lost connection left unanswered.
-func (c *conn) disconnects(failure resp.Value) bool {
-	if string(failure) == string(tiers.ErrUncertain) || c.patience.queues && c.patience.spentOn == 0 && failure.Code() == "LOADING" {
-		c.disconnect()
+func disconnects(s *session, failure resp.Value) bool {
+	if string(failure) == string(tiers.ErrUncertain) || s.patience.queues && s.patience.spentOn == 0 && failure.Code() == "LOADING" {
+		s.out.Disconnect()
 	}
-	return c.cut
-}
-
-// disconnect writes the replies so far, and nothing more.
-func (c *conn) disconnect() {
-	c.flush()
-	c.quit, c.cut = true, true
+	return s.out.Cut()
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/redcon"
 
 	"tiercache/internal/resp"
+	"tiercache/tiers"
 	"tiercache/tiers/upstream"
 )
 
@@ -18,13 +19,16 @@ import (
 
 // subscribeHold is how long a command waits for Redis before its client is closed,
 // which keeps a client that reconnects at once from spinning.
-const subscribeHold = time.Second
+const (
+	subscribeHold  = time.Second
+	subscribeRetry = 100 * time.Millisecond
+)
 
 // subscriber is a client's own connections to Redis for pub/sub: one, and on Redis
 // Cluster another for each master whose shard channels or keyspace events it hears.
 type subscriber struct {
 	streams map[*upstream.Master]*stream
-	// main has all the channels and patterns, so its confirmations are the client's.
+	// main has all the channels and patterns, so its confirmations are the client'sub.
 	main   *upstream.Master
 	events *eventSources
 
@@ -42,42 +46,38 @@ type stream struct {
 	closed           atomic.Bool // it is no longer wanted
 }
 
-func (c *conn) subscribedInRESP2() bool { return c.subscriber != nil && c.proto == resp.RESP2 }
+func subscribedInRESP2(s *session) bool { return s.subscriber != nil && s.proto == resp.RESP2 }
 
-func (c *conn) subscribe(r *request) {
-	if c.tiers.Redis == nil {
-		c.runAlone(r)
-		return
-	}
-	if c.subscriber == nil {
-		c.subscriber = &subscriber{streams: make(map[*upstream.Master]*stream)}
-		c.identity.update(func(i *identity) { i.subscriber = true })
-		c.updateMode()
+func subscribe(s *session, r *request) outcome {
+	if s.subscriber == nil {
+		s.subscriber = &subscriber{streams: make(map[*upstream.Master]*stream)}
+		s.identity.update(func(i *identity) { i.subscriber = true })
 	}
 	switch wire := encode(nil, r.args); r.spec.Name {
 	case "subscribe", "psubscribe":
-		if c.insist(wire, c.mainStream) && c.tiers.Redis.Clustered() {
-			c.subscribeToEvents(r)
+		if insist(s, wire, func() *stream { return mainStream(s) }) && s.tiers.Redis.Clustered() {
+			subscribeToEvents(s, r)
 		}
 	case "ssubscribe":
-		c.insist(wire, func() *stream { return c.streamTo(c.tiers.Redis.Master(view(r.args[1]))) })
+		insist(s, wire, func() *stream { return streamTo(s, s.tiers.Redis.Master(view(r.args[1]))) })
 	default:
-		c.unsubscribe(r, wire)
+		unsubscribe(s, r, wire)
 	}
-	c.deliverPushes()
-	c.closeUnusedStreams()
+	s.out.DeliverPushes()
+	closeUnusedStreams(s)
+	return done
 }
 
-func (c *conn) unsubscribe(r *request, wire []byte) {
-	s := c.subscriber
-	s.leavingShards.Store(r.spec.Name == "sunsubscribe")
-	defer s.leavingShards.Store(false)
+func unsubscribe(s *session, r *request, wire []byte) {
+	sub := s.subscriber
+	sub.leavingShards.Store(r.spec.Name == "sunsubscribe")
+	defer sub.leavingShards.Store(false)
 	var holders []*upstream.Master
 	var left int64
-	for master, st := range s.streams {
+	for master, st := range sub.streams {
 		switch {
 		case r.spec.Name == "sunsubscribe":
-			if left = s.shards.Load(); st.shards.Load() > 0 && (len(r.args) == 1 || master == c.tiers.Redis.Master(view(r.args[1]))) {
+			if left = sub.shards.Load(); st.shards.Load() > 0 && (len(r.args) == 1 || master == s.tiers.Redis.Master(view(r.args[1]))) {
 				holders = append(holders, master)
 			}
 		case st.isMain.Load(): // last, so that no event follows its confirmation
@@ -88,33 +88,32 @@ func (c *conn) unsubscribe(r *request, wire []byte) {
 	}
 	switch {
 	case len(holders) > 0:
-		c.sendToStreams(holders, wire, nil)
+		sendToStreams(s, holders, wire, nil)
 	case len(r.args) == 1:
-		c.send(confirmation(c.proto, r.spec.Name, nil, left))
+		s.out.Send(confirmation(s.proto, r.spec.Name, nil, left))
 	default:
 		for _, name := range r.args[1:] {
-			c.send(confirmation(c.proto, r.spec.Name, resp.AppendBulk(nil, name), left))
+			s.out.Send(confirmation(s.proto, r.spec.Name, resp.AppendBulk(nil, name), left))
 		}
 	}
 }
 
 // sendToStreams sends a command to each master in turn, and follows what they answer with reply.
-func (c *conn) sendToStreams(masters []*upstream.Master, wire, reply []byte) {
+func sendToStreams(s *session, masters []*upstream.Master, wire, reply []byte) {
 	for _, master := range masters {
-		if !c.insist(wire, func() *stream { return c.streamTo(master) }) {
+		if !insist(s, wire, func() *stream { return streamTo(s, master) }) {
 			return
 		}
 	}
-	c.deliverPushes()
-	c.send(reply)
+	s.out.DeliverPushes()
+	s.out.Send(reply)
 }
 
 // insist reports whether Redis took the command. If not, the client has been told of its own mistake, or is being closed.
-func (c *conn) insist(wire []byte, choose func() *stream) bool {
-	c.flush()
-	c.begun = false // it may take long
-	s := c.subscriber
-	for deadline := time.Now().Add(subscribeHold); !s.lost.Load(); time.Sleep(holdInterval) {
+func insist(s *session, wire []byte, choose func() *stream) bool {
+	s.out.Flush()
+	sub := s.subscriber
+	for deadline := time.Now().Add(subscribeHold); !sub.lost.Load(); time.Sleep(subscribeRetry) {
 		st := choose()
 		if st == nil {
 			return false
@@ -124,26 +123,26 @@ func (c *conn) insist(wire []byte, choose func() *stream) bool {
 		case ok && refusal == nil:
 			return true
 		case code == "NOPERM" || code == "CROSSSLOT" || code == "ERR":
-			c.deliverPushes()
-			c.send(refusal)
+			s.out.DeliverPushes()
+			s.out.Send(refusal)
 			return false
 		case !st.confirmed.Load():
-			s.closeStreams(func(other *stream) bool { return other == st })
+			sub.closeStreams(func(other *stream) bool { return other == st })
 		}
 		if time.Now().After(deadline) {
 			break
 		}
 	}
-	c.quit = true
+	s.out.Close()
 	return false
 }
 
-func (c *conn) mainStream() *stream {
-	s := c.subscriber
-	if s.streams[s.main] == nil {
-		s.main = c.tiers.Redis.AnyMaster()
+func mainStream(s *session) *stream {
+	sub := s.subscriber
+	if sub.streams[sub.main] == nil {
+		sub.main = s.tiers.Redis.AnyMaster()
 	}
-	st := c.streamTo(s.main)
+	st := streamTo(s, sub.main)
 	if st != nil {
 		st.isMain.Store(true)
 	}
@@ -151,44 +150,45 @@ func (c *conn) mainStream() *stream {
 }
 
 // streamTo returns nil if the client is being closed for want of a descriptor.
-func (c *conn) streamTo(master *upstream.Master) *stream {
-	s, proto := c.subscriber, c.proto
-	if s.streams[master] != nil {
-		return s.streams[master]
+func streamTo(s *session, master *upstream.Master) *stream {
+	sub, proto := s.subscriber, s.proto
+	if sub.streams[master] != nil {
+		return sub.streams[master]
 	}
 	st := new(stream)
 	pushed := func(push resp.Value) {
-		if push = s.relay(st, proto, push); push != nil && !st.closed.Load() {
-			c.push(push)
+		if push = sub.relay(st, proto, push); push != nil && !st.closed.Load() {
+			s.push(push)
 		}
 	}
 	ended := func() {
 		if st.confirmed.Load() && !st.closed.Load() {
-			c.loseSubscriptions(s)
+			loseSubscriptions(s, sub)
 		}
 	}
-	if !c.withDescriptor(func() { st.Stream = master.Stream(pushed, ended) }) {
+	if !s.srv.withDescriptor(func() { st.Stream = master.Stream(pushed, ended) }) {
+		unsent(s, tiers.ErrNoDescriptor)
 		return nil
 	}
-	s.streams[master] = st
+	sub.streams[master] = st
 	return st
 }
 
 // loseSubscriptions closes the client, as Redis would, so that it subscribes again. Any goroutine may call it.
-func (c *conn) loseSubscriptions(s *subscriber) {
-	s.lost.Store(true)
-	c.end(finishing)
+func loseSubscriptions(s *session, sub *subscriber) {
+	sub.lost.Store(true)
+	s.end(finishing)
 }
 
 // relay returns what the client gets of a push, or nil.
-func (s *subscriber) relay(st *stream, proto resp.Protocol, push resp.Value) []byte {
+func (sub *subscriber) relay(st *stream, proto resp.Protocol, push resp.Value) []byte {
 	parts := push.Elements()
 	if len(parts) < 3 {
 		return nil
 	}
 	switch kind := view(parts[0].Bytes()); {
 	case strings.HasSuffix(kind, "subscribe"):
-		return s.confirm(st, proto, kind, parts[1], parts[2])
+		return sub.confirm(st, proto, kind, parts[1], parts[2])
 	case kind == "pmessage" && upstream.IsOurs(parts[2].Bytes()):
 		return nil
 	case kind != "smessage" && !st.isMain.Load() && !isEventChannel(view(parts[len(parts)-2].Bytes())):
@@ -199,16 +199,16 @@ func (s *subscriber) relay(st *stream, proto resp.Protocol, push resp.Value) []b
 	return push
 }
 
-func (s *subscriber) confirm(st *stream, proto resp.Protocol, kind string, name, number resp.Value) []byte {
+func (sub *subscriber) confirm(st *stream, proto resp.Protocol, kind string, name, number resp.Value) []byte {
 	count, _ := number.Int()
 	st.confirmed.Store(true)
 	switch {
-	case kind == "sunsubscribe" && !s.leavingShards.Load():
+	case kind == "sunsubscribe" && !sub.leavingShards.Load():
 		// The channel's slot has moved, and a client of a standalone Redis would not know to subscribe again.
 		st.Close()
 		return nil
 	case kind == "ssubscribe" || kind == "sunsubscribe":
-		count = s.shards.Add(count - st.shards.Swap(count))
+		count = sub.shards.Add(count - st.shards.Swap(count))
 	default:
 		if st.channels.Store(count); !st.isMain.Load() {
 			return nil
@@ -229,15 +229,15 @@ func confirmation(proto resp.Protocol, kind string, name resp.Value, count int64
 	return redcon.AppendInt(append(resp.AppendBulk([]byte(header), kind), name...), count)
 }
 
-func hideOwnChannels(_ *conn, reply resp.Value) resp.Value {
+func hideOwnChannels(_ *session, reply resp.Value) resp.Value {
 	if reply.IsError() {
 		return reply
 	}
 	return arrayOf(slices.DeleteFunc(reply.Elements(), func(channel resp.Value) bool { return upstream.IsOurs(channel.Bytes()) }))
 }
 
-func (s *subscriber) closeStreams(unwanted func(*stream) bool) {
-	maps.DeleteFunc(s.streams, func(_ *upstream.Master, st *stream) bool {
+func (sub *subscriber) closeStreams(unwanted func(*stream) bool) {
+	maps.DeleteFunc(sub.streams, func(_ *upstream.Master, st *stream) bool {
 		if unwanted(st) {
 			st.closed.Store(true)
 			st.Close()
@@ -246,24 +246,23 @@ func (s *subscriber) closeStreams(unwanted func(*stream) bool) {
 	})
 }
 
-func (c *conn) closeUnusedStreams() {
-	s := c.subscriber
-	s.closeStreams(func(st *stream) bool { return st.channels.Load()+st.shards.Load() == 0 })
-	if len(s.streams) == 0 {
-		c.unsubscribeAll()
+func closeUnusedStreams(s *session) {
+	sub := s.subscriber
+	sub.closeStreams(func(st *stream) bool { return st.channels.Load()+st.shards.Load() == 0 })
+	if len(sub.streams) == 0 {
+		unsubscribeAll(s)
 	}
 }
 
-func (c *conn) unsubscribeAll() {
-	s := c.subscriber
-	if s == nil {
+func unsubscribeAll(s *session) {
+	sub := s.subscriber
+	if sub == nil {
 		return
 	}
-	s.closeStreams(func(*stream) bool { return true })
-	if s.events != nil {
-		s.events.stopWatching()
+	sub.closeStreams(func(*stream) bool { return true })
+	if sub.events != nil {
+		sub.events.stopWatching()
 	}
-	c.subscriber = nil
-	c.identity.update(func(i *identity) { i.subscriber = false })
-	c.updateMode()
+	s.subscriber = nil
+	s.identity.update(func(i *identity) { i.subscriber = false })
 }

@@ -1,7 +1,7 @@
 // Package server speaks the Redis protocol to clients.
 //
-// Start with conn.go, the loop that serves one connection, and commands.go, the
-// table that says what each command does. To a client, a node is one standalone
+// Start with conn.go, the loop that serves one connection; session.go, what its commands
+// act on; and commands.go, the table that says what each command does. To a client, a node is one standalone
 // Redis master, whatever is behind it.
 package server
 
@@ -18,28 +18,35 @@ import (
 	"time"
 
 	"tiercache/conf"
+	"tiercache/internal/quota"
 	"tiercache/internal/resp"
+	"tiercache/server/netio"
 	"tiercache/tiers"
 )
+
+// leastQuota is the least that all clients together may hold of large requests and replies.
+const leastQuota = 32 << 20
 
 // Server is a node's listener and its clients.
 type Server struct {
 	tiers   *tiers.Tiers
+	node    Node
 	log     *slog.Logger
 	version string
 	started time.Time
 
 	listener net.Listener
-	pollers  pollers
+	network  *netio.Network
+	backend  backend
+	quota    *quota.Pool
 	tls      atomic.Pointer[tls.Config]
 	tracker  tracker
 	swaps    swapScripts
-	spooled  atomic.Int64 // bytes of input read ahead for clients that are not reading
 
 	descriptors descriptors
 
 	mu       sync.Mutex
-	conns    map[int64]*conn
+	conns    map[int64]*client
 	lastID   int64
 	counts   Stats // of the connections that have ended
 	full     bool
@@ -57,20 +64,22 @@ type Stats struct {
 }
 
 // Listen opens the node's port. Clients wait in its backlog until Serve.
-func Listen(t *tiers.Tiers, version string, log *slog.Logger) (*Server, error) {
-	s := &Server{tiers: t, log: log, version: version, started: time.Now(), conns: make(map[int64]*conn)}
+func Listen(t *tiers.Tiers, node Node, version string, log *slog.Logger) (*Server, error) {
+	s := &Server{tiers: t, node: node, log: log, version: version, started: time.Now(), conns: make(map[int64]*client)}
 	secure, err := t.Config().TLS.Config()
 	if err != nil {
 		return nil, err
 	}
 	s.tls.Store(secure)
+	s.backend, s.quota = newBackend(t.Config(), t), quota.NewPool(max(int64(t.Config().L1.Memory)/4, leastQuota))
+	s.quota.SetReserve(int64(t.Config().Limits.MaxRequest))
 	if s.descriptors.limit, err = descriptorLimit(); err != nil {
 		return nil, err
 	}
 	if s.listener, err = net.Listen("tcp", t.Config().Listen); err != nil {
 		return nil, t.Config().Errorf("listen", "%w", err)
 	}
-	if s.pollers, err = startPollers(); err != nil {
+	if s.network, err = netio.Start(); err != nil {
 		_ = s.listener.Close()
 		return nil, err
 	}
@@ -83,14 +92,15 @@ func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 // Observer passes changes on to the clients that use CLIENT TRACKING.
 func (s *Server) Observer() tiers.Observer { return &s.tracker }
 
-// Reload applies a new configuration, or returns why not and changes nothing.
-func (s *Server) Reload(cfg *conf.Config) error {
+// Reload applies a new configuration here and with reloadRest, or returns why not and changes nothing.
+func (s *Server) Reload(cfg *conf.Config, reloadRest func(*conf.Config) error) error {
 	secure, err := cfg.TLS.Config()
 	if err == nil {
-		err = s.tiers.Reload(cfg)
+		err = reloadRest(cfg)
 	}
 	if err == nil {
 		s.tls.Store(secure)
+		s.quota.SetReserve(int64(cfg.Limits.MaxRequest))
 		s.warnOfFewDescriptors()
 	}
 	return err
@@ -136,14 +146,14 @@ func (s *Server) admit(nc *net.TCPConn) {
 	s.lastID++
 	s.counts.Accepted++
 	c := newConn(s, s.lastID, nc)
-	s.conns[c.id] = c
+	s.conns[c.id] = &c.client
 	s.serving.Go(func() {
 		c.serve()
 		s.descriptors.sockets.Add(-1)
 	})
 }
 
-func (s *Server) forget(c *conn) {
+func (s *Server) forget(c *client) {
 	c.identity.update(func(i *identity) { i.gone = true })
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -151,23 +161,23 @@ func (s *Server) forget(c *conn) {
 	s.counts.Commands += c.commands.Load()
 }
 
-func (s *Server) evicted(c *conn, why string) {
-	s.log.Warn("closing a client that does not read", "client", c.sock.remote, "cause", why)
+func (s *Server) evicted(c *client, why string) {
+	s.log.Warn("closing a client that does not read", "client", c.sock.Remote, "cause", why)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.counts.Evicted++
 }
 
 // clients lists the connections, oldest first.
-func (s *Server) clients() []*conn {
+func (s *Server) clients() []*client {
 	s.mu.Lock()
 	conns := slices.Collect(maps.Values(s.conns))
 	s.mu.Unlock()
-	slices.SortFunc(conns, func(a, b *conn) int { return int(a.id - b.id) })
+	slices.SortFunc(conns, func(a, b *client) int { return int(a.id - b.id) })
 	return conns
 }
 
-func (s *Server) client(id int64) *conn {
+func (s *Server) client(id int64) *client {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.conns[id]
@@ -182,7 +192,7 @@ func (s *Server) Stats() Stats {
 	stats.Clients, stats.Tracking = len(s.conns), int(s.tracker.clients.Load())
 	for _, c := range s.conns {
 		stats.Commands += c.commands.Load()
-		if c.blockedOn.Load() != nil {
+		if c.blocked.Load() != nil {
 			stats.Blocked++
 		}
 	}
@@ -204,5 +214,5 @@ func (s *Server) Shutdown(ctx context.Context) {
 		}
 	})()
 	s.serving.Wait()
-	s.pollers.close()
+	s.network.Close()
 }

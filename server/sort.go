@@ -31,7 +31,7 @@ func sortKeys(positions []int, args [][]byte) []int {
 
 // sortRefusal refuses a BY or GET that may name loader keys. Only Redis knows which, as it
 // runs the command, so they cannot be loaded first, and it would take a row that it lacks for nil.
-func (c *conn) sortRefusal(db int, r *request) (refusal []byte) {
+func sortRefusal(s *session, db int, r *request) (refusal []byte) {
 	sortOptions(r.args, func(option []byte, at int) {
 		prefix, suffix, hasStar := strings.Cut(view(r.args[at]), "*")
 		if !hasStar || isWord(option, "STORE") || refusal != nil {
@@ -41,7 +41,7 @@ func (c *conn) sortRefusal(db int, r *request) (refusal []byte) {
 		if field != "" {
 			suffix = beforeField
 		}
-		for _, l := range c.tiers.Loaders().All() {
+		for _, l := range s.tiers.Loaders().All() {
 			// A key of the other type is nil whether it is loaded or not.
 			if l.Conf.DB == db && (l.Conf.Format == conf.FormatHash) == (field != "") && l.MayMatch(prefix, suffix) {
 				refusal = resp.Error(fmt.Sprintf("ERR %s %s '%s' may read keys of loader %s, and cannot load them. Read them with MGET or HGET instead",

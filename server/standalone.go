@@ -11,30 +11,14 @@ import (
 	"tiercache/internal/resp"
 	"tiercache/tiers"
 	"tiercache/tiers/local"
+	"tiercache/tiers/value"
 )
 
 // The string and expiry commands of a node with no upstream.
 
-// runAlone runs a command that would otherwise go to Redis.
-func (c *conn) runAlone(r *request) {
-	_, refusal := c.loaderKeys(c.db, r)
-	switch {
-	case r.alone == nil:
-		c.send(needsUpstream(r.args[0]))
-	case refusal != nil:
-		c.send(refusal)
-	case len(c.pending) > 0:
-		c.later()
-	default:
-		r.args = c.adjustTTL(c.db, r)
-		c.send(r.alone(c, r))
-		c.begun = false
-	}
-}
-
 // update changes a key. change returns the command's reply, and the key's new state if it has one.
-func (c *conn) update(name []byte, change func(old tiers.Stored) (reply resp.Value, next *tiers.Stored)) (reply resp.Value) {
-	refusal := c.tiers.Update(local.KeyOf(c.db, name), func(old tiers.Stored) (tiers.Stored, bool) {
+func update(s *session, name []byte, change func(old tiers.Stored) (reply resp.Value, next *tiers.Stored)) (reply resp.Value) {
+	refusal := s.tiers.Update(local.KeyOf(s.db, name), func(old tiers.Stored) (tiers.Stored, bool) {
 		var next *tiers.Stored
 		if reply, next = change(old); next == nil {
 			return old, false
@@ -47,10 +31,10 @@ func (c *conn) update(name []byte, change func(old tiers.Stored) (reply resp.Val
 	return reply
 }
 
-func (c *conn) valueOrNull(stored tiers.Stored) resp.Value {
+func valueOrNull(s *session, stored tiers.Stored) resp.Value {
 	switch stored.Value.Kind() {
 	case 0:
-		return c.proto.Null()
+		return s.proto.Null()
 	case '$':
 		return stored.Value
 	}
@@ -119,8 +103,8 @@ func (o *setOptions) readTTL(command string) (refusal resp.Value) {
 	return refusal
 }
 
-func (c *conn) set(name, value []byte, o setOptions) resp.Value {
-	return c.update(name, func(old tiers.Stored) (resp.Value, *tiers.Stored) {
+func set(s *session, name, value []byte, o setOptions) resp.Value {
+	return update(s, name, func(old tiers.Stored) (resp.Value, *tiers.Stored) {
 		reply, next := resp.Value(resp.OK), &tiers.Stored{Value: resp.AppendBulk(nil, value), Expires: local.Never}
 		if o.expires != 0 {
 			next.Expires = o.expires
@@ -128,10 +112,10 @@ func (c *conn) set(name, value []byte, o setOptions) resp.Value {
 			next.Expires = old.Expires
 		}
 		if o.nx && old.Value != nil || o.xx && old.Value == nil {
-			reply, next = c.proto.Null(), nil
+			reply, next = s.proto.Null(), nil
 		}
 		if o.get {
-			if reply = c.valueOrNull(old); reply.IsError() {
+			if reply = valueOrNull(s, old); reply.IsError() {
 				next = nil
 			}
 		}
@@ -139,7 +123,7 @@ func (c *conn) set(name, value []byte, o setOptions) resp.Value {
 	})
 }
 
-func aloneSet(c *conn, r *request) resp.Value {
+func aloneSet(s *session, r *request) resp.Value {
 	o, ok := parseSetOptions(r.args[3:], "set")
 	if !ok {
 		return errSyntax
@@ -147,7 +131,7 @@ func aloneSet(c *conn, r *request) resp.Value {
 	if refusal := o.readTTL("set"); refusal != nil {
 		return refusal
 	}
-	return c.set(r.args[1], r.args[2], o)
+	return set(s, r.args[1], r.args[2], o)
 }
 
 // unitOf reads the unit from the name of a command such as PSETEX or EXPIREAT, which spread_ttl may have changed.
@@ -162,16 +146,16 @@ func unitOf(r *request) string {
 	return unit
 }
 
-func aloneSetEx(c *conn, r *request) resp.Value {
+func aloneSetEx(s *session, r *request) resp.Value {
 	expires, refusal := deadline(unitOf(r), r.args[2], r.spec.Name, true)
 	if refusal != nil {
 		return refusal
 	}
-	return c.set(r.args[1], r.args[3], setOptions{expires: expires})
+	return set(s, r.args[1], r.args[3], setOptions{expires: expires})
 }
 
-func aloneSetNX(c *conn, r *request) resp.Value {
-	switch reply := c.set(r.args[1], r.args[2], setOptions{nx: true}); {
+func aloneSetNX(s *session, r *request) resp.Value {
+	switch reply := set(s, r.args[1], r.args[2], setOptions{nx: true}); {
 	case reply.IsError():
 		return reply
 	case reply.IsNull():
@@ -180,56 +164,56 @@ func aloneSetNX(c *conn, r *request) resp.Value {
 	return resp.Int(1)
 }
 
-func aloneGetSet(c *conn, r *request) resp.Value {
-	return c.set(r.args[1], r.args[2], setOptions{get: true})
+func aloneGetSet(s *session, r *request) resp.Value {
+	return set(s, r.args[1], r.args[2], setOptions{get: true})
 }
 
-func aloneMSet(c *conn, r *request) resp.Value {
+func aloneMSet(s *session, r *request) resp.Value {
 	if len(r.args)%2 == 0 {
 		return wrongArity("mset")
 	}
 	for _, at := range r.keys {
-		if reply := c.set(r.args[at], r.args[at+1], setOptions{}); reply.IsError() {
+		if reply := set(s, r.args[at], r.args[at+1], setOptions{}); reply.IsError() {
 			return reply
 		}
 	}
 	return resp.OK
 }
 
-func aloneGetDel(c *conn, r *request) resp.Value {
-	return c.update(r.args[1], func(old tiers.Stored) (resp.Value, *tiers.Stored) {
-		if reply := c.valueOrNull(old); reply.IsError() {
+func aloneGetDel(s *session, r *request) resp.Value {
+	return update(s, r.args[1], func(old tiers.Stored) (resp.Value, *tiers.Stored) {
+		if reply := valueOrNull(s, old); reply.IsError() {
 			return reply, nil
 		}
-		return c.valueOrNull(old), &tiers.Stored{}
+		return valueOrNull(s, old), &tiers.Stored{}
 	})
 }
 
-func aloneGetEx(c *conn, r *request) resp.Value {
+func aloneGetEx(s *session, r *request) resp.Value {
 	o, ok := parseSetOptions(r.args[2:], "getex")
 	if !ok {
 		return errSyntax
 	}
-	answers := c.readAndWait(r, r.keys, readGet)
-	if refusal := o.readTTL("getex"); refusal != nil && answers[0].Kind == local.String {
+	answers := readAndWait(s, s.db, r, r.keys, readGet)
+	if refusal := o.readTTL("getex"); refusal != nil && answers[0].Kind == value.String {
 		return refusal
 	}
 	if o.expires != 0 {
-		c.update(r.args[1], func(old tiers.Stored) (resp.Value, *tiers.Stored) {
+		update(s, r.args[1], func(old tiers.Stored) (resp.Value, *tiers.Stored) {
 			if old.Value.Kind() != '$' {
 				return nil, nil
 			}
 			return nil, &tiers.Stored{Value: old.Value, Expires: o.expires}
 		})
 	}
-	c.answer(readGet, answers, nil)
+	readGet.answer(s, answers, nil)
 	return nil
 }
 
-func aloneDel(c *conn, r *request) resp.Value {
+func aloneDel(s *session, r *request) resp.Value {
 	var deleted int64
 	for _, at := range r.keys {
-		c.update(r.args[at], func(old tiers.Stored) (resp.Value, *tiers.Stored) {
+		update(s, r.args[at], func(old tiers.Stored) (resp.Value, *tiers.Stored) {
 			if old.Value != nil {
 				deleted++
 			}
@@ -240,8 +224,8 @@ func aloneDel(c *conn, r *request) resp.Value {
 }
 
 // edit replaces a string and keeps its TTL.
-func (c *conn) edit(name []byte, change func(old []byte) (reply resp.Value, next []byte)) resp.Value {
-	return c.update(name, func(old tiers.Stored) (resp.Value, *tiers.Stored) {
+func edit(s *session, name []byte, change func(old []byte) (reply resp.Value, next []byte)) resp.Value {
+	return update(s, name, func(old tiers.Stored) (resp.Value, *tiers.Stored) {
 		if old.Value == nil {
 			old.Expires = local.Never
 		}
@@ -253,7 +237,7 @@ func (c *conn) edit(name []byte, change func(old []byte) (reply resp.Value, next
 	})
 }
 
-func aloneIncr(c *conn, r *request) resp.Value {
+func aloneIncr(s *session, r *request) resp.Value {
 	by, ok := int64(1), true
 	if len(r.args) == 3 {
 		by, ok = integer(r.args[2])
@@ -264,7 +248,7 @@ func aloneIncr(c *conn, r *request) resp.Value {
 		}
 		by = -by
 	}
-	return c.edit(r.args[1], func(old []byte) (resp.Value, []byte) {
+	return edit(s, r.args[1], func(old []byte) (resp.Value, []byte) {
 		n, isNumber := integer(old)
 		switch {
 		case !ok || old != nil && !isNumber:
@@ -276,15 +260,15 @@ func aloneIncr(c *conn, r *request) resp.Value {
 	})
 }
 
-func aloneAppend(c *conn, r *request) resp.Value {
-	return c.edit(r.args[1], func(old []byte) (resp.Value, []byte) {
+func aloneAppend(s *session, r *request) resp.Value {
+	return edit(s, r.args[1], func(old []byte) (resp.Value, []byte) {
 		return resp.Int(int64(len(old) + len(r.args[2]))), slices.Concat(old, r.args[2])
 	})
 }
 
 // retime gives a key a new expiry if it exists and allowed agrees.
-func (c *conn) retime(name []byte, expires local.Time, allowed func(old local.Time) bool) resp.Value {
-	return c.update(name, func(old tiers.Stored) (resp.Value, *tiers.Stored) {
+func retime(s *session, name []byte, expires local.Time, allowed func(old local.Time) bool) resp.Value {
+	return update(s, name, func(old tiers.Stored) (resp.Value, *tiers.Stored) {
 		if old.Value == nil || !allowed(old.Expires) {
 			return resp.Int(0), nil
 		}
@@ -292,7 +276,7 @@ func (c *conn) retime(name []byte, expires local.Time, allowed func(old local.Ti
 	})
 }
 
-func aloneExpire(c *conn, r *request) resp.Value {
+func aloneExpire(s *session, r *request) resp.Value {
 	expires, refusal := deadline(unitOf(r), r.args[2], r.spec.Name, false)
 	var nx, xx, gt, lt bool
 	options := map[string]*bool{"nx": &nx, "xx": &xx, "gt": &gt, "lt": &lt}
@@ -311,25 +295,25 @@ func aloneExpire(c *conn, r *request) resp.Value {
 	case refusal != nil:
 		return refusal
 	}
-	return c.retime(r.args[1], expires, func(old local.Time) bool {
+	return retime(s, r.args[1], expires, func(old local.Time) bool {
 		return (!nx || old == local.Never) && (!xx || old != local.Never) && (!gt || expires > old) && (!lt || expires < old)
 	})
 }
 
-func alonePersist(c *conn, r *request) resp.Value {
-	return c.retime(r.args[1], local.Never, func(old local.Time) bool { return old != local.Never })
+func alonePersist(s *session, r *request) resp.Value {
+	return retime(s, r.args[1], local.Never, func(old local.Time) bool { return old != local.Never })
 }
 
-func aloneFlush(c *conn, r *request) resp.Value {
+func aloneFlush(s *session, r *request) resp.Value {
 	if len(r.args) > 2 || len(r.args) == 2 && !isWord(r.args[1], "SYNC") && !isWord(r.args[1], "ASYNC") {
 		return errSyntax
 	}
-	db := c.db
+	db := s.db
 	if r.spec.Name == "flushall" {
 		db = -1
 	}
-	c.tiers.Flush(db)
+	s.tiers.Flush(db)
 	return resp.OK
 }
 
-func aloneDBSize(c *conn, _ *request) resp.Value { return resp.Int(c.tiers.Size(c.db)) }
+func aloneDBSize(s *session, _ *request) resp.Value { return resp.Int(s.tiers.Size(s.db)) }

@@ -32,7 +32,7 @@ type tracking struct {
 	caching               bool // CLIENT CACHING came just before
 
 	// These are nil once tracking is off, so that the table pins no connection.
-	owner, to atomic.Pointer[conn]
+	owner, to atomic.Pointer[client]
 }
 
 // tracker tells clients that keep their own cache when it is out of date.
@@ -109,7 +109,7 @@ func (t *tracking) tell(name *string) {
 		message = resp.AppendCommand(message, *name)
 	}
 	if to.push(message); t.redirect != 0 {
-		to.wake(true) // it may not expect pushes
+		to.wake() // it may not expect pushes
 	}
 }
 
@@ -137,23 +137,23 @@ func (t *tracker) remember(name string, client *tracking) {
 }
 
 // track comes before the read, so that no change can fall between the two.
-func (c *conn) track(r *request) {
-	t := c.tracking
+func track(s *session, r *request) {
+	t := s.tracking
 	mayRead := r.spec.ReadOnly || r.effect == tiers.Anything
 	if t.broadcast || !mayRead || r.is(namesChannels) || t.optIn && !t.caching || t.optOut && t.caching {
 		return
 	}
 	for _, at := range r.keys {
-		if name := view(r.args[at]); c.tiers.Track(c.db, name) {
-			c.srv.tracker.remember(name, t)
+		if name := view(r.args[at]); s.tiers.Track(s.db, name) {
+			s.srv.tracker.remember(name, t)
 		} else {
 			t.tell(&name) // it follows the reply, so the client keeps nothing that the node cannot vouch for
 		}
 	}
 }
 
-func (c *conn) stopTracking() {
-	t, client := &c.srv.tracker, c.tracking
+func stopTracking(s *session) {
+	t, client := &s.srv.tracker, s.tracking
 	if client == nil {
 		return
 	}
@@ -169,33 +169,30 @@ func (c *conn) stopTracking() {
 		t.readers, t.reads, t.bytes = nil, 0, 0
 	}
 	t.mu.Unlock()
-	c.tracking = nil
-	c.updateMode()
+	s.tracking = nil
 }
 
-func (c *conn) clientTracking(r *request) {
-	next, refusal := c.parseTracking(r.args[3:])
+func clientTracking(s *session, r *request) []byte {
+	next, refusal := parseTracking(s, r.args[3:])
 	switch {
 	case refusal != "":
-		c.fail(refusal)
 	case isWord(r.args[2], "OFF"):
-		c.stopTracking()
-		c.send(resp.OK)
+		stopTracking(s)
 	case !isWord(r.args[2], "ON"):
-		c.send(errSyntax)
+		return errSyntax
 	default:
-		if refusal = c.startTracking(next); refusal != "" {
-			c.fail(refusal)
-		} else {
-			c.send(resp.OK)
-		}
+		refusal = startTracking(s, next)
 	}
+	if refusal != "" {
+		return resp.Error(refusal)
+	}
+	return resp.OK
 }
 
-func (c *conn) parseTracking(options [][]byte) (t *tracking, refusal string) {
+func parseTracking(s *session, options [][]byte) (t *tracking, refusal string) {
 	t = &tracking{}
-	t.owner.Store(c)
-	t.to.Store(c)
+	t.owner.Store(&s.client)
+	t.to.Store(&s.client)
 	for i := 0; i < len(options); i++ {
 		switch option, hasValue := options[i], i+1 < len(options); {
 		case isWord(option, "BCAST"):
@@ -215,7 +212,7 @@ func (c *conn) parseTracking(options [][]byte) (t *tracking, refusal string) {
 			if t.redirect, ok = integer(options[i]); !ok {
 				return nil, "ERR value is not an integer or out of range"
 			}
-			if t.to.Store(c.srv.client(t.redirect)); t.to.Load() == nil {
+			if t.to.Store(s.srv.client(t.redirect)); t.to.Load() == nil {
 				return nil, "ERR The client ID you want redirect to does not exist"
 			}
 		default:
@@ -225,8 +222,8 @@ func (c *conn) parseTracking(options [][]byte) (t *tracking, refusal string) {
 	return t, ""
 }
 
-func (c *conn) startTracking(next *tracking) (refusal string) {
-	old := c.tracking
+func startTracking(s *session, next *tracking) (refusal string) {
+	old := s.tracking
 	switch {
 	case len(next.prefixes) > 0 && !next.broadcast:
 		return "ERR PREFIX option requires BCAST mode to be enabled"
@@ -251,12 +248,12 @@ func (c *conn) startTracking(next *tracking) (refusal string) {
 			prefixes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(old.prefixes, prefixes))))
 		}
 		var ok bool
-		if next.stop, ok = c.tiers.TrackPrefixes(prefixes); !ok {
+		if next.stop, ok = s.tiers.TrackPrefixes(prefixes); !ok {
 			return "ERR the node does not hear of every change under that prefix: see l1.prefixes and upstream.tracking"
 		}
 		next.prefixes = prefixes
 	}
-	t := &c.srv.tracker
+	t := &s.srv.tracker
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if old != nil { // the keys that it has read stay tracked
@@ -275,8 +272,7 @@ func (c *conn) startTracking(next *tracking) (refusal string) {
 		t.broadcasting = append(t.broadcasting, next)
 	}
 	t.clients.Add(1)
-	c.tracking = next
-	c.updateMode()
+	s.tracking = next
 	return ""
 }
 
@@ -302,33 +298,32 @@ func (t *tracking) overlap(old *tracking) (refusal string) {
 	return ""
 }
 
-func (c *conn) clientCaching(r *request) {
-	t, yes, no := c.tracking, isWord(r.args[2], "YES"), isWord(r.args[2], "NO")
+func clientCaching(s *session, r *request) []byte {
+	t, yes, no := s.tracking, isWord(r.args[2], "YES"), isWord(r.args[2], "NO")
 	switch {
 	case t == nil:
-		c.fail("ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled")
+		return resp.Error("ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled")
 	case yes && !t.optIn:
-		c.fail("ERR CLIENT CACHING YES is only valid when tracking is enabled in OPTIN mode.")
+		return resp.Error("ERR CLIENT CACHING YES is only valid when tracking is enabled in OPTIN mode.")
 	case no && !t.optOut:
-		c.fail("ERR CLIENT CACHING NO is only valid when tracking is enabled in OPTOUT mode.")
+		return resp.Error("ERR CLIENT CACHING NO is only valid when tracking is enabled in OPTOUT mode.")
 	case !yes && !no:
-		c.send(errSyntax)
-	default:
-		t.caching = true
-		c.send(resp.OK)
+		return errSyntax
 	}
+	t.caching = true
+	return resp.OK
 }
 
-func (c *conn) redirection() int64 {
-	if c.tracking == nil {
+func redirection(s *session) int64 {
+	if s.tracking == nil {
 		return -1
 	}
-	return c.tracking.redirect
+	return s.tracking.redirect
 }
 
-func (c *conn) clientTrackingInfo(*request) {
+func clientTrackingInfo(s *session, _ *request) []byte {
 	flags, prefixes := []string{"off"}, []string(nil)
-	if t := c.tracking; t != nil {
+	if t := s.tracking; t != nil {
 		flags, prefixes = []string{"on"}, t.prefixes
 		for _, flag := range []struct {
 			on   bool
@@ -343,10 +338,10 @@ func (c *conn) clientTrackingInfo(*request) {
 			}
 		}
 	}
-	out := c.proto.AppendSet(resp.AppendBulk(c.proto.AppendMap(c.out, 3), "flags"), len(flags))
+	out := s.proto.AppendSet(resp.AppendBulk(s.proto.AppendMap(nil, 3), "flags"), len(flags))
 	for _, flag := range flags {
 		out = resp.AppendBulk(out, flag)
 	}
-	out = redcon.AppendInt(resp.AppendBulk(out, "redirect"), c.redirection())
-	c.out = resp.AppendCommand(resp.AppendBulk(out, "prefixes"), prefixes...)
+	out = redcon.AppendInt(resp.AppendBulk(out, "redirect"), redirection(s))
+	return resp.AppendCommand(resp.AppendBulk(out, "prefixes"), prefixes...)
 }

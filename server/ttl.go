@@ -46,18 +46,18 @@ func relativeTTL(name string, args [][]byte) (ms int64, at, unitAt int, inMillis
 
 // adjustTTL returns the arguments to send: with the loader's TTL for a loader
 // key that is SET with none, or with a plain key's TTL shortened by spread_ttl.
-func (c *conn) adjustTTL(db int, r *request) [][]byte {
+func adjustTTL(s *session, db int, r *request) [][]byte {
 	if !r.is(givesTTL) {
 		return r.args
 	}
 	name := view(r.args[1])
-	if l := c.tiers.LoaderOf(db, name); l != nil {
+	if l := s.tiers.LoaderOf(db, name); l != nil {
 		if r.spec.Name == "set" && len(r.args) == 3 {
 			return append(slices.Clip(r.args), []byte("PX"), strconv.AppendInt(nil, tiers.LifeMillis(l), 10))
 		}
 		return r.args
 	}
-	for _, spread := range c.tiers.Config().SpreadTTL {
+	for _, spread := range s.tiers.Config().SpreadTTL {
 		if !glob.Match(spread.Keys, name) {
 			continue
 		}
@@ -95,7 +95,7 @@ func storesSetEx(f *forwarded, args [][]byte) {
 
 // storeArg takes the value from the request, where it is encoded just as a reply would be.
 func (f *forwarded) storeArg(at int) {
-	_, rest := resp.Value(f.Call.Wire).Children()
+	_, rest := resp.Value(f.Wire).Children()
 	for range at + 1 {
 		f.Value, rest = resp.CutBulk(rest)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
+	"tiercache/tiers/route"
 	"tiercache/tiers/upstream"
 )
 
@@ -73,42 +74,36 @@ func (w *writeLog) reportLoss() resp.Value {
 	return errWritesUnconfirmed
 }
 
-func (c *conn) waitForReplicas(r *request) {
-	redis, log := c.tiers.Redis, &c.writeLog
+func waitForReplicas(s *session, r *request) outcome {
+	redis, log := s.tiers.Redis, &s.writeLog
 	switch {
-	case redis == nil:
-		c.runAlone(r)
-		return
 	case redis.Clustered():
-		c.send(refusedOnCluster(r))
-		return
+		return s.reply(refusedOnCluster(r))
 	case log.mayBeLost(redis):
-		c.send(log.reportLoss())
-		return
+		return s.reply(log.reportLoss())
 	}
-	master := redis.AnyMaster()
-	var private upstream.Private
-	if !c.enter(privateLane) || !c.withDescriptor(func() { private = master.BorrowSince(log.newestLoan, 0, c.proto, true) }) {
-		return
+	f, asked := prepare(s, r, r.args), cloneArgs(r.args[1:len(r.args)-1])
+	f.Kind, f.DB, f.Since = route.Blocking, 0, log.newestLoan
+	if err := s.cache.Reserve(&f.Command); err != nil {
+		return unsent(s, err)
 	}
 	proof := &sameServerProof{
-		carriers: slices.Clone(log.carriers), waiter: private, nonce: noncePrefix + rand.Text(),
-		lifeMillis: strconv.FormatInt(2*c.tiers.Config().Upstream.DeadAfter.Milliseconds()+1, 10),
+		carriers: slices.Clone(log.carriers), waiter: f.Via.(upstream.Private), nonce: noncePrefix + rand.Text(),
+		lifeMillis: strconv.FormatInt(2*s.tiers.Config().Upstream.DeadAfter.Milliseconds()+1, 10),
 	}
 	if len(proof.carriers) == 0 {
-		proof.carriers = []carrier{{master.Link(c.db), c.db}}
+		proof.carriers = []carrier{{f.Master.Link(s.db).Writes(), s.db}}
 	}
-	f, asked := c.prepare(r, r.args), cloneArgs(r.args[1:len(r.args)-1])
 	// A failure must not close the client, whose next connection would know nothing of its writes.
-	f.amend = func(_ *conn, reply resp.Value) resp.Value {
+	f.amend = func(_ *session, reply resp.Value) resp.Value {
 		if log.mayBeLost(redis) || log.epoch != 0 && (f.Failed || string(reply) == string(errWritesUnconfirmed)) {
 			return log.reportLoss()
 		}
 		log.reported = log.reported || confirms(reply, asked)
 		return reply
 	}
-	f.Via = proof
-	c.sendOnLoan(f, private, true)
+	f.Through = proof
+	return sendReserved(f)
 }
 
 // confirms reports a reply with as many acknowledgements of each kind as were asked for, and some.
@@ -128,12 +123,11 @@ func confirms(reply resp.Value, asked [][]byte) bool {
 }
 
 // waitInMulti counts nobody. Redis does not wait there either, and its count would be of another connection's writes.
-func waitInMulti(c *conn, r *request) {
+func waitInMulti(_ *session, r *request) []byte {
 	if r.spec.Name == "waitaof" {
-		c.send([]byte("*2\r\n:0\r\n:0\r\n"))
-	} else {
-		c.sendInt(0)
+		return []byte("*2\r\n:0\r\n:0\r\n")
 	}
+	return resp.Int(0)
 }
 
 // sameServerProof is a Sender that passes a call to waiter, once each carrier has been shown to lead to the same server.
@@ -182,7 +176,7 @@ func (p *sameServerProof) selectDB(db int, then func()) {
 
 // ask runs then if the command succeeds, and otherwise answers the call.
 func (p *sameServerProof) ask(via upstream.Sender, args []string, then func(resp.Value)) {
-	via.Send(&upstream.Call{Wire: resp.AppendCommand(nil, args...), Count: 1, Receiver: upstream.ReceiverFunc(func(replies []resp.Value, err error) {
+	via.Send(&upstream.Call{Wire: resp.AppendCommand(nil, args...), Count: 1, Stay: true, Receiver: upstream.ReceiverFunc(func(replies []resp.Value, err error) {
 		switch {
 		case err != nil:
 			p.call.Receiver.Received(nil, err)

@@ -7,7 +7,7 @@ import (
 	"tiercache/internal/resp"
 	"tiercache/loader"
 	"tiercache/tiers/local"
-	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // Origin is where an answer came from.
@@ -30,6 +30,15 @@ func (o Origin) String() string {
 	return [Origins]string{"l1", "redis", "sql", "stale", "absent", "bloom", "fallback", "error"}[o]
 }
 
+// Withheld is why a read must be made again when its reply is due.
+type Withheld uint8
+
+// The reasons.
+const (
+	NoRoom   Withheld = iota + 1 // its account cannot pay for the value now
+	TooLarge                     // the value can only be streamed
+)
+
 // Answer is what a read found.
 type Answer struct {
 	// Body is encoded as a copy's is. For an absent key it is the loader's
@@ -38,12 +47,14 @@ type Answer struct {
 	// Err is the error reply of a read that failed.
 	Err          resp.Value
 	Expires      local.Time
-	Kind         local.Kind
+	Kind         value.Kind
 	FieldsExpire bool
 	// InRedis says that Redis was seen to hold what the answer does.
 	InRedis bool
 	Origin  Origin
-	loader  uint16
+	// Withheld says why there is no answer yet. Nothing else is then set.
+	Withheld Withheld
+	loader   uint16
 }
 
 func answerOf(e *local.Entry, fresh bool) Answer {
@@ -55,7 +66,7 @@ func answerOf(e *local.Entry, fresh bool) Answer {
 
 func originOf(e *local.Entry, fresh bool) Origin {
 	switch {
-	case e.Kind == local.Absent:
+	case e.Kind == value.Absent:
 		return FromAbsent
 	case fresh:
 		return FromL1
@@ -64,15 +75,11 @@ func originOf(e *local.Entry, fresh bool) Origin {
 }
 
 // satisfies reports whether a copy holds what a read wants.
-func satisfies(e *local.Entry, want upstream.Want) bool {
-	switch want {
-	case upstream.WantTTL:
-		return !e.FieldsExpire
-	case upstream.WantString:
-		return e.Kind == local.String || e.Kind == local.Absent
-	}
-	return e.Kind != local.Exists
+func satisfies(e *local.Entry, want value.Want) bool {
+	return e.Kind.Answers(want) && (want != value.WantTTL || !e.FieldsExpire)
 }
+
+var noSuchKey = Answer{Kind: value.Absent, Origin: FromAbsent}
 
 func failure(reply resp.Value) Answer { return Answer{Err: reply, Origin: FromError} }
 

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"tiercache/cluster"
-	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // A script may write keys that it does not declare, and only Redis's reports name them:
@@ -48,10 +48,10 @@ func (t *Tiers) afterReportsHere(then func()) {
 // readEarlierSets replaces the copies that the client's SETs have left, and lets it have the script's reply.
 // Redis sends one report for a SET and a script that follows at once. See TestScriptThatUndoesASetLeavesNoCopy.
 func (c *Command) readEarlierSets() {
-	for _, key := range c.EarlierSets {
+	for _, key := range c.earlierSets {
 		b := c.t.bindingOf(key)
 		if c.t.invalidate(key, b); b == nil {
-			c.t.read(key, upstream.WantString, &Read{done: Unawaited{}})
+			c.t.read(&Read{Key: key, Want: value.WantString, done: Unawaited{}})
 		}
 	}
 	c.finish()
@@ -107,10 +107,8 @@ func (t *Tiers) askPeersForReports() {
 }
 
 func (t *Tiers) serveBarrier(context.Context, []byte) ([]byte, error) {
-	if t.Redis != nil {
-		heard := make(chan struct{})
-		t.afterReportsHere(func() { close(heard) })
-		<-heard
-	}
+	heard := make(chan struct{})
+	t.afterReportsHere(func() { close(heard) })
+	<-heard
 	return nil, nil
 }

@@ -1,13 +1,12 @@
 package tiers
 
 import (
-	"sync"
 	"sync/atomic"
 
-	"golang.org/x/time/rate"
-
+	"tiercache/internal/quota"
 	"tiercache/tiers/local"
-	"tiercache/tiers/upstream"
+	"tiercache/tiers/route"
+	"tiercache/tiers/value"
 )
 
 // Notifier is told when a Read or a Command is done. Notify never blocks.
@@ -19,17 +18,27 @@ type Unawaited struct{}
 // Notify does nothing.
 func (Unawaited) Notify() {}
 
-// Client serves the reads of one connection, from one goroutine at a time.
+// Client serves one connection, from one goroutine at a time.
 type Client struct {
 	local.Reader
-	t      *Tiers
-	caller *caller
-	tally  tally
+	route.Router
+	t       *Tiers
+	account *quota.Account
+	caller  *caller
+	tally   tally
+	begun   bool
+	conns   connections
+	// sets[setsDone:] are its unanswered SETs since its last script.
+	sets     []*Command
+	setsDone int
 }
 
-// NewClient must be paired with Close. host is the client's address without its port.
-func (t *Tiers) NewClient(host string) *Client {
-	c := &Client{Reader: t.L1.NewReader(), t: t, caller: t.callers.join(host)}
+// Permit runs borrow, which takes a connection to Redis, and reports true, if there is a descriptor for that.
+type Permit func(borrow func()) bool
+
+// NewClient must be paired with Close. host is the client's address without its port, and account pays for what is under way.
+func (t *Tiers) NewClient(host string, account *quota.Account, permit Permit) *Client {
+	c := &Client{Reader: t.L1.NewReader(), Router: route.New(connections{permit}), conns: connections{permit}, t: t, account: account, caller: t.callers.join(host)}
 	t.counts.register(&c.tally)
 	return c
 }
@@ -37,32 +46,40 @@ func (t *Tiers) NewClient(host string) *Client {
 // Close keeps the client's counts.
 func (c *Client) Close() {
 	c.End()
+	c.Router.Close()
 	c.t.counts.retire(&c.tally)
 	c.t.callers.leave(c.caller)
 }
 
-// Begin comes before the reads of the requests that have arrived so far.
+// Begin comes before a read. The reads until End are all as of the first.
 func (c *Client) Begin() {
-	c.t.awaitStep()
-	c.Reader.Begin()
+	if !c.begun {
+		c.t.awaitStep()
+		c.Reader.Begin()
+		c.begun = true
+	}
 }
 
 // TryBegin is Begin, unless that would have to wait.
 func (c *Client) TryBegin() bool {
-	inStep := c.t.inStep()
-	if inStep {
+	if c.begun = c.t.inStep(); c.begun {
 		c.Reader.Begin()
 	}
-	return inStep
+	return c.begun
 }
 
-// End publishes the counts of the answers so far.
-func (c *Client) End() { c.tally.flush() }
+// End comes before anything that may wait, or change what a read finds. It
+// starts the loads that the reads so far have asked for, and publishes their counts.
+func (c *Client) End() {
+	c.begun = false
+	c.t.startLoads()
+	c.tally.flush()
+}
 
 // Get is the quick way to a GET's answer: the encoded value, which is nil for no such key.
-func (c *Client) Get(db int, name []byte, hash uint64) (value []byte, ok bool) {
+func (c *Client) Get(db int, name []byte, hash uint64) (body []byte, ok bool) {
 	e, fresh := c.Hit(db, name, hash)
-	if e == nil || e.Kind > local.String {
+	if e == nil || e.Kind > value.String {
 		return nil, false
 	}
 	c.tally.count(e.Loader, originOf(e, fresh))
@@ -70,7 +87,7 @@ func (c *Client) Get(db int, name []byte, hash uint64) (value []byte, ok bool) {
 }
 
 // Quick sets the answer if a copy gives it at once. The caller counts it if it uses it.
-func (c *Client) Quick(answer *Answer, db int, name []byte, hash uint64, want upstream.Want) bool {
+func (c *Client) Quick(answer *Answer, db int, name []byte, hash uint64, want value.Want) bool {
 	e, fresh := c.Hit(db, name, hash)
 	if e == nil || !satisfies(e, want) {
 		return false
@@ -82,11 +99,18 @@ func (c *Client) Quick(answer *Answer, db int, name []byte, hash uint64, want up
 // Count records an answer that went to the client.
 func (c *Client) Count(a *Answer) { c.tally.count(a.loader, a.Origin) }
 
-// Read is one key's read.
+// Read is one key's read. With WantTTL it loads nothing.
 type Read struct {
+	Key  local.Key
+	Want value.Want
+	// Account, if set, pays for a large value, which is Withheld if it cannot.
+	Account *quota.Account
+	// Whole says that no value is Withheld.
+	Whole bool
 	// Answer is set once Done reports true.
 	Answer
-	client   *Client
+
+	caller   *caller
 	done     Notifier
 	asked    local.Time
 	next     *Read // the flight's next waiter
@@ -96,78 +120,39 @@ type Read struct {
 // Done reports whether the Answer is set.
 func (r *Read) Done() bool { return r.finished.Load() }
 
-func (r *Read) finish(answer Answer) {
+// finish has the account pay for the answer, unless it has as that came from Redis.
+func (r *Read) finish(answer Answer, paid bool) {
+	if !paid && !r.Whole && !Affords(r.Account, &answer) {
+		answer = Answer{Withheld: NoRoom}
+	}
 	done := r.done
 	r.Answer = answer
 	r.finished.Store(true)
 	done.Notify()
 }
 
-// Read starts r, which takes the whole read path. With WantTTL it loads nothing.
-// A read that joined another may yet go to Redis itself, so later writes must wait for it.
-func (c *Client) Read(key local.Key, want upstream.Want, r *Read, done Notifier) (joined bool) {
-	r.client, r.done = c, done
-	c.Missed(key)
-	c.t.track(key)
-	return c.t.read(key, want, r)
+// Affords has the account pay for an answer that is to wait for its turn, and reports whether it can.
+func Affords(account *quota.Account, a *Answer) bool {
+	return len(a.Body) <= quota.Free || account.Admit(len(a.Body))
 }
 
-// caller is the connections from one address, which share limits.client_load_rate.
-type caller struct {
-	host        string
-	connections int
-	loads       atomic.Pointer[rate.Limiter]
+// Read starts r, which takes the whole read path. It may be started again once it is done.
+func (c *Client) Read(r *Read, done Notifier) {
+	r.caller, r.done, r.asked = c.caller, done, 0
+	r.finished.Store(false)
+	c.Missed(r.Key)
+	c.t.track(r.Key)
+	c.t.read(r)
 }
 
-// maxIdleCallers bounds the addresses that are remembered with no connection,
-// which keeps a client from renewing its allowance by reconnecting.
-const maxIdleCallers = 10_000
-
-type callers struct {
-	mu     sync.Mutex
-	byHost map[string]*caller
-	idle   int
-}
-
-func (cs *callers) join(host string) *caller {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	c := cs.byHost[host]
-	switch {
-	case c == nil:
-		if cs.byHost == nil {
-			cs.byHost = make(map[string]*caller)
-		}
-		c = &caller{host: host}
-		cs.byHost[host] = c
-	case c.connections == 0:
-		cs.idle--
+// ReadAll is Read for a goroutine that may wait.
+func (c *Client) ReadAll(reads []*Read) {
+	var all WaitGroup
+	all.Add(len(reads))
+	c.Begin()
+	for _, r := range reads {
+		c.Read(r, &all)
 	}
-	c.connections++
-	return c
-}
-
-func (cs *callers) leave(c *caller) {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	if c.connections--; c.connections > 0 {
-		return
-	}
-	if cs.idle++; cs.idle > maxIdleCallers {
-		for host, other := range cs.byHost {
-			if other.connections == 0 {
-				delete(cs.byHost, host)
-			}
-		}
-		cs.idle = 0
-	}
-}
-
-func (c *caller) mayLoad(perSecond int) bool {
-	loads := c.loads.Load()
-	if loads == nil || loads.Burst() != perSecond {
-		c.loads.CompareAndSwap(loads, rate.NewLimiter(rate.Limit(perSecond), perSecond))
-		loads = c.loads.Load()
-	}
-	return loads.Allow()
+	c.End()
+	all.Wait()
 }

@@ -9,7 +9,9 @@ import (
 	"tiercache/cluster"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
+	"tiercache/tiers/route"
 	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // A command, and the steps of the write path.
@@ -19,20 +21,30 @@ type Effect uint8
 
 // The effects.
 const (
-	Changes  Effect = iota // may leave a value with no TTL
+	Alters   Effect = iota // may leave a value with no TTL
 	Expiring               // leaves a value with a TTL
 	Deletes
 	SetsTTL
 	Anything // a script or a transaction, which may change or delete
 )
 
-// Command is a request on its way to Redis.
-type Command struct {
-	// Call holds the request. Of several replies, the last is the client's.
-	Call upstream.Call
-	Via  upstream.Sender
-	DB   int
+// Request is what a client asks of Redis.
+type Request struct {
+	route.Need
+	// Wire is Count encoded commands. Of their replies, the last is the client's.
+	Wire  []byte
+	Count int
+	// Whole says that the reply is needed in one piece, however large.
+	Whole bool
+	// Uploaded says that the request has gone ahead on its connection, and Wire is only its end.
+	Uploaded bool
+	// Stay keeps it on its connection, whatever Redis Cluster says.
+	Stay bool
+	Changes
+}
 
+// Changes is what a request may do to keys.
+type Changes struct {
 	// ReadOnly says that it does not matter whether a lost command was run.
 	ReadOnly bool
 	Writes   []local.Key
@@ -41,32 +53,59 @@ type Command struct {
 	Flush bool
 	// Undeclared says that keys besides Writes may change, as in a script.
 	Undeclared bool
-	// EarlierSets are the keys of its client's unanswered SETs, whose reports could hide such a change.
-	EarlierSets []local.Key
-	// Value, if set, is what a plain SET on the shared link stores, encoded. It lives for TTLMillis, unless that is 0.
+	// Value, if set, is what a plain SET stores, encoded. It lives for TTLMillis, unless that is 0.
 	Value     []byte
 	TTLMillis int64
+}
 
-	// Reply is Redis's, or an error reply of our own. It is set once Done reports true.
+// Result is what became of a request.
+type Result struct {
+	// Reply is Redis's, or an error reply of our own. If Rest is set, it is only the start.
 	Reply resp.Value
+	Rest  *upstream.Rest
 	// Failed says that Redis gave no reply.
 	Failed bool
 	// Redirected says that Redis Cluster ran none of it, since its slot has moved.
 	Redirected bool
+}
 
-	t             *Tiers
-	done          Notifier
+// Command is a request on its way through the write path.
+type Command struct {
+	Request
+	// Ticket is set by Reserve. Through, if set, is given the call in place of its connection.
+	route.Ticket
+	Through upstream.Sender
+	// Result is set once Done reports true.
+	Result
+
+	t       *Tiers
+	done    Notifier
+	call    upstream.Call
+	written route.Written
+	invalidation
+	ownValue
+
+	refused atomic.Bool  // Redis did not take all of the write
+	calls   atomic.Int32 // to Redis, still unanswered
+	waits   atomic.Int32 // for nodes, before the reply
+	ends    atomic.Int32 // of finish and Abandon, how many have come
+}
+
+// invalidation is the copies that a command outdates.
+type invalidation struct {
 	keys          []writtenKey
 	firstKey      [1]writtenKey
 	hasLoaderKeys bool
-	guard         *guard
-	reports       uint32 // the guard's, before the command was sent
-	mayHaveRun    bool
-	repeated      bool         // it is the second delete that settle asks for
-	refused       atomic.Bool  // Redis did not take all of the write
-	calls         atomic.Int32 // to Redis, still unanswered
-	waits         atomic.Int32 // for nodes, before the reply
-	finished      atomic.Bool
+	repeated      bool // it is the second delete that settle asks for
+	// earlierSets are the keys of its client's unanswered SETs, whose reports could hide an undeclared change.
+	earlierSets []local.Key
+}
+
+// ownValue is what a SET needs to leave a copy.
+type ownValue struct {
+	link    *upstream.Link
+	guard   *guard
+	reports uint32 // the guard's, before the command was sent
 }
 
 type writtenKey struct {
@@ -74,8 +113,20 @@ type writtenKey struct {
 	binding *binding
 }
 
-// Done reports whether Reply is set.
-func (c *Command) Done() bool { return c.finished.Load() }
+// Done reports whether the Result is set.
+func (c *Command) Done() bool { return c.ends.Load() > 0 }
+
+// Sent is no later than the moment at which it left.
+func (c *Command) Sent() local.Time { return c.call.Sent }
+
+// Abandon says that nobody will take the Result.
+func (c *Command) Abandon() { c.end() }
+
+func (c *Command) end() {
+	if c.ends.Add(1) == 2 && c.Rest != nil {
+		c.Rest.Discard()
+	}
+}
 
 // classify keeps the keys that some node may have a copy of.
 func (c *Command) classify() {
@@ -90,18 +141,19 @@ func (c *Command) classify() {
 	}
 	if c.Value != nil && len(c.keys) == 1 && (c.hasLoaderKeys || c.t.Caches(c.keys[0].key.Name())) {
 		key := c.keys[0].key
-		c.t.link(key).Track(key.Name())
+		c.link = c.Master.Link(c.DB)
+		c.link.Track(key.Name())
 		s := c.t.lock(key)
+		defer s.Unlock()
 		c.guard = s.hold(key)
 		c.reports = c.guard.reports
-		s.Unlock()
 	}
 }
 
 // senderFor keeps a call about key in order with the command, where that can be.
 func (c *Command) senderFor(key local.Key) upstream.Sender {
 	if key.DB() != c.DB {
-		return c.t.link(key)
+		return c.t.link(key).Writes()
 	}
 	return c.Via
 }
@@ -128,20 +180,26 @@ func (c *Command) deleteFences() {
 			continue
 		}
 		// While a slot moves, Redis Cluster puts off a DEL of several keys, and the command would overtake it.
-		if fence := c.t.Redis.FenceOf(k.key.Name()); k.key.DB() != c.DB || c.t.Redis.Clustered() {
+		if fence := c.t.Redis.FenceOf(k.key.Name()); k.key.DB() != c.DB || c.t.Redis.Clustered() && !c.Uploaded {
 			c.sendBeside(c.senderFor(k.key), "DEL", fence)
 		} else {
 			del = append(del, fence)
 		}
 	}
-	if len(del) > 1 {
+	switch {
+	case len(del) == 1:
+	case !c.Uploaded:
 		c.sendBeside(c.Via, del...)
+	default: // its own connection is in the middle of the request
+		if _, err := upstream.Do(c.Master.Link(c.DB).Writes(), del...); err != nil {
+			c.refused.Store(true)
+		}
 	}
 }
 
 // limitTTLs gives the loader's TTL to each loader key that the command leaves without one.
 func (c *Command) limitTTLs(via func(local.Key) upstream.Sender) {
-	if !c.hasLoaderKeys || c.Effect != Changes && c.Effect != Anything {
+	if !c.hasLoaderKeys || c.Effect != Alters && c.Effect != Anything {
 		return
 	}
 	for _, key := range c.Writes {
@@ -171,20 +229,21 @@ func clientsReply(replies []resp.Value) resp.Value {
 }
 
 func (c *Command) takeReply(replies []resp.Value, err error) {
-	c.Failed, c.mayHaveRun = err != nil, err == nil || upstream.MayHaveRun(err)
+	c.Failed, c.Rest, c.Redirected = err != nil, c.call.Rest, slices.ContainsFunc(replies, upstream.IsRedirection)
 	switch {
+	case c.Uploaded && c.Redirected: // it cannot be sent again
+		c.Reply, c.Failed = ErrNotApplied, true
 	case err == nil && string(replies[len(replies)-1]) == string(resp.OK):
 		c.Reply = resp.OK
 	case err == nil:
 		c.Reply = upstream.Keep(clientsReply(replies))
 	case c.ReadOnly:
 		c.Reply = errUnread
-	case c.mayHaveRun:
+	case upstream.MayHaveRun(err):
 		c.Reply = ErrUncertain
 	default:
 		c.Reply = ErrNotApplied
 	}
-	c.Redirected = slices.ContainsFunc(replies, upstream.IsRedirection)
 	if c.Failed || notTaken(c.Reply) || c.Effect == Deletes && c.Reply.IsError() {
 		c.refused.Store(true)
 	}
@@ -196,7 +255,7 @@ func (c *Command) changedNothing() bool {
 	if c.Flush {
 		return c.Effect != Anything && c.Reply.IsError() && !notTaken(c.Reply)
 	}
-	return c.Effect == SetsTTL && (!c.mayHaveRun || !c.Failed && c.Reply.IsError())
+	return c.Effect == SetsTTL && c.Reply.IsError() && string(c.Reply) != string(ErrUncertain)
 }
 
 // storeValue keeps the value of a SET for an outage, unless an invalidation or another write came since it was sent.
@@ -206,20 +265,17 @@ func (c *Command) storeValue() (stored bool) {
 	if g == nil {
 		return false
 	}
-	stored = string(c.Reply) == string(resp.OK) && !c.Call.Detoured
-	b, facts := c.firstKey[0].binding, local.Facts{Born: c.Call.Sent, Expires: local.Never, Kind: local.String}
-	hearing := upstream.Deaf
-	if link, shared := c.Via.(*upstream.Link); shared {
-		facts.Source, hearing = link.Source(), link.Hears(g.key.Name(), c.Call.Sent)
-	}
+	stored = string(c.Reply) == string(resp.OK) && !c.call.Detoured
+	b, facts := c.firstKey[0].binding, local.Facts{Born: c.call.Sent, Expires: local.Never, Kind: value.String}
+	hearing := c.link.Hears(g.key.Name(), c.call.Sent)
 	stored = stored && hearing != upstream.Deaf
-	facts.Unconfirmed = hearing != upstream.Untracked
+	facts.Source, facts.Unconfirmed = c.link.Source(), hearing != upstream.Untracked
 	refreshAt := local.Never
 	if c.TTLMillis > 0 {
-		facts.Expires = upstream.ExpiryAfter(c.Call.Sent, c.TTLMillis)
+		facts.Expires = upstream.ExpiryAfter(c.call.Sent, c.TTLMillis)
 	}
 	if stored {
-		c.Via.(*upstream.Link).KeepTracking(g.key.Name(), facts.Expires)
+		c.link.KeepTracking(g.key.Name(), facts.Expires)
 	}
 	if b != nil {
 		c.t.Filters.Add(b.Loader, g.key.Name())
@@ -254,10 +310,10 @@ func (c *Command) invalidateHere() {
 func (c *Command) rememberDeletes() {
 	for _, k := range c.keys {
 		if k.binding != nil && c.refused.Load() {
-			c.t.owe(k.key, k.binding)
+			c.t.deleteLater(k.key, k.binding)
 		}
 		if k.binding != nil && k.binding.Conf.Settle > 0 && (c.Effect == Deletes || c.Effect == Anything) && !c.repeated {
-			c.t.settles.add(k.key, k.binding)
+			c.t.repeats.add(k.key, k.binding.Loader)
 		}
 	}
 }
@@ -301,7 +357,7 @@ func (c *Command) finish() {
 		return
 	}
 	done := c.done
-	c.t.counts.forwards.observe(local.Now().Sub(c.Call.Sent))
-	c.finished.Store(true)
+	c.t.counts.forwards.observe(local.Now().Sub(c.call.Sent))
+	c.end()
 	done.Notify()
 }

@@ -7,6 +7,7 @@ import (
 
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // Explain says what a read of the key would meet in each tier. It loads nothing, and shows no value.
@@ -24,16 +25,16 @@ func (t *Tiers) Explain(key local.Key) string {
 		line("loader", "%s (%s, format %s, database %s, ttl %v)", b.Name, b.Conf.Key, b.Conf.Format, b.Database.Name, b.Conf.TTL)
 		line("sql", "%s", strings.Join(strings.Fields(sql), " "))
 		line("params", "%q", params)
-		line("owner", "%s", t.explainOwner(key))
+		line("owner", "%s", t.explainOwner(key, b))
 	}
 	line("l1", "%s", t.explainCopy(key, b))
-	line("redis", "%s", t.explainRedis(key, b))
+	line("redis", "%s", t.l2.explain(key, b))
 	return text.String()
 }
 
-func (t *Tiers) explainOwner(key local.Key) string {
-	name, self := t.owners.Owner(string(key))
-	if self {
+func (t *Tiers) explainOwner(key local.Key, b *binding) string {
+	name := t.owner(key, b, nil)
+	if name == t.Peers.Name() {
 		return "this node"
 	}
 	for _, m := range t.Peers.Members() {
@@ -54,36 +55,27 @@ func (t *Tiers) explainCopy(key local.Key, b *binding) string {
 	}
 	state := "stale"
 	switch {
-	case t.L1.Fresh(e, now) || t.Redis == nil && withinTTL(e, now):
+	case t.worthOf(e, b, now) == fresh:
 		state = "fresh"
 	case e.Doubted():
 		state = "stale since a purge"
 	case e.Unconfirmed:
 		state = "stale (not confirmed by Redis)"
 	}
-	content := [...]string{
-		local.Absent: "no such key", local.String: "a string", local.Hash: "a hash",
-		local.Exists: "only its TTL", local.Large: "only its TTL",
-	}[e.Kind]
-	return fmt.Sprintf("%s, %s, %d bytes, age %v, %s", state, content, len(e.Body()), rounded(now.Sub(e.Born)), explainTTL(e.Expires, now))
+	return fmt.Sprintf("%s, %s, %d bytes, age %v, %s", state, e.Kind, len(e.Body()), rounded(now.Sub(e.Born)), explainTTL(e.Expires, now))
 }
 
-func (t *Tiers) explainRedis(key local.Key, b *binding) string {
-	link := t.link(key)
-	switch {
-	case link == nil:
-		return "there is no upstream"
-	case link.Down():
+func (t redisL2) explain(key local.Key, b *binding) string {
+	link, lookup := t.link(key), &upstream.Lookup{Name: key.Name(), Want: value.WantTTL}
+	if link.Down() {
 		return "down"
 	}
-	sent := local.Now()
-	pttl, err := upstream.Do(link, "PTTL", key.Name())
-	if err != nil {
+	if link.ReadAll([]*upstream.Lookup{lookup}, true); lookup.Found == nil {
 		return "did not answer"
 	}
 	state := "no such key"
-	if found := upstream.ParseTTL(pttl, sent); found.Kind != local.Absent {
-		state = "present, " + explainTTL(found.Expires, sent)
+	if found := lookup.Found; found.Kind != value.Absent {
+		state = "present, " + explainTTL(found.Expires, found.Sent)
 	}
 	if !t.trusts(link, key, b) {
 		state += "; not trusted until a delete or a purge has reached it"

@@ -4,7 +4,7 @@ import (
 	"sync"
 
 	"tiercache/tiers/local"
-	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // shardCount is large enough that a shard seldom has two guards, so a list beats a map.
@@ -34,8 +34,8 @@ type guard struct {
 	detached bool
 	reports  uint32 // of changes, from Redis
 
-	flights [upstream.WantRow + 1]*flight // the reads that others may join
-	load    *load                         // this node's load, as the key's owner
+	flights [value.Wants]*flight // the reads that others may join
+	load    *load                // this node's load, as the key's owner
 }
 
 // lock locks the key's shard.
@@ -104,26 +104,26 @@ func (t *Tiers) invalidate(key local.Key, b *binding) {
 	t.observer.Changed(key.Name())
 }
 
-func everyKey(local.Key) bool { return true }
+// everything is the rule of a flush.
+var everything = local.Rule{Name: "everything"}
 
-// outdate invalidates every key that covers reports, though only such of their copies
-// as only (if given) reports. With doubt, values stay as a fallback.
-func (t *Tiers) outdate(covers func(local.Key) bool, only func(*local.Entry) bool, doubt bool) {
-	t.withAllShards(func() { t.outdateLocked(covers, only, doubt) })
+// outdate invalidates every key that the rule covers, though only such of their copies as it does.
+func (t *Tiers) outdate(rule local.Rule) {
+	t.withAllShards(func() { t.outdateLocked(rule) })
 	t.observer.Flushed()
 }
 
-func (t *Tiers) outdateLocked(covers func(local.Key) bool, only func(*local.Entry) bool, doubt bool) {
+func (t *Tiers) outdateLocked(rule local.Rule) {
 	for i := range t.shards {
 		for g := t.shards[i].guards; g != nil; {
 			next := g.next
-			if covers(g.key) {
+			if rule.CoversKey(g.key) {
 				t.shards[i].detach(g.key)
 			}
 			g = next
 		}
 	}
-	t.L1.Outdate(func(e *local.Entry) bool { return (only == nil || only(e)) && covers(e.Key()) }, doubt)
+	t.L1.Outdate(rule)
 }
 
 func (t *Tiers) withAllShards(f func()) {

@@ -8,6 +8,7 @@ import (
 	"tiercache/loader"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // whenAbsent is the due of a load that any value in Redis makes needless.
@@ -20,12 +21,14 @@ type loadTerms struct {
 	background bool
 	// forRedis marks a load that is only wanted for its fill, which the asker could make.
 	forRedis bool
+	// again says that the owner had not finished it when it last replied.
+	again bool
 }
 
 // loaded is the result of a load.
 type loaded struct {
 	err     []byte // an error reply; the rest is then unset
-	kind    local.Kind
+	kind    value.Kind
 	body    []byte
 	born    local.Time
 	expires local.Time
@@ -35,152 +38,187 @@ type loaded struct {
 
 func (l *loaded) answer(b *binding) Answer {
 	answer := Answer{Kind: l.kind, Body: l.body, Expires: l.expires, Origin: FromSQL}
-	if l.kind == local.Absent {
+	if l.kind == value.Absent {
 		answer.Body = b.missing
 	}
 	return answer
 }
 
-// asker waits for a load. loadEnded runs once, with no shard locked, and never blocks.
-type asker interface{ loadEnded(*loaded) }
+// claim is one asker's wait for a load.
+type claim struct {
+	key     local.Key
+	binding *binding // a reload may come between two claims
+	terms   loadTerms
+	flight  *flight // nil unless it is for this node's readers
+	result  *loaded
+	ended   chan<- *claim // has room for it
+}
 
-// awaitedLoad is an asker that has a goroutine to wait on. It needs room for one.
-type awaitedLoad chan *loaded
+func (c *claim) end(result *loaded) {
+	c.result = result
+	c.ended <- c
+}
 
-func (a awaitedLoad) loadEnded(result *loaded) { a <- result }
+func claimsOf(flights []*flight) []*claim {
+	claims := make([]*claim, len(flights))
+	for i, f := range flights {
+		claims[i] = &claim{key: f.key, binding: f.binding, terms: f.terms, flight: f}
+	}
+	return claims
+}
 
 // load is an owner's load of a key: the cluster's lease on it. It is apart from
 // the key's flight, or two nodes that each took the other for the owner would wait for ever.
 // See TestNodesThatEachThinkTheOtherTheOwnerBothAnswer.
-//
-// It has no goroutine. Each step starts the next, and is run by whoever had the
-// answer to the last, so the keys of one batch stay together for the next.
 type load struct {
-	t      *Tiers
-	link   *upstream.Link
-	guard  *guard
-	own    *loaded // see ownCopy
-	first  claim
-	joined []claim // under the shard's lock
+	*claim          // the first
+	joined []*claim // under the shard's lock
+	guard  *guard   // nil if nobody else may join it or keep its answer
+	own    *loaded  // see ownCopy
 
-	fence  upstream.Fence
-	fenced bool
-	result loaded
-	value  [1][]byte
+	fence   upstream.Fence
+	content [1][]byte
+	row     loaded
+	queried chan<- *load
 }
 
-// claim is one asker of a load.
-type claim struct {
-	asker   asker
-	binding *binding // a reload may come between two claims
-	terms   loadTerms
+// load has this node load the keys, or wait for the loads that it has under way.
+func (t *Tiers) load(claims []*claim) {
+	var loads []*load
+	for _, c := range claims {
+		switch l := t.joinOrBeginLoad(c); {
+		case l == nil:
+		case l.own != nil && l.own.kind == value.Absent:
+			t.endLoad(l, l.own)
+		default:
+			loads = append(loads, l)
+		}
+	}
+	for link, batch := range groupBy(loads, func(l *load) *upstream.Link { return t.link(l.key) }) {
+		go t.runLoads(link, batch)
+	}
 }
 
-// load joins or starts this node's load of the key.
-func (t *Tiers) load(key local.Key, b *binding, terms loadTerms, asker asker) {
-	s := t.lock(key)
-	// A reload has overtaken the asker, so nobody else may join or keep its answer.
-	// See TestLoadByAReplacedLoaderIsNotKept.
-	if t.rules.Load().bindings[b.Loader] != b && !sameAnswers(b, t.bindingOf(key)) {
-		s.Unlock()
-		l := &load{t: t, guard: &guard{key: key, shard: s, holders: 1, detached: true}, first: claim{asker, b, terms}}
-		l.result.born = local.Now()
-		l.Taken(false, nil)
-		return
+// runLoads takes the fences, runs the queries, and fills Redis with the rows as they come.
+func (t *Tiers) runLoads(link *upstream.Link, loads []*load) {
+	t.takeFences(link, loads)
+	queried, queries := make(chan *load, len(loads)), 0
+	for _, l := range loads {
+		switch found := l.fence.Found; {
+		case found != nil:
+			l.row.kind, l.row.body, l.row.expires, l.row.outcome = found.Kind, found.Body, found.Expires, upstream.Stored
+			t.endLoad(l, &l.row)
+		case l.own != nil && (!l.fence.Held() || !link.Takes(len(l.own.body))):
+			t.endLoad(l, l.own)
+		default:
+			l.queried, queries = queried, queries+1
+			l.binding.Start(l.key.Name(), l.terms.priority(), l)
+		}
 	}
-	if g := s.find(key); g != nil && g.load != nil {
-		g.load.joined = append(g.load.joined, claim{asker, b, terms})
-		s.Unlock()
-		t.counts.coalesced.Add(1)
-		return
+	for rows := range inGroups(queried, queries, stepGrace) {
+		var fences []*upstream.Fence
+		for _, l := range rows {
+			if l.row.err == nil && l.fence.Held() {
+				fences = append(fences, &l.fence)
+			}
+		}
+		link.Fill(fences)
+		for _, l := range rows {
+			l.row.outcome = l.fence.Outcome
+			t.endLoad(l, &l.row)
+		}
 	}
-	l := &load{t: t, guard: s.hold(key), own: t.ownCopy(key, terms), first: claim{asker, b, terms}}
+}
+
+func (terms loadTerms) priority() loader.Priority {
+	if terms.background {
+		return loader.Background
+	}
+	return loader.Waiting
+}
+
+// joinOrBeginLoad returns nil if it has joined.
+func (t *Tiers) joinOrBeginLoad(c *claim) *load {
+	s := t.lock(c.key)
+	defer s.Unlock()
+	l := &load{claim: c, row: loaded{born: local.Now()}}
+	// A reload has overtaken the asker. See TestLoadByAReplacedLoaderIsNotKept.
+	if b := c.binding; t.rules.Load().bindings[b.Loader] != b && !sameAnswers(b, t.bindingOf(c.key)) {
+		return l
+	}
+	if g := s.find(c.key); g != nil && g.load != nil {
+		if g.load.joined = append(g.load.joined, c); !c.terms.again {
+			t.counts.coalesced.Add(1)
+		}
+		return nil
+	}
+	l.guard, l.own = s.hold(c.key), t.ownCopy(c)
 	l.guard.load = l
-	s.Unlock()
-
-	l.link, l.result.born = t.link(key), local.Now()
-	switch {
-	case l.own != nil && l.own.kind == local.Absent:
-		l.end(l.own)
-	case t.trusts(l.link, key, b) && l.link.Fillable():
-		l.fence.Name, l.fence.Holder = key.Name(), l
-		l.link.Take(&l.fence, t.longestLoad(b), terms.due)
-	default:
-		l.Taken(false, nil)
-	}
+	return l
 }
 
-// Taken runs the query, unless there is no need.
-func (l *load) Taken(fenced bool, found *upstream.Found) {
-	switch l.fenced = fenced; {
-	case found != nil:
-		l.result.kind, l.result.body, l.result.expires = found.Kind, found.Body, found.Expires
-		l.Filled(upstream.Stored)
-	case !fenced && l.own != nil:
-		l.end(l.own)
-	case l.first.terms.background:
-		l.first.binding.Start(l.guard.key.Name(), loader.Background, l)
-	default:
-		l.first.binding.Start(l.guard.key.Name(), loader.Waiting, l)
+func (t *Tiers) takeFences(link *upstream.Link, loads []*load) {
+	var fences []*upstream.Fence
+	var life time.Duration
+	for _, l := range loads {
+		if l.guard != nil && t.trusts(link, l.key, l.binding) && link.Fillable() {
+			l.fence.Name, l.fence.Due = l.key.Name(), l.terms.due
+			fences, life = append(fences, &l.fence), max(life, t.longestLoad(l.binding))
+		}
 	}
+	link.Take(fences, life)
 }
 
-// Loaded fills Redis with the row.
+// Loaded takes the query's result.
 func (l *load) Loaded(row loader.Row, err error) {
-	b, now := l.first.binding, local.Now()
-	if err != nil {
-		l.end(&loaded{err: loadError(b, err)})
-		return
-	}
-	b.loadTook(now.Sub(l.result.born))
-	content := l.encode(row)
-	ttl := b.Conf.NegativeTTL
-	if l.result.kind != local.Absent {
-		ttl = b.Conf.Jitter.Shorten(b.Conf.TTL)
-	}
-	if l.result.expires = now.Add(ttl); l.fenced {
-		l.link.Fill(&l.fence, content, ttl)
+	if b, now := l.binding, local.Now(); err != nil {
+		l.row.err = loadError(b, err)
 	} else {
-		l.Filled(upstream.Unfenced)
+		b.loadTook(now.Sub(l.row.born))
+		l.fence.Content, l.fence.TTL = l.encode(row), b.Conf.NegativeTTL
+		if l.row.kind != value.Absent {
+			l.fence.TTL = b.Conf.Jitter.Shorten(b.Conf.TTL)
+		}
+		l.row.expires = now.Add(l.fence.TTL)
 	}
+	l.queried <- l
 }
 
-// Filled ends the load.
-func (l *load) Filled(outcome upstream.Outcome) {
-	l.result.outcome = outcome
-	l.end(&l.result)
-}
-
-func (l *load) end(result *loaded) {
-	g := l.guard
-	g.shard.Lock()
-	if !g.detached && result.err == nil && result != l.own &&
-		(result.outcome == upstream.Unfenced || result.outcome == upstream.Stored && result.kind == local.Absent) {
-		l.t.keepLoaded(g.key, l.first.binding, result, true)
-		result.kept = true
+// endLoad keeps what Redis has not, and answers the claims.
+func (t *Tiers) endLoad(l *load, result *loaded) {
+	if g := l.guard; g != nil {
+		g.shard.Lock()
+		if !g.detached && result.err == nil && result != l.own &&
+			(result.outcome == upstream.Unfenced || result.outcome == upstream.Stored && result.kind == value.Absent) {
+			t.keepLoaded(l.key, l.binding, result, true)
+			result.kept = true
+		}
+		g.load = nil
+		g.release()
+		g.shard.Unlock()
 	}
-	g.load = nil
-	g.release()
-	g.shard.Unlock()
-
-	l.first.asker.loadEnded(result)
 	// A background load gives way to clients, so its refusal is no answer for one.
-	gaveWay := l.first.terms.background && resp.Value(result.err).Code() == "OVERLOADED"
+	gaveWay := l.terms.background && resp.Value(result.err).Code() == "OVERLOADED"
+	l.end(result)
+	var again []*claim
 	for _, c := range l.joined {
 		if gaveWay && !c.terms.background {
-			l.t.load(g.key, c.binding, c.terms, c.asker)
+			again = append(again, c)
 		} else {
-			c.asker.loadEnded(result)
+			c.end(result)
 		}
+	}
+	if len(again) > 0 {
+		t.load(again)
 	}
 }
 
 // ownCopy is what an earlier load by this node left. What another node gave us
 // is never handed on: it may predate a write whose invalidations the asker has had and we have not.
 // See TestOwnerNeverHandsOnAnotherNodesAnswer.
-func (t *Tiers) ownCopy(key local.Key, terms loadTerms) *loaded {
-	e, now := t.L1.Peek(key), local.Now()
-	if e == nil || !e.Own || !withinTTL(e, now) || e.Kind != local.Absent && e.Expires.Sub(now) <= terms.due {
+func (t *Tiers) ownCopy(c *claim) *loaded {
+	e := t.copyOf(c.key, c.binding, standIn)
+	if e == nil || !e.Own || e.Kind != value.Absent && e.Expires.Sub(local.Now()) <= c.terms.due {
 		return nil
 	}
 	return &loaded{kind: e.Kind, body: e.Body(), born: e.Born, expires: e.Expires, outcome: upstream.Unfenced, kept: true}
@@ -188,16 +226,16 @@ func (t *Tiers) ownCopy(key local.Key, terms loadTerms) *loaded {
 
 // encode sets the result to the row as a copy holds it, and returns the row as a fill takes it.
 func (l *load) encode(row loader.Row) (content [][]byte) {
-	switch format := l.first.binding.Conf.Format; {
+	switch format := l.binding.Conf.Format; {
 	case format == conf.FormatHash && len(row.Fields) > 0:
-		l.result.kind, l.result.body = local.Hash, resp.AppendCommand(nil, row.Fields...)
+		l.row.kind, l.row.body = value.Hash, value.HashBody(row.Fields)
 		return row.Fields
 	case !row.Found || format == conf.FormatHash || format == conf.FormatRows && string(row.Value) == noRows:
-		l.result.kind = local.Absent
+		l.row.kind = value.Absent
 		return nil
 	}
-	l.result.kind, l.result.body = local.String, resp.AppendBulk(make([]byte, 0, len(row.Value)+16), row.Value)
-	return append(l.value[:0], row.Value)
+	l.row.kind, l.row.body = value.String, value.StringBody(row.Value)
+	return append(l.content[:0], row.Value)
 }
 
 // keepLoaded stores a copy that Redis does not vouch for. It needs the shard's lock.
@@ -209,15 +247,15 @@ func (t *Tiers) keepLoaded(key local.Key, b *binding, l *loaded, own bool) {
 	// A refresh that Redis would not take. The next read would fetch Redis's value
 	// again, find it due again, and so run one query after another until it expires.
 	if l.outcome == upstream.Unfenced {
-		if e := t.L1.Peek(key); e != nil && e.Kind != local.Absent && t.L1.Fresh(e, local.Now()) {
+		if e := t.copyOf(key, b, fresh); e != nil && e.Kind != value.Absent && !e.Unconfirmed {
 			return
 		}
 	}
 	refreshAt := local.Never
-	if l.kind != local.Absent {
+	if l.kind != value.Absent {
 		refreshAt = b.refreshAt(l.expires)
 	}
 	t.L1.Put(key, l.answer(b).Body, local.Facts{
-		Born: l.born, Expires: l.expires, Source: t.sourceOf(t.link(key)), Loader: b.number, Kind: l.kind, Unconfirmed: true, Own: own,
+		Born: l.born, Expires: l.expires, Source: t.link(key).Source(), Loader: b.number, Kind: l.kind, Unconfirmed: true, Own: own,
 	}, refreshAt)
 }

@@ -6,6 +6,7 @@ import (
 
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // What nodes say to each other about keys. Nodes of different versions share a
@@ -106,18 +107,26 @@ func (d *decoder) key() local.Key {
 	return local.Key(key)
 }
 
+// A request to an owner is one text for each key, and so is its reply.
+
 func encodeLoadRequest(key local.Key, fingerprint uint64, terms loadTerms) []byte {
 	b := binary.AppendUvarint(appendText(make([]byte, 0, len(key)+32), key), fingerprint)
 	b = binary.AppendUvarint(b, uint64(terms.due-whenAbsent))
-	return appendBool(appendBool(b, terms.background), terms.forRedis)
+	return appendBool(appendBool(appendBool(b, terms.background), terms.forRedis), terms.again)
 }
 
 func decodeLoadRequest(request []byte) (key local.Key, fingerprint uint64, terms loadTerms, ok bool) {
 	d := decoder{rest: request}
 	key, fingerprint = d.key(), d.number()
-	terms = loadTerms{due: d.duration() + whenAbsent, background: d.number() == 1, forRedis: d.number() == 1}
+	terms = loadTerms{due: d.duration() + whenAbsent, background: d.number() == 1, forRedis: d.number() == 1, again: d.number() == 1}
 	return key, fingerprint, terms, !d.bad
 }
+
+// The texts of a reply that are no result.
+const (
+	loadDeclined = ""
+	loadUnderWay = "\xff"
+)
 
 func encodeLoaded(l *loaded, loadTime time.Duration, now local.Time) []byte {
 	b := appendText(make([]byte, 0, len(l.err)+len(l.body)+32), l.err)
@@ -129,7 +138,7 @@ func encodeLoaded(l *loaded, loadTime time.Duration, now local.Time) []byte {
 func decodeLoaded(reply []byte, asked local.Time) (l *loaded, loadTime time.Duration, ok bool) {
 	d := decoder{rest: reply}
 	l = &loaded{
-		err: d.text(), kind: local.Kind(d.upTo(byte(local.Large))), outcome: upstream.Outcome(d.upTo(byte(upstream.Refused))),
+		err: d.text(), kind: value.Kind(d.upTo(byte(value.Large))), outcome: upstream.Outcome(d.upTo(byte(upstream.Refused))),
 		body: d.text(), born: asked,
 	}
 	l.expires, loadTime = asked.Add(d.duration()), d.duration()

@@ -7,6 +7,7 @@ import (
 
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // FuzzMessages gives the same bytes to every decoder. What one accepts must be
@@ -15,7 +16,7 @@ func FuzzMessages(f *testing.F) {
 	key, p := local.KeyOf(1, "product:7"), &purge{id: "id", loader: "product", glob: "*", keepStale: true}
 	f.Add(encodeLoadRequest(key, 1<<63, loadTerms{due: whenAbsent}))
 	f.Add(encodeLoadRequest(key, 7, loadTerms{due: time.Second, background: true, forRedis: true}))
-	f.Add(encodeLoaded(&loaded{kind: local.String, body: []byte("$1\r\nx\r\n"), expires: local.Never, outcome: upstream.Stored}, time.Second, 0))
+	f.Add(encodeLoaded(&loaded{kind: value.String, body: []byte("$1\r\nx\r\n"), expires: local.Never, outcome: upstream.Stored}, time.Second, 0))
 	f.Add(encodeLoaded(&loaded{err: errNoCopy}, 0, 0))
 	f.Add(encodePurge(p))
 	f.Add(encodeScanRequest(p, 42))
@@ -40,7 +41,7 @@ func FuzzMessages(f *testing.F) {
 		}
 		const asked = local.Time(time.Hour)
 		if l, took, ok := decodeLoaded(message, asked); ok {
-			if l.expires < asked || l.expires > local.Never || took < 0 || l.kind > local.Large || l.outcome > upstream.Refused {
+			if l.expires < asked || l.expires > local.Never || took < 0 || l.kind > value.Large || l.outcome > upstream.Refused {
 				t.Fatalf("accepted %+v, %v", l, took)
 			}
 			l2, took2, ok := decodeLoaded(newer(encodeLoaded(l, took, asked)), asked)

@@ -14,7 +14,7 @@ import (
 // A notice is the sender's name, and then invalidations as in a note.
 
 func (t *Tiers) announceDeletes(link *upstream.Link, keys []local.Key) {
-	for keys := range slices.Chunk(keys, repaidAtOnce) {
+	for keys := range slices.Chunk(keys, deletesAtOnce) {
 		notice := appendText(nil, t.Peers.Name())
 		for _, key := range keys {
 			notice = appendInvalidation(notice, key, fenceDeleted)

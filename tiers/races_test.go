@@ -7,7 +7,7 @@ import (
 	"tiercache/conf"
 	"tiercache/internal/testbed"
 	"tiercache/tiers/local"
-	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // Each test forces the one order of events that a rule exists for.
@@ -112,10 +112,7 @@ func TestWriteWaitsForEveryNodesInvalidation(t *testing.T) {
 	reader.notes.shut()
 	del := writer.del("product:2")
 	r.await("the invalidation reaches the gate", reader.notes.reached.Load)
-	// The link's reader sent the invalidation, so it is past that once it has a later reply.
-	if _, err := upstream.Do(writer.link(local.KeyOf(0, "product:2")), "PING"); err != nil {
-		t.Fatal(err)
-	}
+	writer.hasTakenEarlierWrites()
 	if del.done() {
 		t.Fatalf("the write was acknowledged while a node still answered %q", reader.get("product:2").wait())
 	}
@@ -199,15 +196,9 @@ func TestJoiningNodeWaitsToBeTakenOn(t *testing.T) {
 
 	member.handover.shut()
 	joiner := r.join() // it reaches Redis, which still holds 10
-	started := make(chan request, 1)
-	go func() { started <- joiner.get(product) }()
-	select {
-	case read := <-started:
-		t.Fatalf("the node answered %q before it was taken on", read.wait())
-	case <-time.After(200 * time.Millisecond): // a node that does not wait needs far less
-	}
+	started := joiner.getOutOfStep(product)
 	member.handover.open()
-	(<-started).is("12")
+	joiner.await(started).is("12")
 }
 
 func TestMissedInvalidationsLeaveNoOldAnswer(t *testing.T) {
@@ -232,7 +223,7 @@ func TestMissedInvalidationsLeaveNoOldAnswer(t *testing.T) {
 
 func TestExpiredRowIsNoFallbackOnceAPeerSaysThatInvalidationsWereMissed(t *testing.T) {
 	n, key := newRig(t, 1).nodes[0], local.KeyOf(0, product)
-	n.L1.Put(key, []byte("$2\r\n10\r\n"), local.Facts{Born: local.Now(), Expires: local.Now(), Kind: local.String, Loader: 1}, local.Never)
+	n.L1.Put(key, []byte("$2\r\n10\r\n"), local.Facts{Born: local.Now(), Expires: local.Now(), Kind: value.String, Loader: 1}, local.Never)
 	if n.catchUp(nil, true); n.L1.Peek(key) == nil {
 		t.Fatal("a peer's death alone took the fallback away")
 	}
@@ -255,8 +246,8 @@ func TestWarmUpFillsRedisThoughTheOwnerHasYetToFindIt(t *testing.T) {
 	runner, owner := r.nodes[0], r.nodes[1]
 	runner.owner.Store(owner)
 	owner.loseRedis()
-	if err := (warmStore{runner.Tiers}).Warm(runner.Loaders().Named("product"), product); err != nil {
-		t.Fatal(err)
+	if failures := (warmStore{t: runner.Tiers}).Warm(runner.Loaders().Named("product"), []string{product}); failures != nil {
+		t.Fatal(failures)
 	}
 	if held, queries := r.redis.Do("GET", product), r.db.Executions("FROM products WHERE"); held.String() != "10" || queries != 1 {
 		t.Errorf("Redis holds %q after %d queries", held, queries)
@@ -270,7 +261,7 @@ func TestWatchDoesNotWaitOutASilentRedis(t *testing.T) {
 	held := n.proxy.Hold(testbed.Both)
 	defer held.Release()
 	watchSink{n.Tiers}.Delete(n.Loaders().Named("product"), []string{product})
-	if n.L1.Peek(key) != nil || !n.debts.has(key) {
+	if n.L1.Peek(key) != nil || !n.pendingDeletes.has(key) {
 		t.Error("the delete returned without being applied and remembered")
 	}
 }
@@ -296,9 +287,7 @@ func TestClientBehindARefusedRefreshLoadsByThePresentSettings(t *testing.T) {
 		cfg, shop := *n.Config(), *n.Config().Databases["shop"]
 		shop.MaxConcurrency, shop.Timeout = slots, timeout
 		cfg.Databases = map[string]*conf.Database{"shop": &shop}
-		if err := n.Reload(&cfg); err != nil {
-			t.Fatal(err)
-		}
+		n.reload(&cfg)
 	}
 	r.db.Exec("INSERT INTO products VALUES (2, 20)")
 	pause := r.db.Pause(1, 10)
@@ -307,18 +296,16 @@ func TestClientBehindARefusedRefreshLoadsByThePresentSettings(t *testing.T) {
 	pause.Wait(1)
 
 	reload(1, 300*time.Millisecond) // that slot is taken
-	refresh := make(awaitedLoad, 1)
 	replies := n.proxy.Hold(testbed.ToClient)
-	n.load(key, n.bindingOf(key), loadTerms{due: whenAbsent, background: true}, refresh)
+	refresh := n.beginLoad(key, loadTerms{due: whenAbsent, background: true})
 	reload(2, time.Minute)
-	client := make(awaitedLoad, 1)
-	n.load(key, n.bindingOf(key), loadTerms{due: whenAbsent}, client)
+	client := n.beginLoad(key, loadTerms{due: whenAbsent})
 	replies.Release()
 
-	if result := <-refresh; result.err == nil {
+	if result := (<-refresh).result; result.err == nil {
 		t.Fatal("the refresh was given a slot")
 	}
-	if result := <-client; result.err != nil {
+	if result := (<-client).result; result.err != nil {
 		t.Errorf("the client got %q", result.err)
 	}
 }
@@ -330,9 +317,7 @@ func TestLoadByAReplacedLoaderIsNotKept(t *testing.T) {
 	cfg, changed := *n.Config(), *n.Config().Loaders["product"]
 	changed.Query = "SELECT price FROM products WHERE id = :id - 1"
 	cfg.Loaders = map[string]*conf.Loader{"product": &changed}
-	if err := n.Reload(&cfg); err != nil {
-		t.Fatal(err)
-	}
+	n.reload(&cfg)
 	replies.Release()
 	first.is(none)
 	n.get("product:2").is("10")

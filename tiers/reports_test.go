@@ -3,10 +3,9 @@ package tiers
 import (
 	"testing"
 
-	"tiercache/internal/resp"
 	"tiercache/internal/testbed"
 	"tiercache/tiers/local"
-	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // Races between Redis's replies and its reports, which come on a connection of their own.
@@ -108,15 +107,13 @@ func TestScriptsUndeclaredWriteIsSeenEverywhere(t *testing.T) {
 			r.redis.Do("SET", "job:1", "old")
 			slow.cache("job:1", "old")
 			report := slow.proxy.HoldOn(testbed.ToClient, "invalidate")
-			script := &Command{Effect: Anything, Undeclared: true, Via: writer.link(local.KeyOf(0, "job:1"))}
-			script.Call = upstream.Call{Wire: resp.AppendCommand(nil, "EVAL", "return redis.call('SET', 'job:1', 'new')", "0"), Count: 1}
-			writer.Forward(script, nobody{})
+			script := writer.do(Changes{Effect: Anything, Undeclared: true}, "EVAL", "return redis.call('SET', 'job:1', 'new')", "0")
 			report.Wait()
-			if _, err := upstream.Do(script.Via, "PING"); err != nil || script.Done() {
-				t.Fatalf("the script was answered before its report had come (%v)", err)
+			if writer.hasTakenEarlierWrites(); script.done() {
+				t.Fatal("the script was answered before its report had come")
 			}
 			report.Release()
-			r.await("the script's reply", script.Done)
+			script.wait()
 			slow.get("job:1").is("new")
 		})
 	}
@@ -161,13 +158,13 @@ func TestRowDeletedFromRedisUnheardIsLoadedInTheNextOutage(t *testing.T) {
 }
 
 func TestSetOutlivesRedisAfterAReadThatOvertookItsReport(t *testing.T) {
-	for name, want := range map[string]upstream.Want{"GET": upstream.WantString, "TTL": upstream.WantTTL} {
+	for name, want := range map[string]value.Want{"GET": value.WantString, "TTL": value.WantTTL} {
 		t.Run(name, func(t *testing.T) {
 			n := newRig(t, 1).nodes[0]
 			n.cache("banner:0", none)
-			report, read := n.proxy.HoldOn(testbed.ToClient, "invalidate"), &Read{done: nobody{}}
+			report, read := n.proxy.HoldOn(testbed.ToClient, "invalidate"), &Read{Key: local.KeyOf(0, "banner:1"), Want: want, done: nobody{}}
 			n.set("banner:1", "own").is("OK")
-			n.read(local.KeyOf(0, "banner:1"), want, read)
+			n.read(read)
 			testbed.Eventually(t, "the read", read.Done)
 			report.Release()
 			n.hasHadTheReports()
@@ -182,9 +179,7 @@ func TestWriteIsSeenByANodeThatExcludesLess(t *testing.T) {
 	writer, reader := r.nodes[0], r.nodes[1]
 	cfg := *writer.Config()
 	cfg.L1.Exclude = []string{"lock:*"}
-	if err := writer.Reload(&cfg); err != nil {
-		t.Fatal(err)
-	}
+	writer.reload(&cfg)
 	r.redis.Do("SET", "lock:1", "first")
 	reader.cache("lock:1", "first")
 	defer reader.proxy.HoldOn(testbed.ToClient, "invalidate").Release()
@@ -198,7 +193,7 @@ func TestDeleteThatRedisDeniesIsRemembered(t *testing.T) {
 	n.cache(product, "10")
 	r.db.Exec("UPDATE products SET price = 12")
 	r.redis.Do("ACL", "SETUSER", "default", "-unlink")
-	n.delete([]local.Key{local.KeyOf(0, product)}, false)
+	n.l2.delete([]local.Key{local.KeyOf(0, product)}, false)
 	n.get(product).is("12")
 	r.redis.Do("ACL", "SETUSER", "default", "+unlink")
 	r.await("Redis loses the old row", func() bool { return r.redis.Do("GET", product).String() != "10" })

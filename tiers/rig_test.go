@@ -1,19 +1,22 @@
 package tiers
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"tiercache/bloom"
 	"tiercache/cluster"
 	"tiercache/conf"
 	"tiercache/internal/resp"
 	"tiercache/internal/testbed"
+	"tiercache/loader"
 	"tiercache/tiers/local"
+	"tiercache/tiers/route"
 	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // No time limit is reached in a test that passes, so only the test decides the order.
@@ -67,6 +70,7 @@ type node struct {
 	owner           atomic.Pointer[node] // whom it takes for the owner of every key; nil for itself
 	notes, handover gate
 	applied         atomic.Int64 // notes
+	asked           atomic.Int64 // to load
 }
 
 func (r *rig) join() *node {
@@ -74,38 +78,71 @@ func (r *rig) join() *node {
 	if r.seed == "" {
 		r.seed = addr
 	}
-	cfg, err := conf.Parse("rig", fmt.Appendf(nil, rigConfig, n.proxy.Addr, addr, r.seed, r.db.URL, testbed.PausePoint), conf.Overrides{})
-	if err == nil {
-		n.Tiers, err = New(cfg, slog.New(slog.DiscardHandler))
-	}
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	n.build(fmt.Appendf(nil, rigConfig, n.proxy.Addr, addr, r.seed, r.db.URL, testbed.PausePoint))
 	service := n.service()
 	service.OnNote = func(from string, note []byte) { n.notes.pass(); n.notedFrom(from, note); n.applied.Add(1) }
 	service.Handover = func() []byte { n.handover.pass(); return n.Tiers.handover() }
 	n.Peers.Register(cluster.Tiers, service)
-	n.owners = n
-	if err := n.Start(n); err != nil {
-		r.t.Fatal(err)
-	}
-	r.t.Cleanup(func() {
-		n.notes.open()
-		n.handover.open()
-		n.Close()
-	})
+	n.Peers.Register(cluster.Loads, cluster.Service{OnRequest: n.serveAndCount})
+	n.Tiers.owner = n.ownerOf
+	n.start()
 	testbed.Eventually(r.t, "the node reaches Redis", n.RedisUp)
 	r.nodes = append(r.nodes, n)
 	return n
 }
 
+func (n *node) must(err error) {
+	n.t.Helper()
+	if err != nil {
+		n.t.Fatal(err)
+	}
+}
+
+// build makes the tiers and the parts that they use. The loaders get no filter, warm-up or change stream.
+func (n *node) build(config []byte) {
+	log := slog.New(slog.DiscardHandler)
+	cfg, err := conf.Parse("rig", config, conf.Overrides{})
+	n.must(err)
+	set, err := loader.New(cfg, log)
+	n.must(err)
+	members, err := cluster.New(cfg.Cluster, cfg.Timeout(), log)
+	n.must(err)
+	n.Tiers, err = New(cfg, set, Parts{L1: local.New(cfg.L1), Peers: members, Filters: bloom.New(members, log)}, log)
+	n.must(err)
+}
+
+func (n *node) start() {
+	n.Start(n, n)
+	n.must(n.Peers.Start())
+	n.Loaders().Monitor()
+	n.t.Cleanup(func() {
+		n.notes.open()
+		n.handover.open()
+		n.Peers.Close()
+		n.Close()
+		n.Loaders().CloseUnshared(nil)
+		n.L1.Close()
+	})
+}
+
+func (n *node) reload(cfg *conf.Config) {
+	old := n.Loaders()
+	set, err := old.Reload(cfg)
+	n.must(err)
+	n.Reload(cfg, set)
+	go old.CloseUnshared(set)
+}
+
 func (*node) Changed(string) {}
 func (*node) Flushed()       {}
+func (*node) RedisReturned() {}
+func (*node) Purged(string)  {}
 
-func (n *node) Owner(string) (string, bool) { return "", n.owner.Load() == nil }
-
-func (n *node) Ask(ctx context.Context, id cluster.ServiceID, _ string, request []byte) ([]byte, error) {
-	return n.Peers.AskNode(ctx, id, n.owner.Load().Peers.Name(), request)
+func (n *node) ownerOf(_ local.Key, _ *binding, passOver []string) string {
+	if owner := n.owner.Load(); owner != nil && len(passOver) == 0 {
+		return owner.Peers.Name()
+	}
+	return n.Peers.Name()
 }
 
 func (n *node) loseRedis() {
@@ -158,28 +195,68 @@ type request struct {
 
 // get returns once the read has a copy's answer, or has joined or started a flight.
 func (n *node) get(name string) request {
-	client, r := n.NewClient("test"), new(Read)
+	client, r := n.NewClient("test", nil, nil), &Read{Key: local.KeyOf(0, name), Want: value.WantString}
 	client.Begin()
-	client.Read(local.KeyOf(0, name), upstream.WantString, r, nobody{})
-	return request{n.t, r.Done, func() resp.Value {
-		if r.Err != nil {
-			return r.Err
-		}
-		return r.Body
-	}}
+	client.Read(r, nobody{})
+	client.End()
+	return request{n.t, r.Done, r.body}
 }
 
-func (n *node) del(name string) request { return n.write(&Command{Effect: Deletes}, "DEL", name) }
+func (r *Read) body() resp.Value {
+	if r.Err != nil {
+		return r.Err
+	}
+	return r.Body
+}
+
+// getOutOfStep returns once the read waits for the node to be taken on.
+func (n *node) getOutOfStep(name string) (started <-chan request) {
+	n.t.Helper()
+	read := make(chan request, 1)
+	go func() { read <- n.get(name) }()
+	testbed.Eventually(n.t, "the read waits or goes ahead", func() bool { return n.stepWait.waiting.Load() > 0 || len(read) > 0 })
+	if len(read) > 0 {
+		n.t.Fatalf("the node answered %q before it was taken on", (<-read).wait())
+	}
+	return read
+}
+
+// await fails if the read is left to wait out its time limit.
+func (n *node) await(started <-chan request) request {
+	n.t.Helper()
+	testbed.Eventually(n.t, "the read goes ahead", func() bool { return len(started) > 0 })
+	return <-started
+}
+
+func (n *node) del(name string) request { return n.write(Changes{Effect: Deletes}, "DEL", name) }
 
 func (n *node) set(name, value string) request {
-	return n.write(&Command{Value: resp.AppendBulk(nil, value)}, "SET", name, value)
+	return n.write(Changes{Value: resp.AppendBulk(nil, value)}, "SET", name, value)
 }
 
-func (n *node) write(c *Command, args ...string) request {
-	key := local.KeyOf(0, args[1])
-	c.Call, c.Via, c.Writes = upstream.Call{Wire: resp.AppendCommand(nil, args...), Count: 1}, n.link(key), []local.Key{key}
-	n.Forward(c, nobody{})
+func (n *node) write(changes Changes, args ...string) request {
+	changes.Writes = []local.Key{local.KeyOf(0, args[1])}
+	return n.do(changes, args...)
+}
+
+func (n *node) do(changes Changes, args ...string) request {
+	need := route.Need{Place: n.Redis.Anywhere(), Proto: resp.RESP3, Kind: route.Write}
+	c := &Command{Request: Request{Need: need, Wire: resp.AppendCommand(nil, args...), Count: 1, Whole: true, Changes: changes}}
+	n.must(n.NewClient("test", nil, nil).Do(nobody{}, c))
 	return request{n.t, c.Done, func() resp.Value { return c.Reply }}
+}
+
+// hasTakenEarlierWrites returns once the reader of the connection for writes is past their replies.
+func (n *node) hasTakenEarlierWrites() {
+	_, err := upstream.Do(n.Redis.AnyMaster().Link(0).Writes(), "PING")
+	n.must(err)
+}
+
+// beginLoad has this node load a key as its owner.
+func (n *node) beginLoad(key local.Key, terms loadTerms) <-chan *claim {
+	ended := make(chan *claim, 1)
+	n.load([]*claim{{key: key, binding: n.bindingOf(key), terms: terms, ended: ended}})
+	return ended
 }
 
 const none = ""

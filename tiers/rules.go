@@ -9,13 +9,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"tiercache/conf"
 	"tiercache/internal/glob"
 	"tiercache/internal/resp"
 	"tiercache/loader"
-	"tiercache/loader/watch"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // rules is what the configuration says about keys. A reload replaces it whole.
@@ -26,14 +28,15 @@ type rules struct {
 	// numbers gives each loader name ever seen its number in copies and counters.
 	numbers map[string]uint16
 	// prefixes are l1.prefixes and the loaders'.
-	prefixes []string
+	prefixes  []string
+	anySettle bool // a loader has settle
 }
 
 // binding is a loader, with what the tiers derive from it.
 type binding struct {
 	*loader.Loader
 	number            uint16
-	want              upstream.Want
+	want              value.Want
 	missing, fallback []byte // encoded
 	loadTime          atomic.Int64
 }
@@ -46,6 +49,7 @@ func newRules(cfg *conf.Config, set *loader.Set, old *rules) *rules {
 	r.prefixes = slices.Clone(cfg.L1.Prefixes)
 	for _, l := range set.All() {
 		r.prefixes = append(r.prefixes, l.Prefix())
+		r.anySettle = r.anySettle || l.Conf.Settle > 0
 		if r.numbers[l.Name] == 0 {
 			r.numbers[l.Name] = uint16(min(len(r.numbers)+1, math.MaxUint16))
 		}
@@ -61,10 +65,10 @@ func newRules(cfg *conf.Config, set *loader.Set, old *rules) *rules {
 const noRows = "[]"
 
 func newBinding(l *loader.Loader, number uint16) *binding {
-	b := &binding{Loader: l, number: number, want: upstream.WantString}
+	b := &binding{Loader: l, number: number, want: value.WantString}
 	switch {
 	case l.Conf.Format == conf.FormatHash:
-		b.want = upstream.WantRow
+		b.want = value.WantRow
 	case l.Conf.Format == conf.FormatRows:
 		b.missing = resp.AppendBulk(nil, noRows)
 	case l.Conf.Missing != nil:
@@ -104,6 +108,11 @@ func (t *Tiers) bindingOf(key local.Key) *binding {
 	return t.rules.Load().bindingOf(key.DB(), key.Name())
 }
 
+// fingerprint is equal on two nodes if they load the same bytes for b's keys from the same database.
+func (t *Tiers) fingerprint(b *binding) uint64 {
+	return b.Fingerprint ^ xxhash.Sum64String(t.vetter.Identity(b.Database))
+}
+
 // LoaderOf is the loader of a key, or nil for a plain key. It keeps no reference to name.
 func (t *Tiers) LoaderOf(db int, name string) *loader.Loader { return t.Loaders().Match(db, name) }
 
@@ -123,38 +132,26 @@ func beginsWithAny(name string, prefixes []string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
-// Reload applies a new configuration, or returns why not and changes nothing.
-func (t *Tiers) Reload(cfg *conf.Config) error {
+// Reload applies a new configuration, and the loaders that were made from it.
+func (t *Tiers) Reload(cfg *conf.Config, set *loader.Set) {
 	old := t.rules.Load()
-	set, err := old.set.Reload(cfg)
-	if err != nil {
-		return err
-	}
-	if err = watch.Validate(cfg, set); err == nil && cfg.Cluster != nil {
-		err = t.Peers.SetSecrets(cfg.Cluster.Secret)
-	}
-	if err != nil {
-		set.CloseUnshared(old.set)
-		return err
-	}
 	next := newRules(cfg, set, old)
 	if maps.Equal(old.bindings, next.bindings) {
 		t.rules.Store(next)
 	} else {
 		t.withAllShards(func() {
 			t.rules.Store(next)
-			t.outdateLocked(func(key local.Key) bool {
+			t.outdateLocked(local.Rule{Keys: func(key local.Key) bool {
 				return !sameAnswers(old.bindingOf(key.DB(), key.Name()), next.bindingOf(key.DB(), key.Name()))
-			}, nil, false)
+			}})
 		})
 		t.observer.Flushed()
 	}
-	if t.Redis != nil {
-		t.pinPrefixes(next)
+	t.pinPrefixes(next)
+	t.budget.SetLoaders(set)
+	if t.inGroup {
+		t.vetter.Introduce(set)
 	}
-	t.follow(next)
-	t.background.Go(func() { old.set.CloseUnshared(set) })
-	return nil
 }
 
 // sameAnswers reports whether copies made under a are right under b.

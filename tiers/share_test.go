@@ -3,14 +3,12 @@ package tiers
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"net"
 	"sync/atomic"
 	"testing"
 
 	"github.com/miekg/dns"
 
-	"tiercache/conf"
 	"tiercache/internal/testbed"
 )
 
@@ -48,23 +46,14 @@ func TestStartingNodeLeavesAShareForEachAddressOfASeed(t *testing.T) {
 	serveNames(t, &addresses)
 	self := testbed.FreeClusterAddr(t)
 	_, port, _ := net.SplitHostPort(self)
-	cfg, err := conf.Parse("share", fmt.Appendf(nil, `
+	n := &node{t: t}
+	n.build(fmt.Appendf(nil, `
 upstream: {url: %q}
 cluster: {listen: %q, join: ["nodes.test:%s"], secret: %s}
 databases: {shop: {url: %q, max_concurrency: 30}}
 loaders: {one: {key: one, query: SELECT 1 AS one}}
-`, testbed.StartRedis(t).URL(), self, port, testbed.ClusterSecret, testbed.Postgres(t).URL), conf.Overrides{})
-	n := new(node)
-	if err == nil {
-		n.Tiers, err = New(cfg, slog.New(slog.DiscardHandler))
-	}
-	if err == nil {
-		err = n.Start(n)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(n.Close)
+`, testbed.StartRedis(t).URL(), self, port, testbed.ClusterSecret, testbed.Postgres(t).URL))
+	n.start()
 
 	slots := func() int { return n.Loaders().Databases()[0].Stats().Slots }
 	if got := slots(); got != 10 {

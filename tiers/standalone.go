@@ -1,8 +1,11 @@
 package tiers
 
 import (
+	"strconv"
+
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
+	"tiercache/tiers/value"
 )
 
 // Writes on a node with no upstream, where a plain key's copy is the key.
@@ -25,10 +28,9 @@ var (
 func (t *Tiers) Update(key local.Key, change func(Stored) (Stored, bool)) resp.Value {
 	b := t.bindingOf(key)
 	s, now := t.lock(key), local.Now()
-	facts := local.Facts{Born: now, Source: t.noSource, Kind: local.String, Unconfirmed: true}
+	facts := local.Facts{Born: now, Source: t.link(key).Source(), Unconfirmed: true}
 	var old Stored
-	e := t.L1.Peek(key)
-	if e != nil && e.Kind != local.Absent && withinTTL(e, now) {
+	if e := t.copyOf(key, b, fresh); e != nil && e.Kind != value.Absent {
 		old = Stored{e.Body(), e.Expires}
 	}
 	next, changed := change(old)
@@ -43,10 +45,7 @@ func (t *Tiers) Update(key local.Key, change func(Stored) (Stored, bool)) resp.V
 	case b == nil && !t.Caches(key.Name()):
 		refusal = errNotKept
 	default:
-		facts.Expires = next.Expires
-		if next.Value.Kind() == '*' { // a loader's hash that was given a TTL
-			facts.Kind = local.Hash
-		}
+		facts.Expires, facts.Kind = next.Expires, value.KindOf(next.Value) // a loader's hash may be given a TTL
 		if b != nil {
 			facts.Loader, facts.Expires = b.number, b.limit(next.Expires, now)
 		}
@@ -72,29 +71,22 @@ func (t *Tiers) wrote(key local.Key, b *binding, settle bool) {
 	if b != nil {
 		t.Filters.Add(b.Loader, key.Name())
 		if settle && b.Conf.Settle > 0 {
-			t.settles.add(key, b)
+			t.repeats.add(key, b.Loader)
 		}
 	}
 	t.observer.Changed(key.Name())
 }
 
-// forget deletes a key.
-func (t *Tiers) forget(key local.Key, repeated bool) {
-	b := t.bindingOf(key)
-	t.invalidate(key, b)
-	t.wrote(key, b, !repeated)
-}
-
 // Flush deletes every key of a database, or of all of them if db is negative.
 func (t *Tiers) Flush(db int) {
-	t.outdate(func(key local.Key) bool { return db < 0 || key.DB() == db }, nil, false)
+	t.outdate(local.Rule{Name: "database " + strconv.Itoa(db), Keys: func(key local.Key) bool { return db < 0 || key.DB() == db }})
 }
 
 // Size counts a database's keys.
 func (t *Tiers) Size(db int) (keys int64) {
 	now := local.Now()
 	for e := range t.L1.Values() {
-		if e.Key().DB() == db && withinTTL(e, now) {
+		if e.Key().DB() == db && t.worthOf(e, nil, now) == fresh {
 			keys++
 		}
 	}

@@ -145,7 +145,7 @@ func (t *Tiers) Stats() Stats {
 
 	stats := Stats{
 		Answers: make(map[string][Origins]uint64), Coalesced: t.counts.coalesced.Load(), Forwards: t.counts.forwards.snapshot(),
-		OwedDeletes: int(t.debts.count.Load()), PendingPurges: len(t.purges.pending()), Purges: t.purges.begun.Load(),
+		OwedDeletes: int(t.pendingDeletes.count.Load()), PendingPurges: len(t.purges.pending()), Purges: t.purges.begun.Load(),
 	}
 	cells := sum.load()
 	row := func(number uint16) (answers [Origins]uint64) {
@@ -163,13 +163,12 @@ func (t *Tiers) Stats() Stats {
 	for origin := range stats.Waits {
 		stats.Waits[origin] = t.counts.waits[origin].snapshot()
 	}
-	if t.Redis != nil {
-		stats.Links = t.Redis.Links()
-	}
+	stats.Links = t.Redis.Links()
 	return stats
 }
 
 // RedisUp reports whether every master answers.
 func (t *Tiers) RedisUp() bool {
-	return t.Redis != nil && !slices.ContainsFunc(t.Redis.Links(), func(l upstream.LinkState) bool { return !l.Up })
+	links := t.Redis.Links()
+	return len(links) > 0 && !slices.ContainsFunc(links, func(l upstream.LinkState) bool { return !l.Up })
 }

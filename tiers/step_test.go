@@ -2,7 +2,6 @@ package tiers
 
 import (
 	"testing"
-	"time"
 
 	"tiercache/internal/testbed"
 	"tiercache/tiers/local"
@@ -39,13 +38,16 @@ func TestNodeOutOfStepAsksRedis(t *testing.T) {
 func TestNodeOutOfStepServesNoCopyInAnOutage(t *testing.T) {
 	_, member, joiner := outOfStep(t)
 	joiner.loseRedis()
-	started := make(chan request, 1)
-	go func() { started <- joiner.get("k") }()
-	select {
-	case read := <-started:
-		t.Fatalf("the node answered %q before it was taken on", read.wait())
-	case <-time.After(200 * time.Millisecond): // a node that does not wait needs far less
-	}
+	started := joiner.getOutOfStep("k")
 	member.handover.open()
-	(<-started).is("old")
+	joiner.await(started).is("old")
+}
+
+func TestReadOutOfStepGoesAheadWhenRedisReturns(t *testing.T) {
+	r, _, joiner := outOfStep(t)
+	joiner.loseRedis()
+	r.redis.Do("SET", "k", "new")
+	started := joiner.getOutOfStep("k")
+	joiner.proxy.Heal()
+	joiner.await(started).is("new")
 }

@@ -16,47 +16,61 @@ import (
 	"tiercache/cluster"
 	"tiercache/conf"
 	"tiercache/loader"
-	"tiercache/loader/watch"
 	"tiercache/tiers/local"
+	"tiercache/tiers/peers"
 	"tiercache/tiers/upstream"
-	"tiercache/warm"
 )
 
-// Tiers is a node without its listener.
-type Tiers struct {
-	L1 *local.Cache
-	// Redis is nil on a node with no upstream.
-	Redis   *upstream.Redis
+// Parts are what the tiers use. Whoever made them starts and closes them.
+type Parts struct {
+	L1      *local.Cache
 	Peers   *cluster.Cluster
-	Filters *bloom.Filters
-	Warmer  *warm.Warmer
-	Watcher *watch.Watcher
+	Filters Filters
+}
+
+// Filters is the Bloom filters, as reads and writes use them.
+type Filters interface {
+	Test(l *loader.Loader, key string) bloom.Verdict
+	Loaded(l *loader.Loader, key string, verdict bloom.Verdict, found bool)
+	Add(l *loader.Loader, key string)
+	Rebuild(l *loader.Loader)
+}
+
+// Warmer hears when Redis may have lost the keys that were warmed. Its methods never block.
+type Warmer interface {
+	RedisReturned()
+	Purged(loader string)
+}
+
+// Tiers is a node's read path and write path.
+type Tiers struct {
+	Parts
+	// Redis is upstream.None on a node with no upstream.
+	Redis *upstream.Redis
 
 	log      *slog.Logger
 	timeout  time.Duration
-	inGroup  bool           // the node is configured to have peers
-	noSource local.SourceID // the source of every copy when there is no upstream
+	inGroup  bool // the node is configured to have peers
+	l2       l2
 	rules    atomic.Pointer[rules]
 	observer Observer
-	owners   owners
-	sharing  sharing
+	warmer   Warmer
+	owner    ownerFunc
+	vetter   *peers.Vetter
+	budget   *peers.Budget
 	stepWait stepWait
-
-	origins    origins
-	proofs     redisProofs
-	publishing sync.Mutex  // orders the changes of this node's traits
-	introduced atomic.Bool // Redis and the databases have had a first chance to say who they are
-	anySettle  atomic.Bool // a loader has settle
 
 	shards [shardCount]shard
 
-	debts   debts
-	purges  purges
-	settles settles
-	counts  counts
-	callers callers
-	barrier barrier
-	unpin   func() // see pinPrefixes
+	pendingDeletes pendingDeletes
+	purges         pendingPurges
+	repeats        repeats
+	counts         counts
+	callers        callers
+	barrier        barrier
+	loadQueue      loadQueue
+	largeReplies   largeReplies
+	unpin          func() // see pinPrefixes
 
 	ctx        context.Context
 	cancel     context.CancelFunc
@@ -71,109 +85,64 @@ type Observer interface {
 	Flushed()
 }
 
-// New checks the configuration and builds a node. Nothing connects or listens before Start.
-func New(cfg *conf.Config, log *slog.Logger) (*Tiers, error) {
-	t := &Tiers{log: log, timeout: cfg.Timeout(), inGroup: cfg.Cluster != nil}
-	t.debts.warn.Interval = time.Minute
-	set, err := loader.New(cfg, log)
-	if err != nil {
-		return nil, err
-	}
-	if err := watch.Validate(cfg, set); err != nil {
-		return nil, err
-	}
-	if t.Peers, err = cluster.New(cfg.Cluster, t.timeout, log); err != nil {
-		return nil, err
-	}
-	t.L1 = local.New(cfg.L1)
-	if cfg.Upstream == nil {
-		source := t.L1.NewSource()
-		source.Forever()
-		t.noSource = source.ID()
+// New registers with the cluster, which must not have started. Nothing connects before Start.
+func New(cfg *conf.Config, set *loader.Set, parts Parts, log *slog.Logger) (t *Tiers, err error) {
+	t = &Tiers{Parts: parts, log: log, timeout: cfg.Timeout(), inGroup: cfg.Cluster != nil}
+	if t.l2 = (redisL2{t}); cfg.Upstream == nil {
+		t.Redis, t.l2 = upstream.None(t.L1), noL2{t}
 	} else if t.Redis, err = upstream.New(cfg.Upstream, t.L1, redisEvents{t}, log); err != nil {
-		t.L1.Close()
 		return nil, err
 	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
-	t.origins.byURL, t.proofs.byNode = map[conf.Secret]*origin{}, map[string]*proof{}
 	t.rules.Store(newRules(cfg, set, nil))
-	t.Filters = bloom.New(t.Peers, log)
-	t.Warmer = warm.New(t.Peers, warmStore{t}, log)
-	t.Watcher = watch.New(t.Peers, watchSink{t}, log)
-	t.owners = keyOwners{t}
-	t.Peers.SetVetter(cluster.Vetter{Shares: t.shares, OnProbe: t.answerProbe})
+	t.owner = t.ownerByHash
+	t.vetter, t.budget = peers.NewVetter(t.Peers, t.Redis, set, log), peers.NewBudget(t.Peers, set)
+
+	scanner := &scanner{peers: t.Peers, redis: t.Redis, rules: &t.rules, log: log}
+	t.purges = pendingPurges{redis: t.Redis, scan: scanner.ask, ended: func(p *purge) { t.warmer.Purged(p.loader) }}
+	t.purges.ctx, t.purges.cancel = context.WithCancel(context.Background())
+	t.pendingDeletes = pendingDeletes{overflow: t.purgeInstead, deleted: t.announceDeletes}
+	t.repeats = repeats{
+		delete: func(keys []local.Key) { t.l2.delete(keys, true) },
+		purge:  func(loader string) { t.announcePurge(loaderPurge(loader)) },
+	}
+
 	t.Peers.Register(cluster.Tiers, t.service())
+	t.Peers.Register(cluster.Loads, cluster.Service{OnRequest: t.serveLoads})
 	t.Peers.Register(cluster.Barrier, cluster.Service{OnRequest: t.serveBarrier})
-	t.Peers.Register(cluster.Purge, cluster.Service{OnRequest: t.servePurge})
+	t.Peers.Register(cluster.Purge, cluster.Service{OnRequest: scanner.serve})
 	return t, nil
 }
 
 // service is how this node answers the others.
 func (t *Tiers) service() cluster.Service {
 	return cluster.Service{
-		OnNote: t.notedFrom, OnRequest: t.serveLoad, Handover: t.handover, CatchUp: t.catchUpFrom,
-		OnStep: t.stepChanged, OnMembers: t.membersChanged,
+		OnNote: t.notedFrom, Handover: t.handover, CatchUp: t.catchUpFrom,
+		OnStep: t.stepWait.stepChanged,
+		OnMembers: func() {
+			t.budget.MembersChanged()
+			t.vetter.MembersChanged()
+		},
 	}
 }
 
-func (t *Tiers) membersChanged() {
-	t.shareBudget()
-	t.compareHistories()
-	t.compareDatabases()
-}
-
-// Start reaches out to Redis and the other nodes. It succeeds while they are down.
-func (t *Tiers) Start(observer Observer) error {
-	t.observer = observer
-	rules := t.rules.Load()
-	if t.Redis != nil {
-		t.Redis.ShareMaster(func(news []byte) { t.Peers.Broadcast(cluster.Tiers, encodeMaster(news), nil) })
-		t.pinPrefixes(rules)
-		t.Redis.Start()
-	}
+// Start reaches out to Redis, and returns even if that is down. The cluster starts after it.
+func (t *Tiers) Start(observer Observer, warmer Warmer) {
+	t.observer, t.warmer = observer, warmer
+	t.l2.start()
+	t.background.Go(func() { t.repeats.run(t.ctx) })
 	if t.inGroup {
-		t.introduce()
+		t.background.Go(func() { t.vetter.Run(t.ctx) })
+		t.vetter.Introduce(t.Loaders())
 	}
-	if err := t.Peers.Start(); err != nil {
-		return err
-	}
-	// Apart, since each may wait long for a master that the other does not need.
-	t.background.Go(func() { t.every(chorePause, t.repay) })
-	t.background.Go(func() { t.every(chorePause, func() { t.settle(local.Now()) }) })
-	t.background.Go(t.stopExpectingPeers)
-	if t.inGroup {
-		t.background.Go(func() { t.every(vetPause, t.vetPeers) })
-		t.background.Go(func() { t.every(vetPause, func() { t.identifyDatabases(&t.background) }) })
-	}
-	t.follow(rules)
-	return nil
+	t.background.Go(func() { t.budget.Run(t.ctx) })
 }
 
-// follow starts the background work that the loaders ask for.
-func (t *Tiers) follow(r *rules) {
-	t.shareBudget()
-	if t.inGroup {
-		t.introduceDatabases(new(sync.WaitGroup))
-	}
-	r.set.Monitor()
-	t.Watcher.SetLoaders(r.set)
-	t.Filters.SetLoaders(r.set)
-	t.Warmer.SetLoaders(r.set)
-}
+// Ready reports that the node knows enough of itself to tell which peers are like it. It stays true.
+func (t *Tiers) Ready() bool { return !t.inGroup || t.vetter.Ready() }
 
-// chorePause is the time between two looks at what waits for Redis to return, or for a delay to pass.
-const chorePause = 20 * time.Millisecond
-
-func (t *Tiers) every(interval time.Duration, chore func()) {
-	for pause(t.ctx, interval) {
-		chore()
-	}
-}
-
-// Ready reports that the first warm-up, Bloom filters and change streams have started or failed. It stays true.
-func (t *Tiers) Ready() bool {
-	return (!t.inGroup || t.introduced.Load()) && t.Warmer.Ready() && t.Filters.Ready() && t.Watcher.Ready()
-}
+// Sharers counts the nodes that load from a database for each other, this one included.
+func (t *Tiers) Sharers(database string) int { return len(t.Peers.Sharing(database).Members()) }
 
 // Loaders is the present set of loaders.
 func (t *Tiers) Loaders() *loader.Set { return t.rules.Load().set }
@@ -181,48 +150,31 @@ func (t *Tiers) Loaders() *loader.Set { return t.rules.Load().set }
 // Config is the configuration in force.
 func (t *Tiers) Config() *conf.Config { return t.rules.Load().cfg }
 
-// Close hands over what it can, leaves the cluster, and stops.
+// Drain makes the deletes that are still to be repeated. It comes before the node leaves the cluster.
+func (t *Tiers) Drain() {
+	t.l2.drain()
+	if deletes, purges := t.pendingDeletes.count.Load(), len(t.purges.pending()); (deletes > 0 || purges > 0) && t.Peers.Alone() {
+		t.log.Warn("stopping with deletes that Redis has not taken; if it kept its data, run TIERCACHE PURGE once it is back", "keys", deletes, "purges", purges)
+	}
+}
+
+// Close comes after the node has left the cluster.
 func (t *Tiers) Close() {
-	t.Watcher.Close()
-	t.Warmer.Close()
-	t.Filters.Close()
-	t.finishSettling()
-	if owed, purges := t.debts.count.Load(), len(t.purges.pending()); (owed > 0 || purges > 0) && t.Peers.Alone() {
-		t.log.Warn("stopping with deletes that Redis has not taken; if it kept its data, run TIERCACHE PURGE once it is back", "keys", owed, "purges", purges)
-	}
-	t.Peers.Close()
-	t.purges.mu.Lock() // no purge starts a goroutine after this
 	t.cancel()
-	t.purges.mu.Unlock()
-	if t.Redis != nil {
-		t.Redis.Close()
-	}
+	t.purges.stop()
+	t.Redis.Close()
+	t.purges.scanning.Wait()
 	t.background.Wait()
-	t.Loaders().CloseUnshared(nil)
-	t.L1.Close()
 }
 
-// link is the key's shared link, or nil on a node with no upstream.
-func (t *Tiers) link(key local.Key) *upstream.Link {
-	if t.Redis == nil {
-		return nil
-	}
-	return t.Redis.Link(key)
-}
+func (t *Tiers) link(key local.Key) *upstream.Link { return t.Redis.Link(key) }
 
-func (t *Tiers) sourceOf(link *upstream.Link) local.SourceID {
-	if link == nil {
-		return t.noSource
-	}
-	return link.Source()
-}
-
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
+// pause waits for d, or less if there is news. It reports false if ctx has ended.
+func pause(ctx context.Context, d time.Duration, news <-chan struct{}) bool {
 	select {
 	case <-ctx.Done():
-		return false
+	case <-news:
 	case <-time.After(d):
-		return true
 	}
+	return ctx.Err() == nil
 }

@@ -11,7 +11,7 @@ import (
 
 // track comes before a command that may leave a copy of the key. It may wait, so it is for a client's goroutine.
 func (t *Tiers) track(key local.Key) {
-	if t.Redis != nil && (t.Caches(key.Name()) || t.bindingOf(key) != nil) {
+	if t.Caches(key.Name()) || t.bindingOf(key) != nil {
 		t.link(key).Track(key.Name())
 	}
 }
@@ -31,9 +31,11 @@ func (t *Tiers) mayTrack(prefix string) bool {
 }
 
 // Track has the Observer hear of the next change to a key, and reports whether it will. It keeps no reference to name.
-func (t *Tiers) Track(db int, name string) bool {
-	if t.Redis == nil || !t.mayTrack(name) {
-		return t.Redis == nil
+func (t *Tiers) Track(db int, name string) bool { return t.l2.hears(db, name) }
+
+func (t redisL2) hears(db int, name string) bool {
+	if !t.mayTrack(name) {
+		return false
 	}
 	link := t.Redis.Master(name).Link(db)
 	link.Track(name)
@@ -43,9 +45,10 @@ func (t *Tiers) Track(db int, name string) bool {
 
 // TrackPrefixes has the Observer hear of every change under the prefixes until stop is called, unless it reports false.
 func (t *Tiers) TrackPrefixes(prefixes []string) (stop func(), ok bool) {
-	if t.Redis == nil {
-		return func() {}, true
-	}
+	return t.l2.hearsPrefixes(prefixes)
+}
+
+func (t redisL2) hearsPrefixes(prefixes []string) (stop func(), ok bool) {
 	untracked := t.Redis.AnyMaster().Link(0).Hears("", 0) == upstream.Untracked
 	if untracked || slices.ContainsFunc(prefixes, func(prefix string) bool { return !t.mayTrack(prefix) }) {
 		return nil, false

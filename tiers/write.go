@@ -1,6 +1,9 @@
 package tiers
 
 import (
+	"cmp"
+
+	"tiercache/internal/quota"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
@@ -8,29 +11,34 @@ import (
 
 // The write path. A command that writes nothing takes it too, with nothing to invalidate.
 
-// Forward sends a command to Redis, once, after deleting the fences of its loader keys.
-func (t *Tiers) Forward(c *Command, done Notifier) {
+// forward sends a command to Redis, once, after deleting the fences of its loader keys.
+func (t *Tiers) forward(c *Command, account *quota.Account, done Notifier) {
 	c.t, c.done = t, done
-	c.Call.Receiver = c
+	c.call = upstream.Call{Wire: c.Wire, Count: c.Count, Receiver: c, Stay: c.Stay || c.Uploaded, Account: account}
+	if !c.Whole {
+		c.call.Largest, c.call.Streams = largestHeld, true
+	}
 	c.calls.Store(2) // the command's, and one until all the others are sent
 	c.classify()
 	c.deleteFences()
-	c.Via.Send(&c.Call)
+	cmp.Or(c.Through, c.Via).Send(&c.call)
 	c.limitTTLs(c.senderFor)
 	c.callEnded()
 }
 
 // Received invalidates the keys on this node, whatever the outcome.
 func (c *Command) Received(replies []resp.Value, err error) {
-	c.takeReply(replies, err)
-	if c.Call.Detoured { // it may have run after the TTLs were given
-		c.limitTTLs(func(key local.Key) upstream.Sender { return c.t.link(key) })
+	if c.takeReply(replies, err); c.Rest != nil {
+		c.t.largeReplies.add(c.t.startOf(c)())
+	}
+	if c.call.Detoured { // it may have run after the TTLs were given
+		c.limitTTLs(func(key local.Key) upstream.Sender { return c.t.link(key).Writes() })
 	}
 	switch {
 	case c.changedNothing():
 		c.keys, c.Flush = nil, false
 	case c.Flush:
-		c.t.outdate(everyKey, nil, false)
+		c.t.outdate(everything)
 	}
 	if !c.storeValue() {
 		c.invalidateHere()
@@ -62,7 +70,7 @@ func (c *Command) callEnded() {
 		// See TestSecondRoundTakesBackTheOwnersOldAnswer.
 		c.invalidateElsewhere(func() {
 			if c.Flush {
-				c.t.outdate(everyKey, nil, false)
+				c.t.outdate(everything)
 			}
 			c.invalidateHere()
 			c.invalidateElsewhere(c.finish)

@@ -11,6 +11,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/time/rate"
 
+	"tiercache/cluster"
 	"tiercache/loader"
 )
 
@@ -24,9 +25,8 @@ const (
 // job keeps one loader warm.
 type job struct {
 	*Warmer
-	loader *loader.Loader
-	// identity is equal on two nodes only if one's run serves the other.
-	identity string
+	loader   *loader.Loader
+	election *cluster.Job[outcome]
 	log      *slog.Logger
 	ctx      context.Context
 	stop     context.CancelFunc
@@ -36,9 +36,9 @@ type job struct {
 	scanned, loaded, skipped, failed atomic.Uint64
 
 	mu        sync.Mutex
-	role      role
 	last      outcome
-	looking   bool               // a turn is being awaited or taken
+	looking   bool // a turn is being awaited or taken
+	isRunner  bool
 	interrupt context.CancelFunc // ends the current run
 }
 
@@ -54,7 +54,6 @@ func newJob(w *Warmer, l *loader.Loader) *job {
 	j := &job{
 		Warmer:    w,
 		loader:    l,
-		identity:  fmt.Sprintf("%s %x %x", l.Name, l.Fingerprint, xxhash.Sum64String(l.Conf.Warm.Keys)),
 		log:       w.log.With("loader", l.Name),
 		returned:  make(chan struct{}, 1),
 		purges:    rate.NewLimiter(rate.Every(purgePause), purgeBurst),
@@ -62,7 +61,28 @@ func newJob(w *Warmer, l *loader.Loader) *job {
 		interrupt: func() {},
 	}
 	j.ctx, j.stop = context.WithCancel(context.Background())
+	// The name is equal on two nodes only if one's run serves the other.
+	name := fmt.Sprintf("warm %s %x %x", l.Name, l.Fingerprint, xxhash.Sum64String(l.Conf.Warm.Keys))
+	j.election = cluster.NewJob(w.cluster.Sharing(l.Conf.Database), name, j.lastOutcome)
 	return j
+}
+
+func (j *job) lastOutcome() outcome {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.last
+}
+
+// adopt takes the latest of the peers' outcomes, and reports whether any run has ended.
+func (j *job) adopt(peers []cluster.Candidate[outcome]) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, peer := range peers {
+		if peer.State.Number > j.last.Number {
+			j.last = peer.State
+		}
+	}
+	return j.last.Number > 0
 }
 
 func (j *job) recheck() {
@@ -77,6 +97,7 @@ func (j *job) recheck() {
 
 // maintain takes a turn at the start, whenever Redis returns, and after a failed run of its own.
 func (j *job) maintain() {
+	defer j.election.Close()
 	pause := j.minPause
 	for first := true; j.ctx.Err() == nil; first = false {
 		var retry <-chan time.Time
@@ -104,13 +125,25 @@ func (j *job) takeTurn(first bool) error {
 	defer func() {
 		j.mu.Lock()
 		defer j.mu.Unlock()
-		j.role, j.looking = watcher, false
+		j.isRunner, j.looking = false, false
 	}()
-	if !j.claim(first) {
+	// At the start any run will do. Later only Redis can say whether the last one does.
+	if !j.election.Acquire(j.ctx, func(peers []cluster.Candidate[outcome]) bool { return j.adopt(peers) && first }) {
 		return nil
 	}
+	defer j.election.Release()
+	for j.store.PurgeDue(j.loader) {
+		select {
+		case <-time.After(j.poll):
+		case <-j.ctx.Done():
+			return nil
+		}
+	}
+	j.mu.Lock()
+	j.isRunner = true
+	j.mu.Unlock()
 	if !first {
-		if held, err := j.stillHeld(j.status().Last.Sample); held || err != nil {
+		if held, err := j.stillHeld(j.lastOutcome().Sample); held || err != nil {
 			return err
 		}
 	}
@@ -159,7 +192,7 @@ func (j *job) stats() Stats {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	switch {
-	case j.role == runner:
+	case j.isRunner:
 		s.State = Running
 	case j.looking:
 		s.State = Waiting

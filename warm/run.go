@@ -22,7 +22,7 @@ const (
 type run struct {
 	*job
 	pace     *rate.Limiter
-	slots    chan struct{}
+	limit    chan struct{} // holds one for each load in flight
 	inFlight sync.WaitGroup
 	seen     int
 	sample   []string
@@ -35,7 +35,7 @@ type run struct {
 func (j *job) run(ctx context.Context) ([][]byte, error) {
 	perSecond := j.loader.Conf.Warm.Rate
 	batch := min(max(perSecond/10, 1), maxBatch)
-	r := &run{job: j, pace: rate.NewLimiter(rate.Limit(perSecond), batch), slots: make(chan struct{}, maxInFlight)}
+	r := &run{job: j, pace: rate.NewLimiter(rate.Limit(perSecond), batch), limit: make(chan struct{}, maxInFlight)}
 	began, before := time.Now(), j.stats()
 	j.log.Info("warm-up started")
 
@@ -103,27 +103,29 @@ func (r *run) warmBatch(ctx context.Context, keys []string) error {
 	if err := r.pace.WaitN(ctx, len(absent)); err != nil {
 		return err
 	}
-	for _, key := range absent {
+	for range absent {
 		select {
-		case r.slots <- struct{}{}:
-			r.inFlight.Go(func() { r.load(key); <-r.slots })
+		case r.limit <- struct{}{}:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
+	r.inFlight.Go(func() { r.load(absent) })
 	return nil
 }
 
-func (r *run) load(key string) {
-	err := r.store.Warm(r.loader, key)
-	if err == nil {
-		r.loaded.Add(1)
-		return
+func (r *run) load(keys []string) {
+	failures := r.store.Warm(r.loader, keys)
+	r.loaded.Add(uint64(len(keys) - len(failures)))
+	r.failed.Add(uint64(len(failures)))
+	for range keys {
+		<-r.limit
 	}
-	r.failed.Add(1)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.loadFailure = err
+	if len(failures) > 0 {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.loadFailure = failures[0]
+	}
 }
 
 // split sorts keys by whether Redis has them.

@@ -2,7 +2,7 @@
 // asks for them: at the cluster's start, and again when Redis has lost them.
 //
 // Start with [Warmer]. One node does each run, at the configured pace, while
-// the others watch it and take over if it dies.
+// the others wait, and take over if it dies.
 package warm
 
 import (
@@ -19,12 +19,12 @@ import (
 
 // Store is the cache that gets warmed.
 type Store interface {
-	// Unsettled reports that a purge is about to remove whatever is warmed for l now. It does not stay true.
-	Unsettled(l *loader.Loader) bool
+	// PurgeDue reports that a purge is about to remove whatever is warmed for l now. It does not stay true.
+	PurgeDue(l *loader.Loader) bool
 	// Has reports which of keys Redis holds.
 	Has(l *loader.Loader, keys []string) ([]bool, error)
-	// Warm loads key at background priority and stores it. It returns within a bounded time.
-	Warm(l *loader.Loader, key string) error
+	// Warm loads keys at background priority and stores them. It returns within a bounded time, with an error for each that failed.
+	Warm(l *loader.Loader, keys []string) (failures []error)
 }
 
 // State is how far a loader's warm-up is.
@@ -56,7 +56,7 @@ type Warmer struct {
 
 	scanKeys   func(l *loader.Loader, ctx context.Context, query string, each func(key string) error) error
 	spoolBytes int           // of compressed keys held in memory
-	poll       time.Duration // between two looks at another node's run
+	poll       time.Duration // between two calls of Store.PurgeDue
 	minPause   time.Duration // before a retry
 
 	mu       sync.Mutex
@@ -66,14 +66,12 @@ type Warmer struct {
 	running  sync.WaitGroup
 }
 
-// New registers with c, which must not have started.
+// New returns a Warmer with no loaders.
 func New(c *cluster.Cluster, store Store, log *slog.Logger) *Warmer {
-	w := &Warmer{
+	return &Warmer{
 		cluster: c, store: store, log: log,
 		scanKeys: (*loader.Loader).ScanKeys, spoolBytes: 32 << 20, poll: 100 * time.Millisecond, minPause: 2 * time.Second,
 	}
-	c.Register(cluster.Warm, cluster.Service{OnRequest: w.onRequest})
-	return w
 }
 
 // SetLoaders warms each new or changed loader of set that has `warm`. Call it
@@ -131,7 +129,7 @@ func (w *Warmer) Ready() bool {
 	defer w.mu.Unlock()
 	ready := w.jobs != nil
 	for _, j := range w.jobs {
-		ready = ready && j.status().Last.Number > 0
+		ready = ready && j.lastOutcome().Number > 0
 	}
 	w.wasReady = w.wasReady || ready
 	return w.wasReady

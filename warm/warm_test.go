@@ -70,7 +70,7 @@ func (w *world) scan(_ *loader.Loader, _ context.Context, _ string, each func(st
 	return err
 }
 
-func (w *world) Unsettled(*loader.Loader) bool { return false }
+func (w *world) PurgeDue(*loader.Loader) bool { return false }
 
 func (w *world) Has(_ *loader.Loader, keys []string) (has []bool, err error) {
 	w.with(func() {
@@ -82,7 +82,17 @@ func (w *world) Has(_ *loader.Loader, keys []string) (has []bool, err error) {
 	return has, nil
 }
 
-func (w *world) Warm(_ *loader.Loader, key string) (err error) {
+func (w *world) Warm(_ *loader.Loader, keys []string) (failures []error) {
+	var loads sync.WaitGroup
+	failures = make([]error, len(keys))
+	for i, key := range keys {
+		loads.Go(func() { failures[i] = w.warm(key) })
+	}
+	loads.Wait()
+	return slices.DeleteFunc(failures, func(err error) bool { return err == nil })
+}
+
+func (w *world) warm(key string) (err error) {
 	var held context.Context
 	w.with(func() { w.loading++; held = w.held })
 	if held != nil {
@@ -295,7 +305,7 @@ func TestRunStartsOverIfRedisReturnsDuringIt(t *testing.T) {
 	}
 	release := w.holdLoads()
 	n := w.load(w.prepare())[0]
-	w.await("a run is under way", func() bool { return w.loading == maxInFlight })
+	w.await("a run is under way", func() bool { return w.loading > maxBatch })
 	w.with(func() { clear(w.cached) })
 	n.RedisReturned()
 	release()

@@ -53,11 +53,8 @@ func compile(o options) (*conf.Config, *loader.Set, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	set, err := loader.New(cfg, slog.New(slog.DiscardHandler))
-	if err != nil {
-		return nil, nil, err
-	}
-	return cfg, set, watch.Validate(cfg, set)
+	set, err := newLoaders(cfg, slog.New(slog.DiscardHandler))
+	return cfg, set, err
 }
 
 // tryKey runs the key's query, and stores the row nowhere.

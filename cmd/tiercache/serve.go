@@ -9,16 +9,9 @@ import (
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"tiercache/conf"
-	"tiercache/server"
-	"tiercache/server/admin"
-	"tiercache/tiers"
 )
-
-// shutdownDeadline bounds the wait for the requests in flight.
-const shutdownDeadline = 10 * time.Second
 
 func serve(ctx context.Context, o options) error {
 	return runNode(ctx, func() (*conf.Config, error) { return conf.Load(o.config, o.overrides) }, nil)
@@ -36,47 +29,32 @@ func runNode(ctx context.Context, load func() (*conf.Config, error), alongside f
 	}
 	log, level := newLogger(cfg.Log)
 	limitMemory(ctx, cfg, log)
-	node, err := tiers.New(cfg, log)
+	n, err := newNode(cfg, log)
+	if err == nil {
+		err = n.start()
+	}
 	if err != nil {
 		return err
 	}
-	srv, err := server.Listen(node, buildVersion(), log)
-	if err != nil {
-		return err
-	}
-	var web *admin.Server
-	if cfg.Admin != "" {
-		if web, err = admin.Listen(node, srv, buildVersion(), log); err != nil {
-			return err
-		}
-		defer web.Close()
-	}
-	if err := node.Start(srv.Observer()); err != nil {
-		return err
-	}
-	defer node.Close()
+	defer n.close()
 	var webAddr net.Addr
-	if web != nil {
-		webAddr = web.Addr()
-		web.Started()
-		context.AfterFunc(ctx, web.Stopping)
+	if n.admin != nil {
+		webAddr = n.admin.Addr()
+		context.AfterFunc(ctx, n.admin.Stopping)
 	}
-	go srv.Serve()
-	log.Info("serving", "listen", srv.Addr().String(), "version", buildVersion(), "loaders", len(cfg.Loaders))
+	log.Info("serving", "listen", n.server.Addr().String(), "version", buildVersion(), "loaders", len(cfg.Loaders))
 
 	var running sync.WaitGroup
 	if alongside != nil {
-		running.Go(func() { alongside(cfg, srv.Addr(), webAddr) })
+		running.Go(func() { alongside(cfg, n.server.Addr(), webAddr) })
 	}
 	for {
 		select {
 		case <-hangups:
-			reload(load, node.Config(), srv, level, log)
+			reload(load, n, level, log)
 		case <-ctx.Done():
 			log.Info("stopping")
-			deadline, cancel := context.WithTimeout(context.Background(), shutdownDeadline)
-			srv.Shutdown(deadline)
-			cancel()
+			n.stopServing()
 			running.Wait()
 			return nil
 		}
@@ -84,14 +62,14 @@ func runNode(ctx context.Context, load func() (*conf.Config, error), alongside f
 }
 
 // reload is all or nothing.
-func reload(load func() (*conf.Config, error), current *conf.Config, srv *server.Server, level *slog.LevelVar, log *slog.Logger) {
+func reload(load func() (*conf.Config, error), n *node, level *slog.LevelVar, log *slog.Logger) {
 	next, err := load()
 	if err == nil {
-		if fields := current.NeedsRestart(next); len(fields) > 0 {
+		if fields := n.tiers.Config().NeedsRestart(next); len(fields) > 0 {
 			log.Error("reload refused, and nothing was changed: these settings need a restart", "settings", strings.Join(fields, ", "))
 			return
 		}
-		err = srv.Reload(next)
+		err = n.reload(next)
 	}
 	if err != nil {
 		log.Error("reload refused, and nothing was changed", "cause", err)

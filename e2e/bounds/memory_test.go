@@ -68,6 +68,77 @@ func TestMemoryIsBounded(t *testing.T) {
 	}
 }
 
+// sized picks a size by the flag -full.
+func sized(small, whole int) int {
+	if *full {
+		return whole
+	}
+	return small
+}
+
+// storeMegabytes puts count different values in Redis, and returns their keys. Value i is noise(i, megabyte).
+func (s stage) storeMegabytes(count int) (keys []string) {
+	direct := s.redis.Dial()
+	for i := range count {
+		keys = append(keys, fmt.Sprint("value:", i))
+		direct.Do("SET", keys[i], noise(i, megabyte))
+	}
+	return keys
+}
+
+// setAtOnce has each of several clients set a key of its own.
+func (s stage) setAtOnce(clients, size int) {
+	value := noise(0, size)
+	s.together(clients, func(i int, conn *testbed.Conn) error {
+		return expect(conn, step{command{"SET", fmt.Sprint("value:", i), value}, ok})
+	})
+	for i := range clients {
+		s.want(s.redis.Dial(), step{command{"GET", fmt.Sprint("value:", i)}, bulk(value)})
+	}
+}
+
+var largeTransfers = map[string]func(stage){
+	"one GET": func(s stage) {
+		value := noise(0, sized(hugeRequest, 400*megabyte))
+		s.redis.Do("SET", "value", value)
+		s.want(s.polite, step{command{"GET", "value"}, bulk(value)})
+	},
+	"one SET":           func(s stage) { s.setAtOnce(1, sized(hugeRequest, 400*megabyte)) },
+	"many SETs at once": func(s stage) { s.setAtOnce(sized(2, 20), sized(hugeRequest, 30*megabyte)) },
+	"one MGET": func(s stage) {
+		keys := s.storeMegabytes(sized(12, 500))
+		want := resp.AppendHeader(nil, '*', len(keys))
+		for i := range keys {
+			want = resp.AppendBulk(want, noise(i, megabyte))
+		}
+		s.want(s.polite, step{append(command{"MGET"}, keys...), string(want)})
+	},
+	"pipelines of GETs that are not read at first": func(s stage) {
+		var gets []step
+		for i, key := range s.storeMegabytes(sized(10, 200)) {
+			gets = append(gets, step{command{"GET", key}, bulk(noise(i, megabyte))})
+		}
+		conns := s.dialMany(sized(3, 20))
+		for _, conn := range conns {
+			conn.SendRaw(string(encode(gets...)))
+		}
+		s.node.WaitStalled(func() int { return s.redis.Calls("GET") })
+		s.othersAreServed()
+		s.inParallel(len(conns), func(i int) error { return receive(conns[i], gets...) })
+	},
+}
+
+func TestMemoryIsBoundedInLargeTransfers(t *testing.T) {
+	t.Parallel()
+	for name, transfer := range largeTransfers {
+		t.Run(name, func(t *testing.T) {
+			s := newStage(t, 64*megabyte, "")
+			transfer(s)
+			s.checkPeak(name)
+		})
+	}
+}
+
 func TestManyConnections(t *testing.T) {
 	t.Parallel()
 	count := 500

@@ -2,14 +2,11 @@ package compat_test
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"net"
-	"os"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"tiercache/internal/resp"
 	"tiercache/internal/testbed"
@@ -29,29 +26,26 @@ func TestSubscriberWithCommandsWaitingIsClosedWhenRedisIsLost(t *testing.T) {
 
 func TestLargeWritesWaitForASlowRedis(t *testing.T) {
 	t.Parallel()
-	const writes = 90 // more bytes than a link lets wait
-	proxy := testbed.StartProxy(t, testbed.StartRedis(t).Addr)
-	node := startNode(t, upstreamAt("redis://"+proxy.Addr))
-	c := dial(t, node.Endpoint, resp.RESP2)
-	for range 5 { // the window grows
-		c.want("SET k v", "+OK")
-	}
-	hold := proxy.HoldOn(testbed.ToServer, "large")
-	wire := bytes.Repeat(resp.AppendCommand(nil, "SET", "large", strings.Repeat("x", 1000_000)), writes)
-	sent := make(chan error, 1)
-	go func() { sent <- c.TrySendRaw(wire) }()
-	hold.Wait()
-	select { // a node that holds the client back gives no sign of it
-	case err := <-sent:
-		sent <- err
-	case <-time.After(2 * time.Second):
-	}
-	hold.Release()
-	for range writes {
-		c.next("+OK")
-	}
-	if err := <-sent; err != nil {
-		t.Fatal(err)
+	const total = 80_000_000 // more bytes than a node lets wait for Redis
+	for name, size := range map[string]int{"of 200 KB": 200_000, "of 1 MB": 1000_000} {
+		t.Run(name, func(t *testing.T) {
+			proxy := testbed.StartProxy(t, testbed.StartRedis(t).Addr)
+			node := startNode(t, upstreamAt("redis://"+proxy.Addr))
+			c := dial(t, node.Endpoint, resp.RESP2)
+			for range 5 { // the window grows, and the key is tracked
+				c.want("SET large v", "+OK")
+			}
+			value := strings.Repeat("x", size)
+			hold := proxy.HoldOn(testbed.ToServer, value[:100]) // only a write carries the value
+			upload := c.Upload(bytes.Repeat(resp.AppendCommand(nil, "SET", "large", value), total/size))
+			hold.Wait()
+			node.WaitStalled(upload.Sent)
+			hold.Release()
+			for range total / size {
+				c.next("+OK")
+			}
+			upload.Wait()
+		})
 	}
 }
 
@@ -59,31 +53,35 @@ func TestNothingFollowsAReplyThatWasCutShort(t *testing.T) {
 	t.Parallel()
 	_, node := startPair(t, "")
 	value := strings.Repeat("x", 12<<20)
-	if reply := node.Do("SET", "large", value); reply.IsError() {
-		t.Fatal(reply.String())
-	}
-	c, err := net.Dial("tcp", node.Addr)
-	if err != nil {
+	other, c := dial(t, node.Endpoint, resp.RESP2), dial(t, node.Endpoint, resp.RESP2)
+	other.want("SET large "+value, "+OK")
+	if err := c.Conn.Conn.(*net.TCPConn).SetReadBuffer(256 << 10); err != nil { // so that the sockets hold less than a value
 		t.Fatal(err)
 	}
-	defer c.Close()
-	_ = c.SetDeadline(time.Now().Add(testbed.Patience))
-	if _, err = io.WriteString(c, "MGET"+strings.Repeat(" large", 50)+"\r\n"); err != nil {
-		t.Fatal(err)
+	listed := func() bool {
+		return strings.Contains(other.do("CLIENT LIST").String(), " addr="+c.LocalAddr().String()+" ")
 	}
-	if _, err = io.ReadFull(c, make([]byte, len("*50\r\n"))); err != nil {
-		t.Fatal(err)
+
+	c.send("MGET" + strings.Repeat(" large", 50))
+	var got bytes.Buffer
+	if _, err := io.CopyN(&got, c, int64(len("*50\r\n$"))); err != nil || !listed() { // the node is inside the first value
+		t.Fatalf("got %q and %v, want the reply under way", &got, err)
 	}
-	dial(t, node.Endpoint, resp.RESP2).want("CLIENT KILL "+c.LocalAddr().String(), "+OK")
-	time.Sleep(300 * time.Millisecond) // long enough to give up the first value, and not all fifty
-	got, err := io.ReadAll(c)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		t.Fatal("the connection stayed open")
-	}
-	want := resp.AppendBulk(nil, value)
-	for part := range slices.Chunk(got, len(want)) {
+	other.want("CLIENT KILL "+c.LocalAddr().String(), "+OK")
+	// For as long as the node can write, it is given room: too little to finish a value, but enough to begin another.
+	testbed.Eventually(t, "the node lets go of the client", func() bool {
+		_, err := io.CopyN(&got, c, 64<<10)
+		return err != nil || !listed()
+	})
+	got.Write(c.ReceiveUntilClosed())
+
+	values, want := bytes.TrimPrefix(got.Bytes(), []byte("*50\r\n")), resp.AppendBulk(nil, value)
+	for part := range slices.Chunk(values, len(want)) {
 		if !bytes.HasPrefix(want, part) {
 			t.Fatal("a value holds bytes of a later one")
 		}
+	}
+	if len(values)%len(want) == 0 {
+		t.Fatal("no value was cut short")
 	}
 }

@@ -130,3 +130,15 @@ func TestDemotedMasterIsLeftForTheNewOne(t *testing.T) {
 	shop.Want(t, nodes[0], "OK", "SET", "k", "new")
 	shop.Want(t, nodes[1], "new", "GET", "k")
 }
+
+func TestReadsAndWritesStayTogetherWhenTheAddressMoves(t *testing.T) {
+	t.Parallel()
+	old, next := testbed.StartRedis(t), testbed.StartRedis(t)
+	old.Do("SET", "k", "old")
+	address := testbed.StartProxy(t, old.Addr)
+	node := testbed.StartNode(t, fmt.Sprintf("upstream: {url: \"redis://%s\", timeout: 10s, dead_after: 1m}", address.Addr))
+	cache(t, node, "k", "old")
+	address.Retarget(next.Addr) // and the old master is not demoted
+	shop.Want(t, node, "OK", "SET", "k", "new")
+	shop.Want(t, node, "new", "GET", "k")
+}

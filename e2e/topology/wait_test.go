@@ -64,15 +64,15 @@ func TestWaitDoesNotConfirmAWriteFromBeforeARestart(t *testing.T) {
 func TestWaitDoesNotAskAnotherServerThanTookTheWrite(t *testing.T) {
 	t.Parallel()
 	for name, writes := range map[string][]string{
-		"on the tracked link":      {"SET a 1"},
-		"on the second link":       {"ZADD z 1 a"},
+		"on a shared connection":   {"SET a 1"},
+		"on another":               {"HELLO 3", "ZADD z 1 a"},
 		"in another database":      {"SELECT 1", "SET a 1", "SELECT 0"},
 		"on a borrowed connection": {"WATCH a", "MULTI", "SET a 1", "EXEC"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			proxy := testbed.StartProxy(t, testbed.StartRedis(t).Addr)
 			client := startBefore(t, proxy.Addr, "").Dial()
-			if name != "on the tracked link" { // which leaves WAIT a connection to the first server
+			if name != "on a shared connection" { // which leaves WAIT a connection to the first server
 				expect(t, client, "WAIT 0 0", "0")
 			}
 			proxy.Retarget(testbed.StartRedis(t).Addr)

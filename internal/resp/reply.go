@@ -38,6 +38,28 @@ func (s *Scanner) Next(buf []byte) (int, error) {
 // Need is a lower bound on the unfinished reply's length, to size a buffer by.
 func (s *Scanner) Need() int { return s.need }
 
+// Cutter finds where replies end as a Scanner does, but needs no byte twice, so they can be passed on as they arrive.
+type Cutter struct {
+	// Left is the number of values still to begin.
+	Left int
+	body int // bytes still to come of the last one begun
+}
+
+// Next returns how much of buf belongs to the replies, and whether that ends them. The next call gets what follows.
+func (c *Cutter) Next(buf []byte) (n int, ended bool, err error) {
+	for {
+		arrived := min(c.body, len(buf)-n)
+		if n, c.body = n+arrived, c.body-arrived; c.body > 0 || c.Left == 0 {
+			return n, c.body == 0, nil
+		}
+		end, children, err := element(buf, n)
+		if end == 0 {
+			return n, false, err
+		}
+		c.body, c.Left = end-n, c.Left-1+children
+	}
+}
+
 // element measures the value at buf[pos:], leaving out its children. end is 0
 // if its first line is incomplete, and past the buffer if its body is.
 func element(buf []byte, pos int) (end, children int, err error) {

@@ -3,7 +3,6 @@ package resp
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
 	"math"
 )
 
@@ -24,7 +23,14 @@ type Parser struct {
 
 	checked int // bytes of the unfinished request known to be whole arguments
 	left    int // arguments still to come after them
+	need    int
 }
+
+// Need is a lower bound on the unfinished request's length.
+func (p *Parser) Need() int { return p.need }
+
+// Abandon forgets the unfinished request, which a Relay has taken over.
+func (p *Parser) Abandon() { p.checked, p.left = 0, 0 }
 
 // Idle reports that no request is half read.
 func (p *Parser) Idle() bool { return p.checked == 0 }
@@ -36,7 +42,7 @@ func (p *Parser) Next(buf []byte, limit int) (int, error) {
 	if len(buf) == 0 {
 		return 0, nil
 	}
-	p.Args = p.Args[:0]
+	p.Args, p.need = p.Args[:0], 0
 	if buf[0] != '*' {
 		return p.inline(buf, min(limit, maxLine))
 	}
@@ -57,18 +63,19 @@ func (p *Parser) Next(buf []byte, limit int) (int, error) {
 			break
 		}
 		if buf[pos] != '$' {
-			return 0, ProtocolError(fmt.Sprintf("expected '$', got '%s'", buf[pos:pos+1]))
+			return 0, errNoBulk(buf[pos])
 		}
 		size, start, ok := length(buf, pos+1)
 		if !ok || size < 0 || size > limit-start {
-			return 0, ProtocolError("invalid bulk length")
+			return 0, errBulkLength
 		}
 		end := start + size
 		if start == 0 || end+2 > len(buf) {
+			p.need = end
 			break
 		}
 		if buf[end] != '\r' || buf[end+1] != '\n' {
-			return 0, ProtocolError("expected CRLF after a bulk string")
+			return 0, errNoCRLF
 		}
 		if !resumed {
 			p.Args = append(p.Args, buf[start:end:end])

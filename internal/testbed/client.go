@@ -2,9 +2,12 @@ package testbed
 
 import (
 	"crypto/tls"
+	"errors"
 	"net"
+	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -194,13 +197,76 @@ func (c *Conn) TryReceive(timeout time.Duration) (resp.Value, error) {
 			c.unread = c.unread[n:]
 			return reply, nil
 		}
-		c.unread = slices.Grow(c.unread, 1024)
-		n, err = c.Read(c.unread[len(c.unread):cap(c.unread)])
-		c.unread = c.unread[:len(c.unread)+n]
-		if n == 0 && err != nil {
+		if err := c.readMore(); err != nil {
 			return nil, err
 		}
 	}
+}
+
+func (c *Conn) readMore() error {
+	c.unread = slices.Grow(c.unread, max(1024, c.scanner.Need()-len(c.unread)))
+	n, err := c.Read(c.unread[len(c.unread):cap(c.unread)])
+	if c.unread = c.unread[:len(c.unread)+n]; n > 0 {
+		return nil
+	}
+	return err
+}
+
+// AwaitBytes returns once the first n bytes of the next reply have come. They are left for [Conn.Receive].
+func (c *Conn) AwaitBytes(n int) {
+	c.t.Helper()
+	check(c.t, c.SetReadDeadline(time.Now().Add(Patience)))
+	for len(c.unread) < n {
+		if err := c.readMore(); err != nil {
+			c.t.Fatalf("testbed: %d bytes of the reply have come, want %d: %v", len(c.unread), n, err)
+		}
+	}
+}
+
+// ReceiveUntilClosed returns all that has not been received yet, once the server has closed the connection.
+func (c *Conn) ReceiveUntilClosed() []byte {
+	c.t.Helper()
+	err := c.SetReadDeadline(time.Now().Add(Patience))
+	for err == nil {
+		err = c.readMore()
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		c.t.Fatalf("testbed: the connection is still open after %v and %d bytes", Patience, len(c.unread))
+	}
+	return c.unread
+}
+
+// Upload is bytes that are being sent in the background.
+type Upload struct {
+	t    TB
+	sent atomic.Int64
+	done chan error
+}
+
+// Upload starts to write b, for a server that may hold the client back.
+func (c *Conn) Upload(b []byte) *Upload {
+	u := &Upload{t: c.t, done: make(chan error, 1)}
+	go func() {
+		defer close(u.done)
+		for piece := range slices.Chunk(b, 64<<10) {
+			_ = c.SetWriteDeadline(time.Now().Add(Patience)) // Write fails too, if this does
+			if _, err := c.Write(piece); err != nil {
+				u.done <- err
+				return
+			}
+			u.sent.Add(int64(len(piece)))
+		}
+	}()
+	return u
+}
+
+// Sent is how many bytes the socket has taken so far.
+func (u *Upload) Sent() int { return int(u.sent.Load()) }
+
+// Wait returns once all is sent.
+func (u *Upload) Wait() {
+	u.t.Helper()
+	check(u.t, <-u.done)
 }
 
 // TrySendRaw writes bytes as they are.

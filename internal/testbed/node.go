@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 )
 
 var built struct {
@@ -83,6 +84,25 @@ func (n *Node) WaitInfo(field, want string) {
 	if !poll(func() bool { got = n.Info()[field]; return got == want }) {
 		n.Endpoint.t.Fatalf("%s: %s is still %q after %v, want %q", n.name, field, got, Patience, want)
 	}
+}
+
+// WaitStalled waits until the node has done all that it will for a client: progress has
+// stood still while the node answered many requests of another. A node that holds a client
+// back gives no other sign of it, and a slow machine makes this wait longer, not weaker.
+func (n *Node) WaitStalled(progress func() int) {
+	t := n.Endpoint.t
+	t.Helper()
+	const turns = 100
+	other := n.Dial()
+	defer other.Close()
+	Eventually(t, n.name+" makes no more progress", func() bool {
+		before := progress()
+		for range turns {
+			other.Do("PING")
+			time.Sleep(time.Millisecond) // leaves the cores to the node
+		}
+		return progress() == before
+	})
 }
 
 // WriteConfig replaces the node's file, keeping a cluster section that the test bed added.

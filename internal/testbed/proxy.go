@@ -128,21 +128,29 @@ type Hold struct {
 	proxy    *Proxy
 	dir      Direction
 	pattern  []byte // nil holds everything
+	each     bool   // every connection that carries it is held
 	caught   bool   // guarded by proxy.mu
 	released chan struct{}
 }
 
 // Hold holds everything that arrives from now on, on every connection.
-func (p *Proxy) Hold(dir Direction) *Hold { return p.hold(dir, nil) }
+func (p *Proxy) Hold(dir Direction) *Hold { return p.hold(&Hold{dir: dir}) }
 
 // HoldOn holds one connection: the first to carry pattern, from the read that
 // completes it onwards. Bytes that came in the same read are held with it.
-func (p *Proxy) HoldOn(dir Direction, pattern string) *Hold { return p.hold(dir, []byte(pattern)) }
+func (p *Proxy) HoldOn(dir Direction, pattern string) *Hold {
+	return p.hold(&Hold{dir: dir, pattern: []byte(pattern)})
+}
 
-func (p *Proxy) hold(dir Direction, pattern []byte) *Hold {
+// HoldEachOn is HoldOn for every connection that carries pattern.
+func (p *Proxy) HoldEachOn(dir Direction, pattern string) *Hold {
+	return p.hold(&Hold{dir: dir, pattern: []byte(pattern), each: true})
+}
+
+func (p *Proxy) hold(h *Hold) *Hold {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	h := &Hold{proxy: p, dir: dir, pattern: pattern, released: make(chan struct{})}
+	h.proxy, h.released = p, make(chan struct{})
 	p.holds = append(p.holds, h)
 	return h
 }
@@ -223,7 +231,7 @@ func (p *Proxy) admit(dir Direction, seen []byte, fresh int) chunk {
 		if h.dir&dir == 0 {
 			continue
 		}
-		if len(h.pattern) == 0 || !h.caught && bytes.Contains(seen[max(0, fresh-len(h.pattern)+1):], h.pattern) {
+		if len(h.pattern) == 0 || (h.each || !h.caught) && bytes.Contains(seen[max(0, fresh-len(h.pattern)+1):], h.pattern) {
 			h.caught = h.caught || len(c.data) > 0
 			c.holds = append(c.holds, h)
 		}

@@ -87,8 +87,7 @@ func (s *stream) finish(b batch) {
 		s.lastLag, s.lastDone, s.applying = time.Since(s.applying), time.Now(), time.Time{}
 	}
 	s.applied = &b.end
-	close(s.advanced)
-	s.advanced = make(chan struct{})
+	s.advanced.Notify()
 }
 
 // awaitVisible keeps a delete from running ahead of its commit:

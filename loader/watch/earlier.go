@@ -41,17 +41,17 @@ func (s *stream) purgeAfter(ctx context.Context, earlier []string, targets []*ta
 			s.mu.Lock()
 			s.pending.purgeAll(targets, purgeGap)
 			s.mu.Unlock()
-			s.owePurge(len(left) > 0)
+			s.setPurgePending(len(left) > 0)
 		}
 		earlier = left
 	}
 	return nil
 }
 
-func (s *stream) owePurge(owing bool) {
+func (s *stream) setPurgePending(pending bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.owing = owing
+	s.purgePending = pending
 	s.advance(s.read)
 }
 

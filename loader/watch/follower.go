@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"slices"
 	"time"
+
+	"tiercache/cluster"
 )
 
 const (
@@ -16,14 +18,39 @@ const (
 	slowStart = silenceLimit + time.Second
 )
 
-// follower decides whether this node follows one database, and keeps a stream
-// running while it should. Watcher.mu guards it.
+// standing is how far a node's stream of one database is, as the other candidates see it.
+type standing struct {
+	Wants []targetID `json:"wants"`
+	// Checkpoint is nil unless its stream is running.
+	Checkpoint *checkpoint   `json:"checkpoint,omitempty"`
+	Lag        time.Duration `json:"lag"`
+	// Cause is why its stream is not up, if it has tried.
+	Cause string `json:"cause,omitempty"`
+}
+
+type candidate = cluster.Candidate[standing]
+
+// wants reports whether the node is configured to watch all of ids.
+func (s standing) wants(ids []targetID) bool {
+	return !slices.ContainsFunc(ids, func(id targetID) bool { return !slices.Contains(s.Wants, id) })
+}
+
+// follows reports whether the node has a running stream for all of ids.
+func (s standing) follows(ids []targetID) bool {
+	return s.Checkpoint != nil && !slices.ContainsFunc(ids, func(id targetID) bool {
+		_, covered := s.Checkpoint.Shapes[id]
+		return !covered
+	})
+}
+
+// follower keeps a stream of one database running while this node is elected to. Watcher.mu guards it.
 type follower struct {
 	w        *Watcher
 	database string
 	log      *slog.Logger
 	counters counters
 	plan     *plan
+	election *cluster.Job[standing]
 
 	current *stream
 	// previous, which follows an older plan or is spent, goes on until current is running.
@@ -32,14 +59,32 @@ type follower struct {
 	retry    time.Duration
 	retryAt  time.Time
 
-	peers    []standing
+	ranking  []candidate // those of the last election that watch all that this node does
 	resume   *checkpoint // the latest heard of, from any node
 	resumeAt time.Time
 	logged   Stats
 }
 
 func newFollower(w *Watcher, database string) *follower {
-	return &follower{w: w, database: database, log: w.log.With("database", database)}
+	f := &follower{w: w, database: database, log: w.log.With("database", database)}
+	f.election = cluster.NewContinuousJob(w.cluster.Sharing(database), "watch:"+database,
+		func() standing { w.mu.Lock(); defer w.mu.Unlock(); return f.standing() },
+		func(n candidate) cluster.Health { w.mu.Lock(); defer w.mu.Unlock(); return f.health(n) })
+	return f
+}
+
+// health counts this node's own stream of an older plan as up: to stop it would leave a gap.
+func (f *follower) health(n candidate) cluster.Health {
+	switch ids := f.plan.ids(); {
+	case n.State.follows(ids) || n.Self && n.State.Checkpoint != nil:
+		return cluster.Up
+	case !n.Self && !n.State.wants(ids):
+		return cluster.Unfit
+	case n.State.Cause != "":
+		return cluster.Failing
+	default:
+		return cluster.Pending
+	}
 }
 
 func (f *follower) setPlan(p *plan) {
@@ -53,20 +98,17 @@ func (f *follower) setPlan(p *plan) {
 	f.end(&f.current)
 }
 
-func (f *follower) step(replies []reply) {
-	ids := f.plan.ids()
-	f.peers = f.peers[:0]
-	for _, r := range replies {
-		if peer, watches := r.Databases[f.database]; watches && f.w.cluster.Sharing(f.database).Includes(peer.Node) && (peer.wants(ids) || peer.follows(ids)) {
-			f.peers = append(f.peers, peer)
-			if peer.follows(ids) {
-				f.resume, f.resumeAt = peer.Checkpoint, time.Now()
-			}
+// step acts on the last election.
+func (f *follower) step() {
+	f.ranking = slices.DeleteFunc(f.election.Ranking(), func(n candidate) bool { return f.health(n) == cluster.Unfit })
+	for _, n := range f.ranking {
+		if !n.Self && f.health(n) == cluster.Up {
+			f.resume, f.resumeAt = n.State.Checkpoint, time.Now()
 		}
 	}
 	f.review()
 	switch {
-	case !f.shouldFollow():
+	case !f.election.Elected():
 		f.stop()
 	case f.current == nil && !time.Now().Before(f.retryAt) && f.w.leaveBy.IsZero():
 		f.begin()
@@ -74,38 +116,12 @@ func (f *follower) step(replies []reply) {
 	f.logChange()
 }
 
-// shouldFollow gives the database to its owner. Another node follows while the
-// owner is leaving, lacks the watch in its configuration, or cannot open a stream.
-func (f *follower) shouldFollow() bool {
-	self, ids := f.standing(), f.plan.ids()
-	var ahead []standing
-	served := false
-	for _, peer := range f.peers {
-		if peer.outranks(self) {
-			if peer.follows(ids) {
-				return false
-			}
-			ahead = append(ahead, peer)
-		}
-		served = served || peer.follows(ids) && !peer.Leaving
-	}
-	switch {
-	case self.Checkpoint != nil || self.Owner && len(ahead) == 0:
-		return true
-	case served:
-		return false
-	default:
-		// One stand-in is enough, and a database that is struggling is spared the rest.
-		return len(ahead) == 0 || len(ahead) == 1 && ahead[0].Cause != ""
-	}
-}
-
 func (f *follower) begin() {
 	if time.Since(f.resumeAt) > replayLimit {
 		f.resume = nil
 	}
 	f.current = &stream{
-		plan: f.plan, sink: f.w.sink, log: f.log, counters: &f.counters, notify: f.w.announce,
+		plan: f.plan, sink: f.w.sink, log: f.log, counters: &f.counters, notify: f.election.Announce,
 		witnesses: func(ctx context.Context, start position) []checkpoint { return f.w.allProofs(ctx, f.database, start) },
 	}
 	f.current.start(f.resume)
@@ -187,8 +203,7 @@ func (f *follower) trouble() *fault {
 }
 
 func (f *follower) standing() standing {
-	_, owner := f.w.cluster.Sharing(f.database).Owner("watch:" + f.database)
-	self := standing{Node: f.w.cluster.Name(), Owner: owner, Leaving: !f.w.leaveBy.IsZero(), Wants: f.plan.ids()}
+	self := standing{Wants: f.plan.ids()}
 	for _, s := range f.streams() {
 		if state := s.state(); state.following() {
 			self.Checkpoint, self.Lag = state.checkpoint, state.lag
@@ -201,16 +216,19 @@ func (f *follower) standing() standing {
 }
 
 func (f *follower) stats() Stats {
-	ids, self := f.plan.ids(), f.standing()
-	best := self
-	for _, peer := range f.peers {
-		if a, b := peer.follows(ids), best.follows(ids); a && !b || a == b && peer.outranks(best) {
-			best = peer
+	ids, best := f.plan.ids(), candidate{Node: f.w.cluster.Name(), Self: true, State: f.standing()}
+	own := best.State
+	for i, n := range f.ranking {
+		if n.Self {
+			n.State = own
+		}
+		if i == 0 || n.State.follows(ids) && !best.State.follows(ids) {
+			best = n
 		}
 	}
 	stats := Stats{
-		Database: f.database, Follower: best.Node, Self: best.Node == self.Node,
-		Up: best.follows(ids) && best.Cause == "", Lag: best.Lag, Cause: best.Cause,
+		Database: f.database, Follower: best.Node, Self: best.Self,
+		Up: best.State.follows(ids) && best.State.Cause == "", Lag: best.State.Lag, Cause: best.State.Cause,
 		Changes: f.counters.changes.Load(), Keys: f.counters.keys.Load(), Purges: f.counters.purges.Load(),
 	}
 	if !stats.Up && stats.Cause == "" {
@@ -221,11 +239,11 @@ func (f *follower) stats() Stats {
 
 const causeStarting = "the stream is starting"
 
-func (f *follower) settled() bool { return f.stats().Cause != causeStarting }
+func (f *follower) attempted() bool { return f.stats().Cause != causeStarting }
 
 // awaitsSuccessor reports whether this node has a stream that a peer can be expected to take over.
 func (f *follower) awaitsSuccessor() bool {
-	return f.standing().Checkpoint != nil && slices.ContainsFunc(f.peers, func(peer standing) bool { return !peer.Leaving })
+	return f.standing().Checkpoint != nil && slices.ContainsFunc(f.ranking, func(n candidate) bool { return !n.Self && !n.Leaving })
 }
 
 func (f *follower) logChange() {

@@ -16,7 +16,7 @@ func (r *rig) joinTwo() (nodes []node, addrs []string) {
 		nodes = append(nodes, r.join(addr, addrs...))
 		r.awaitUp(nodes...)
 	}
-	if _, first := nodes[0].cluster.Owner("watch:shop"); !first {
+	if _, first := nodes[0].cluster.Sharing("shop").Owner("watch:shop"); !first {
 		slices.Reverse(nodes)
 		slices.Reverse(addrs)
 	}

@@ -161,7 +161,7 @@ func TestLongTransactionHoldsUpNoDelete(t *testing.T) {
 	r.expect("", "doubt mark", "doubt product")
 	vouches := func() bool { return n.stream().state().checkpoint.Position.Offset > 0 }
 	if vouches() {
-		t.Error("a successor would be spared the purge that is still owed")
+		t.Error("a successor would be spared the purge that is still pending")
 	}
 	endLonger()
 	testbed.Eventually(t, "the checkpoint counts", vouches)

@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"tiercache/cluster"
+	"tiercache/internal/change"
 )
 
 const (
@@ -52,18 +55,18 @@ type stream struct {
 	inspecting sync.Mutex
 	warned     map[string]bool // guarded by inspecting
 
-	mu       sync.Mutex
-	pending  batch
-	read     position      // how far the source has come
-	owing    bool          // the first purge may have to be repeated
-	applied  *checkpoint   // nil until the gap before the stream is closed
-	advanced chan struct{} // closed and replaced when applied changes
-	failure  *fault        // why it ended
-	blind    error         // why a table's changes do not arrive
-	spent    bool          // a new stream should take over
-	applying time.Time     // the oldest commit in the batch being applied
-	lastLag  time.Duration
-	lastDone time.Time
+	mu           sync.Mutex
+	pending      batch
+	read         position      // how far the source has come
+	purgePending bool          // the first purge may have to be repeated
+	applied      *checkpoint   // nil until the gap before the stream is closed
+	advanced     change.Signal // applied has changed
+	failure      *fault        // why it ended
+	blind        error         // why a table's changes do not arrive
+	spent        bool          // a new stream should take over
+	applying     time.Time     // the oldest commit in the batch being applied
+	lastLag      time.Duration
+	lastDone     time.Time
 }
 
 // start runs the stream in the background, replaying from resume if it can. resume may be nil.
@@ -71,7 +74,7 @@ func (s *stream) start(resume *checkpoint) {
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
 	s.started = time.Now()
-	s.ended, s.wake, s.advanced = make(chan struct{}), make(chan struct{}, 1), make(chan struct{})
+	s.ended, s.wake = make(chan struct{}), make(chan struct{}, 1)
 	go func() {
 		err := s.run(ctx, resume)
 		s.mu.Lock()
@@ -120,7 +123,7 @@ func (s *stream) run(ctx context.Context, resume *checkpoint) (err error) {
 				s.salvage(changes{})
 				return err
 			}
-			s.owePurge(len(earlier) > 0)
+			s.setPurgePending(len(earlier) > 0)
 			group.Go(func() error { return s.purgeAfter(ctx, earlier, purged) })
 		}
 		return s.keepApplying(ctx)
@@ -175,10 +178,10 @@ func (s *stream) reached(p position) {
 	s.advance(p)
 }
 
-// advance needs mu. While a purge is owed, checkpoints cover nothing, so that a successor waits for it or does its own.
+// advance needs mu. While a purge is pending, checkpoints cover nothing, so that a successor waits for it or does its own.
 func (s *stream) advance(p position) {
 	s.read, s.pending.end.Position = p, p
-	if s.owing {
+	if s.purgePending {
 		s.pending.end.Position = position{Log: p.Log}
 	}
 	poke(s.wake)
@@ -269,7 +272,7 @@ func (s *stream) state() streamState {
 			}
 		}
 	}
-	if time.Since(s.lastDone) < 2*pollEvery {
+	if time.Since(s.lastDone) < 2*cluster.JobHeartbeat {
 		state.lag = s.lastLag
 	}
 	if !s.applying.IsZero() {
@@ -283,9 +286,7 @@ func (s *stream) state() streamState {
 // two new streams must not vouch for each other.
 func (s *stream) checkpointAt(ctx context.Context, p position) *checkpoint {
 	for {
-		s.mu.Lock()
-		advanced := s.advanced
-		s.mu.Unlock()
+		advanced := s.advanced.Next()
 		state := s.state()
 		if !state.following() || state.checkpoint.Position.Log != p.Log {
 			return nil

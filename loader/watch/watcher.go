@@ -1,12 +1,12 @@
 // Package watch follows a database's change stream and deletes the keys that
 // each commit outdates, so that applications need no invalidation code.
 //
-// Start with [Watcher]. For each database the nodes agree on a follower
+// Start with [Watcher]. For each database the nodes elect a follower
 // (follower.go), which runs a stream (stream.go): a source reads Postgres's
 // logical replication or MySQL's binlog, rules turn rows into keys, and batches
 // of those go to the [Sink] once their commits are visible.
 //
-// Safety does not rest on that agreement. Two streams at once only delete twice,
+// Safety does not rest on that election. Two streams at once only delete twice,
 // and a new stream purges each loader unless it has proof that another stream
 // dealt with everything before it.
 package watch
@@ -24,12 +24,8 @@ import (
 	"tiercache/loader"
 )
 
-const (
-	// pollEvery is how often peers are asked how they stand, if nothing prompts it sooner.
-	pollEvery = time.Second
-	// handOverLimit bounds the wait for a successor, and for a predecessor's checkpoint.
-	handOverLimit = 5 * time.Second
-)
+// handOverLimit bounds the wait for a successor, and for a predecessor's checkpoint.
+const handOverLimit = 5 * time.Second
 
 // Sink is the cache's write path.
 type Sink interface {
@@ -70,7 +66,6 @@ type Watcher struct {
 	done      chan struct{}
 	closeOnce sync.Once
 	ready     atomic.Bool
-	news      atomic.Bool // peers should look at this node again
 	stopping  sync.WaitGroup
 
 	// mu guards what follows and each follower. It is never held while waiting.
@@ -86,7 +81,7 @@ func New(c *cluster.Cluster, sink Sink, log *slog.Logger) *Watcher {
 		cluster: c, sink: sink, log: log,
 		wake: make(chan struct{}, 1), done: make(chan struct{}), followers: map[string]*follower{},
 	}
-	c.Register(cluster.Watch, cluster.Service{OnRequest: w.answer, OnMembers: func() { poke(w.wake) }})
+	c.Register(cluster.Watch, cluster.Service{OnRequest: w.answer})
 	go w.run()
 	return w
 }
@@ -105,6 +100,7 @@ func (w *Watcher) SetLoaders(set *loader.Set) {
 			w.followers[name] = newFollower(w, name)
 		}
 		w.followers[name].setPlan(p)
+		w.followers[name].election.Announce()
 		for _, t := range p.targets {
 			targets[t.id] = t
 		}
@@ -117,6 +113,7 @@ func (w *Watcher) SetLoaders(set *loader.Set) {
 	for name, f := range w.followers {
 		if next[name] == nil {
 			f.stop()
+			f.election.Close()
 			delete(w.followers, name)
 		}
 	}
@@ -124,7 +121,6 @@ func (w *Watcher) SetLoaders(set *loader.Set) {
 	if len(next) == 0 {
 		w.ready.Store(true)
 	}
-	w.announce()
 }
 
 // Close hands this node's streams to other nodes, and then stops them. The
@@ -133,8 +129,11 @@ func (w *Watcher) Close() {
 	w.closeOnce.Do(func() {
 		w.mu.Lock()
 		w.leaveBy = time.Now().Add(handOverLimit)
+		for _, f := range w.followers {
+			f.election.Leave()
+		}
 		w.mu.Unlock()
-		w.announce()
+		poke(w.wake)
 		<-w.done
 		w.stopping.Wait()
 	})
@@ -156,45 +155,40 @@ func (w *Watcher) Stats() []Stats {
 	return all
 }
 
-// announce has this node, and then its peers, look again at who should follow.
-func (w *Watcher) announce() {
-	w.news.Store(true)
-	poke(w.wake)
-}
-
+// run also holds an election at each heartbeat, which keeps the follower's checkpoint and lag known to the others.
 func (w *Watcher) run() {
 	defer close(w.done)
 	for {
-		select {
-		case <-w.wake:
-		case <-time.After(pollEvery):
-		}
-		w.mu.Lock()
-		watching := len(w.followers) > 0
-		w.mu.Unlock()
-		var peers []reply
-		if watching {
-			ctx, cancel := context.WithTimeout(context.Background(), pollEvery)
-			peers = w.askPeers(ctx, request{News: w.news.Swap(false)})
-			cancel()
-		}
-		if left := w.step(peers, watching); left {
+		news := w.cluster.JobNews()
+		cluster.Elect(context.Background(), w.elections()...)
+		if left := w.step(); left {
 			return
+		}
+		select {
+		case <-news:
+		case <-w.wake:
+		case <-time.After(cluster.JobHeartbeat):
 		}
 	}
 }
 
-// step brings each follower in line with the peers, if they were asked, and reports whether the watcher has left.
-func (w *Watcher) step(peers []reply, asked bool) (left bool) {
+func (w *Watcher) elections() (all []*cluster.Job[standing]) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !asked && len(w.followers) > 0 {
-		return false // SetLoaders came in between, and has woken us again
+	for _, f := range w.followers {
+		all = append(all, f.election)
 	}
+	return all
+}
+
+// step brings each follower in line with its election, and reports whether the watcher has left.
+func (w *Watcher) step() (left bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	ready, needed := w.targets != nil, false
 	for _, f := range w.followers {
-		f.step(peers)
-		ready = ready && f.settled()
+		f.step()
+		ready = ready && f.attempted()
 		needed = needed || f.awaitsSuccessor()
 	}
 	if ready {
@@ -205,6 +199,7 @@ func (w *Watcher) step(peers []reply, asked bool) (left bool) {
 	}
 	for _, f := range w.followers {
 		f.stop()
+		f.election.Close()
 	}
 	return true
 }

@@ -19,11 +19,19 @@ import (
 
 	"tiercache/server"
 	"tiercache/tiers"
+	"tiercache/warm"
 )
+
+// Node is what the port shows of the parts beside the tiers.
+type Node interface {
+	server.Node
+	WarmUpStats() []warm.Stats
+}
 
 // Server is the admin port.
 type Server struct {
 	tiers   *tiers.Tiers
+	node    Node
 	clients *server.Server
 	version string
 	began   time.Time
@@ -41,12 +49,12 @@ type Server struct {
 
 // Listen opens the port that the node's configuration names, and answers on it
 // at once, so that probes are answered while the node starts.
-func Listen(t *tiers.Tiers, clients *server.Server, version string, log *slog.Logger) (*Server, error) {
+func Listen(t *tiers.Tiers, node Node, clients *server.Server, version string, log *slog.Logger) (*Server, error) {
 	listener, err := net.Listen("tcp", t.Config().Admin)
 	if err != nil {
 		return nil, t.Config().Errorf("admin", "%w", err)
 	}
-	s := &Server{tiers: t, clients: clients, version: version, began: time.Now(), listener: listener, closed: make(chan struct{})}
+	s := &Server{tiers: t, node: node, clients: clients, version: version, began: time.Now(), listener: listener, closed: make(chan struct{})}
 	s.http = http.Server{
 		Handler: s.routes(), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
@@ -91,7 +99,7 @@ func (s *Server) readiness(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "stopping", http.StatusServiceUnavailable)
 	case !s.started.Load():
 		http.Error(w, "starting", http.StatusServiceUnavailable)
-	case !s.tiers.Ready():
+	case !s.node.Ready():
 		http.Error(w, "waiting for the first warm-up, Bloom filters and change streams", http.StatusServiceUnavailable)
 	default:
 		fmt.Fprintln(w, "ready")

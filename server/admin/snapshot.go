@@ -49,9 +49,9 @@ type databaseSnapshot struct {
 func (s *Server) snapshot() *snapshot {
 	t := s.tiers
 	now := &snapshot{
-		Stats: t.Stats(), at: time.Now(), version: s.version, cfg: t.Config(), ready: t.Ready(),
+		Stats: t.Stats(), at: time.Now(), version: s.version, cfg: t.Config(), ready: s.node.Ready(),
 		l1: t.L1.Stats(), clients: s.clients.Stats(),
-		filters: t.Filters.Stats(), warmUps: t.Warmer.Stats(), streams: t.Watcher.Stats(),
+		filters: s.node.FilterStats(), warmUps: s.node.WarmUpStats(), streams: s.node.StreamStats(),
 		members: t.Peers.Members(), budgetMembers: t.Peers.BudgetMembers(), inStep: t.Peers.InStep(),
 	}
 	set := t.Loaders()

@@ -20,6 +20,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"tiercache/conf"
+	"tiercache/tiers/value"
 )
 
 const (
@@ -33,7 +34,7 @@ const (
 // Cache holds the copies. Calls that change keys of one Hash must not overlap; the caller's lock sees to that.
 type Cache struct {
 	front     atomic.Pointer[table]
-	mostSlots int
+	mostCells int
 	door      atomic.Pointer[doorkeeper] // nil unless values are being evicted
 	seed      maphash.Seed
 
@@ -64,10 +65,10 @@ type store = otter.Cache[uint64, *Entry]
 
 // New makes an empty cache.
 func New(cfg conf.L1) *Cache {
-	slots := 1 << (bits.Len64(uint64(min(max(cfg.Memory/bytesPerSlot, 2), maxSlots))) - 1)
-	room := max(int64(cfg.Memory)-int64(slots)*8, absentShare)
+	cells := 1 << (bits.Len64(uint64(min(max(cfg.Memory/bytesPerCell, 2), maxCells))) - 1)
+	room := max(int64(cfg.Memory)-int64(cells)*8, absentShare)
 	c := &Cache{
-		mostSlots:    slots,
+		mostCells:    cells,
 		seed:         maphash.MakeSeed(),
 		largest:      int(min(cfg.Memory/largestShare, largestEver)),
 		maxAge:       cfg.MaxAge,
@@ -75,7 +76,7 @@ func New(cfg conf.L1) *Cache {
 		wanted:       make(chan struct{}, 1),
 		stop:         make(chan struct{}),
 	}
-	c.front.Store(newTable(min(slots, firstSlots)))
+	c.front.Store(newTable(min(cells, firstCells)))
 	c.absent, c.values = c.newOtter(room/absentShare), c.newOtter(room-room/absentShare)
 	c.sources[0].cache, c.sources[0].retired = c, true
 	c.stopped.Go(c.maintain)
@@ -87,7 +88,7 @@ func (c *Cache) newOtter(budget int64) *store {
 		MaximumWeight: uint64(budget),
 		Weigher:       func(_ uint64, e *Entry) uint32 { return e.weight() },
 		OnAtomicDeletion: func(d otter.DeletionEvent[uint64, *Entry]) {
-			c.unlink(d.Value, d.Key)
+			c.removeFromFront(d.Value, d.Key)
 			if d.WasEvicted() {
 				c.evicted(d.Value, budget)
 			}
@@ -120,7 +121,7 @@ func (e *Entry) weight() uint32 {
 
 func (c *Cache) evicted(e *Entry, budget int64) {
 	c.evictions.Add(1)
-	if e.Kind == Absent {
+	if e.Kind == value.Absent {
 		return
 	}
 	if round := 1 + uint32(c.evictedBytes.Add(int64(e.weight()))/max(budget/roundsPerTurnover, 1)); round != c.round.Load() {
@@ -137,7 +138,7 @@ func (c *Cache) maintain() {
 		case <-c.stop:
 			return
 		case <-c.wanted:
-			c.sweep()
+			c.sweep(1)
 			c.growFront()
 		case <-tick.C:
 			if c.round.Load() == 0 && c.values.WeightedSize() > c.values.GetMaximum()/2 {
@@ -186,12 +187,12 @@ func (c *Cache) Put(key Key, body []byte, facts Facts, refreshAt Time) *Entry {
 
 func (c *Cache) set(e *Entry) {
 	hash, home, other := c.Hash(e.Key()), c.values, c.absent
-	if e.Kind == Absent {
+	if e.Kind == value.Absent {
 		home, other = other, home
 	}
 	remove(other, hash)
 	_, added := home.Set(hash, e)
-	c.link(e, hash)
+	c.addToFront(e, hash)
 	if added && rand.Uint32()%256 == 0 && c.crowded() {
 		c.wantWork()
 	}
@@ -226,7 +227,7 @@ func (c *Cache) Changed(key Key) (echo bool) {
 	case c.awaitsEcho(e):
 		e.echoesDue--
 		return true
-	case e.Loader == 0 || e.Kind == Absent || e.reaped || Now() < e.Expires:
+	case e.Loader == 0 || e.Kind == value.Absent || e.reaped || Now() < e.Expires:
 		c.Remove(key)
 		return false
 	}
@@ -263,15 +264,19 @@ func (c *Cache) Peek(key Key) *Entry {
 
 // Fresh reports whether a copy from Peek may be served without asking Redis.
 func (c *Cache) Fresh(e *Entry, now Time) bool {
-	return !e.doubted && now < e.Expires && e.Born >= c.oldestFresh(now) && c.sources[e.Source].vouches(e, now)
+	s := &c.sources[e.Source]
+	return !e.doubted && now < e.Expires && (s.forever.Load() || e.Born >= c.oldestFresh(now) && s.vouches(e, now))
 }
 
 func (c *Cache) oldestFresh(now Time) Time { return max(c.freshSince.load(), now.Add(-c.maxAge)) }
 
 // Outlives reports whether a plain key's copy may be served while Redis is down.
 func (c *Cache) Outlives(e *Entry, now Time) bool {
-	return e.Kind != Absent && now < e.Expires && !c.MissedChanges(e) && c.sources[e.Source].downFor(now) < c.staleIfError
+	return e.Kind != value.Absent && now < e.Expires && !c.MissedChanges(e) && c.sources[e.Source].downFor(now) < c.staleIfError
 }
+
+// Largest is the most bytes of a key and its body that Fits.
+func (c *Cache) Largest() int { return c.largest }
 
 // MaxAge is the longest that a copy stays fresh.
 func (c *Cache) MaxAge() time.Duration { return c.maxAge }

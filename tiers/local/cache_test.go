@@ -15,6 +15,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"tiercache/conf"
+	"tiercache/tiers/value"
 )
 
 // fixture is a cache with one link that is up.
@@ -34,14 +35,14 @@ func newFixture(t testing.TB, memory conf.Bytes) *fixture {
 }
 
 func (f *fixture) put(name string, body []byte, change ...func(*Facts)) {
-	facts := Facts{Born: Now(), Expires: Never, Source: f.source.ID(), Kind: String}
+	facts := Facts{Born: Now(), Expires: Never, Source: f.source.ID(), Kind: value.String}
 	for _, apply := range change {
 		apply(&facts)
 	}
 	f.Put(KeyOf(0, name), body, facts, Never)
 }
 
-func absent(f *Facts)      { f.Kind = Absent }
+func absent(f *Facts)      { f.Kind = value.Absent }
 func ofLoader(f *Facts)    { f.Loader = 1 }
 func unconfirmed(f *Facts) { f.Unconfirmed = true }
 
@@ -79,14 +80,14 @@ func withClock(t *testing.T, test func(*testing.T, *fixture)) {
 	})
 }
 
-var value = []byte("$1\r\nv\r\n")
+var someBody = []byte("$1\r\nv\r\n")
 
 func TestACopyIsFreshOnlyWhileEverythingVouchesForIt(t *testing.T) {
 	withClock(t, func(t *testing.T, f *fixture) {
 		f.source.Vouch(Now().Add(time.Second))
-		f.put("k", value)
-		f.put("short", value, livesFor(time.Minute))
-		f.put("loaded", value, ofLoader, unconfirmed)
+		f.put("k", someBody)
+		f.put("short", someBody, livesFor(time.Minute))
+		f.put("loaded", someBody, ofLoader, unconfirmed)
 		f.expect(t, "fresh", "k", "short")
 		f.expect(t, "not at once", "loaded", "other")
 		if e, _ := f.reader.Hit(1, []byte("k"), f.reader.Hash(0, []byte("k"))); e != nil {
@@ -106,10 +107,10 @@ func TestACopyIsFreshOnlyWhileEverythingVouchesForIt(t *testing.T) {
 
 func TestCopiesOutliveTheirLinkAsStaleOnes(t *testing.T) {
 	withClock(t, func(t *testing.T, f *fixture) {
-		f.put("k", value)
-		f.put("short", value, livesFor(time.Minute))
+		f.put("k", someBody)
+		f.put("short", someBody, livesFor(time.Minute))
 		f.put("none", nil, absent)
-		f.put("row", value, ofLoader, livesFor(time.Hour))
+		f.put("row", someBody, ofLoader, livesFor(time.Hour))
 		time.Sleep(time.Second)
 		f.source.Down(Now())
 		f.expect(t, "stale", "k", "short", "row")
@@ -136,9 +137,9 @@ func TestCopiesOutliveTheirLinkAsStaleOnes(t *testing.T) {
 
 func TestOnlyTheFirstPushAfterALoaderKeysExpiryLeavesItsCopy(t *testing.T) {
 	withClock(t, func(t *testing.T, f *fixture) {
-		f.put("early", value, ofLoader, livesFor(time.Hour))
-		f.put("expired", value, ofLoader, livesFor(time.Second))
-		f.put("plain", value, livesFor(time.Second))
+		f.put("early", someBody, ofLoader, livesFor(time.Hour))
+		f.put("expired", someBody, ofLoader, livesFor(time.Second))
+		f.put("plain", someBody, livesFor(time.Second))
 		time.Sleep(time.Second)
 		for name, survives := range map[string]int{"early": 0, "expired": 1, "plain": 0} {
 			for pushes := 1; pushes <= 2; pushes++ {
@@ -153,11 +154,11 @@ func TestOnlyTheFirstPushAfterALoaderKeysExpiryLeavesItsCopy(t *testing.T) {
 
 func TestOutdateHoldsBeforeAndAfterItsSweep(t *testing.T) {
 	withClock(t, func(t *testing.T, f *fixture) {
-		f.put("row", value, ofLoader)
+		f.put("row", someBody, ofLoader)
 		f.put("norow", nil, ofLoader, absent)
-		f.put("plain", value)
+		f.put("plain", someBody)
 		f.expect(t, "fresh", "row", "norow", "plain")
-		f.Outdate(func(e *Entry) bool { return e.Loader == 1 }, true)
+		f.Outdate(Rule{Copies: func(e *Entry) bool { return e.Loader == 1 }, Doubt: true})
 		for range 2 {
 			f.expect(t, "not at once", "row", "norow")
 			if row := f.Peek(KeyOf(0, "row")); row == nil || !row.Doubted() || f.Fresh(row, Now()) {
@@ -173,7 +174,7 @@ func TestOutdateHoldsBeforeAndAfterItsSweep(t *testing.T) {
 }
 
 func TestNoReaderSeesAValueAfterItsReplacement(t *testing.T) {
-	f := newFixture(t, 64<<10) // so small that slots are shared and entries are evicted
+	f := newFixture(t, 64<<10) // so small that cells are shared and entries are evicted
 	const keys = 300
 	var (
 		versions [keys]atomic.Int64
@@ -220,7 +221,7 @@ func liveHeap() int64 {
 }
 
 func TestMemoryStaysWithinItsBudget(t *testing.T) {
-	const budget, buffers = 2 << 20, 64<<10 + firstSlots*8 // otter's queues grow to a fixed size, and the reader keeps the first table
+	const budget, buffers = 2 << 20, 64<<10 + firstCells*8 // otter's queues grow to a fixed size, and the reader keeps the first table
 	for _, size := range []int{16, 100, 1100, 4100, 40_000} {
 		before := liveHeap()
 		f, body := newFixture(t, budget), make([]byte, size)
@@ -249,7 +250,7 @@ func TestMemoryStaysWithinItsBudget(t *testing.T) {
 
 func TestAbsentKeysEvictNoValue(t *testing.T) {
 	f := newFixture(t, 1<<20)
-	f.put("k", value)
+	f.put("k", someBody)
 	for i := range 10_000 {
 		f.put(fmt.Sprint("none", i), nil, absent)
 	}
@@ -314,7 +315,7 @@ func TestOnlyACacheThatEvictsTurnsAwayAFirstRead(t *testing.T) {
 		if worth("second") || !worth("second") {
 			t.Error("a cache that evicts should take a key at its second read")
 		}
-		if f.put("stale", value, unconfirmed); !worth("stale") {
+		if f.put("stale", someBody, unconfirmed); !worth("stale") {
 			t.Error("a key that has a copy was not to renew it")
 		}
 		f.values.CleanUp()

@@ -7,8 +7,8 @@ import "sync/atomic"
 // gets a copy from its second read on. This is TinyLFU's doorkeeper.
 
 const (
-	leastDoorSlots = 1 << 10
-	mostDoorSlots  = 1 << 22
+	leastDoorCells = 1 << 10
+	mostDoorCells  = 1 << 22
 )
 
 // doorkeeper remembers part of the hash of keys that missed lately.
@@ -20,7 +20,7 @@ func (c *Cache) watchEvictions(evicting bool) {
 	case !evicting:
 		c.door.Store(nil)
 	case door == nil:
-		fresh := make(doorkeeper, min(max(c.mostSlots/2, leastDoorSlots), mostDoorSlots))
+		fresh := make(doorkeeper, min(max(c.mostCells/2, leastDoorCells), mostDoorCells))
 		c.door.Store(&fresh)
 	}
 }

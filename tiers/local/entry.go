@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 	"unsafe"
+
+	"tiercache/tiers/value"
 )
 
 // Time is nanoseconds on the process's monotonic clock.
@@ -54,18 +56,6 @@ func (k Key) DB() int { return int(k[0]) | int(k[1])<<8 }
 // Name is the key as Redis knows it.
 func (k Key) Name() string { return string(k[dbBytes:]) }
 
-// Kind is what a copy knows of its key.
-type Kind uint8
-
-// The kinds of copy.
-const (
-	Absent Kind = iota // there is no such key, or no such row
-	String             // the body is the value, encoded as a bulk string
-	Hash               // the body is the names and values, encoded as a flat array
-	Exists             // only the key's TTL is known
-	Large              // as Exists, and it is no hash that is worth fetching whole
-)
-
 // Facts is what is known about a copy besides its key and body.
 type Facts struct {
 	// Born is no later than the moment at which the copy was read from its origin.
@@ -76,7 +66,7 @@ type Facts struct {
 	Source SourceID
 	// Loader numbers the key's loader, and is 0 for a plain key.
 	Loader uint16
-	Kind   Kind
+	Kind   value.Kind
 	// Unconfirmed copies come from a load or a SET, and were not read from Redis. They are never fresh.
 	Unconfirmed bool
 	// Own copies come from this node's load, so it may hand them to other nodes.
@@ -93,8 +83,8 @@ type Entry struct {
 	// further thought. It is 0 once the copy is removed or doubted.
 	quickUntil atomicTime
 	Facts
-	// told is the last round in which otter was told of a hit, times hitsPerRound, plus the hits told in it.
-	told    atomic.Uint32
+	// counted is the last round in which otter counted a hit, times hitsPerRound, plus the hits counted in it.
+	counted atomic.Uint32
 	bodyLen uint32
 	keyLen  uint16
 	doubted bool // changes may have been missed

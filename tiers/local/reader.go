@@ -3,10 +3,12 @@ package local
 import (
 	"math/rand/v2"
 	"unsafe"
+
+	"tiercache/tiers/value"
 )
 
 // Hits from the front table bypass otter, whose eviction must still learn of them.
-// It matters most for keys that are seldom read, so otter is told of each entry's
+// It matters most for keys that are seldom read, so otter counts each entry's
 // first few hits in each round. The first begins when the cache is half full,
 // and the others as it evicts. So a hot key's entry is hardly ever written to, and
 // a cache with room pays nothing.
@@ -22,7 +24,7 @@ type Reader struct {
 	// The state of the cache as of Begin.
 	front                        table
 	now, oldestFresh, ruledUntil Time
-	toldEnough, hotMask          uint32
+	countedEnough, hotMask       uint32
 
 	random  uint64
 	missed  uint64 // the hash of the last key that had no copy
@@ -37,7 +39,7 @@ func (r *Reader) Begin() {
 	c := r.cache
 	r.front, r.now, r.ruledUntil = *c.front.Load(), Now(), c.ruledUntil.load()
 	r.oldestFresh = max(c.oldestFresh(r.now), r.ruledUntil)
-	r.toldEnough, r.hotMask = c.round.Load()*hitsPerRound, c.hot.mask.Load()
+	r.countedEnough, r.hotMask = c.round.Load()*hitsPerRound, c.hot.mask.Load()
 }
 
 // Now is the time of Begin.
@@ -65,14 +67,14 @@ func (r *Reader) Prefetch(hashes []uint64) {
 // Hit returns the key's copy if it can be served at once: because it is fresh,
 // or because it is stale and Redis is down. nil leaves the decision to the read path.
 func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
-	first, second := r.front.slots(hash)
+	first, second := r.front.cells(hash)
 	r.missed = 0
 	if e = first.Load(); e == nil || !e.is(db, name) {
 		if e = second.Load(); e != nil && !e.is(db, name) {
 			e = nil
 		}
 	}
-	if e == nil || e.told.Load() < r.toldEnough {
+	if e == nil || e.counted.Load() < r.countedEnough {
 		if e = r.fromOtter(db, name, hash); e == nil {
 			r.missed = hash
 			return nil, false
@@ -90,8 +92,8 @@ func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
 		return e, true
 	}
 	staleUntil := source.staleUntil.load()
-	if staleUntil != 0 && e.Born >= max(r.ruledUntil, source.heardSince.load()) && (e.Loader != 0 || e.Kind != Absent && r.now < staleUntil) {
-		return e, staleUntil == Never
+	if staleUntil != 0 && e.Born >= max(r.ruledUntil, source.heardSince.load()) && (e.Loader != 0 || e.Kind != value.Absent && r.now < staleUntil) {
+		return e, source.forever.Load()
 	}
 	return nil, false
 }
@@ -105,10 +107,10 @@ func (r *Reader) fromOtter(db int, name []byte, hash uint64) *Entry {
 	if !ok || !e.is(db, name) {
 		return nil
 	}
-	if told := e.told.Load(); told < r.toldEnough {
-		e.told.Store(max(told, r.toldEnough-hitsPerRound) + 1)
+	if counted := e.counted.Load(); counted < r.countedEnough {
+		e.counted.Store(max(counted, r.countedEnough-hitsPerRound) + 1)
 	}
-	r.cache.link(e, hash)
+	r.cache.addToFront(e, hash)
 	return e
 }
 

@@ -2,6 +2,7 @@ package local
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +18,8 @@ type Source struct {
 	heardSince atomicTime // an older copy has missed the changes of some time in which Redis was up
 	freshUntil atomicTime // when its last answered heartbeat runs out
 	staleUntil atomicTime // while it is down, when its plain copies run out; otherwise 0
+
+	forever atomic.Bool // see Forever
 
 	id    SourceID
 	cache *Cache
@@ -101,7 +104,10 @@ func (s *Source) Retire(now Time) {
 }
 
 // Forever makes this the source of a node with no upstream, whose copies are the truth.
-func (s *Source) Forever() { s.staleUntil.store(Never) }
+func (s *Source) Forever() {
+	s.forever.Store(true)
+	s.staleUntil.store(Never)
+}
 
 func (s *Source) vouches(e *Entry, now Time) bool {
 	// The order matters: a new connection sets since before it sets freshUntil.

@@ -6,43 +6,69 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"tiercache/tiers/value"
+
 	"github.com/maypok86/otter/v2"
 )
 
 // Walking a full cache takes long, and a flush must take effect at once. So a
 // flush is first a rule that every lookup obeys, until a sweep has applied it.
 
-// maxRules bounds the rules that wait for a sweep. Past it they become one that removes everything.
+// maxRules bounds the rules that wait for a sweep, since each lookup goes through them all.
 const maxRules = 64
 
-type rule struct {
+// Rule says which copies are outdated.
+type Rule struct {
+	// Name is equal for rules that cover the same copies, so that the latest can stand for them all.
+	// A rule without one stands only for itself.
+	Name string
+	// Keys and Copies each narrow the rule, unless they are nil. They must not wait for a caller of Outdate.
+	Keys   func(Key) bool
+	Copies func(*Entry) bool
+	// Doubt leaves values as a fallback for a load that fails.
+	Doubt bool
+
 	before Time
-	covers func(*Entry) bool
-	doubt  bool
+}
+
+// CoversKey reports whether the rule may cover a copy of the key.
+func (r *Rule) CoversKey(key Key) bool { return r.Keys == nil || r.Keys(key) }
+
+func (r *Rule) covers(e *Entry) bool {
+	return e.Born < r.before && (r.Copies == nil || r.Copies(e)) && r.CoversKey(e.Key())
+}
+
+func (r *Rule) standsFor(older *Rule) bool {
+	return r.Name != "" && r.Name == older.Name && r.Doubt == older.Doubt
 }
 
 type sweeper struct {
+	sweeping   sync.Mutex // two sweeps at once could each pass over the entry that the other replaces
 	rulesMu    sync.Mutex
-	rules      atomic.Pointer[[]*rule]
+	rules      atomic.Pointer[[]*Rule]
 	ruledUntil atomicTime // no rule covers a younger copy
 }
 
-// Outdate removes every present copy that covers reports. With doubt, values
-// stay as a fallback for a load that fails.
-func (c *Cache) Outdate(covers func(*Entry) bool, doubt bool) {
-	c.rulesMu.Lock()
-	defer c.rulesMu.Unlock()
-	now := Now() + 1
-	rules := append(slices.Clone(c.currentRules()), &rule{now, covers, doubt})
-	if len(rules) > maxRules {
-		rules = []*rule{{before: now, covers: func(*Entry) bool { return true }}}
+// Outdate removes every present copy that r covers, and no other. It waits for a sweep only
+// when maxRules different rules have piled up: any one rule in their place would cover too much.
+func (c *Cache) Outdate(r Rule) {
+	if c.addRule(&r) >= maxRules {
+		c.sweep(maxRules)
 	}
-	c.rules.Store(&rules)
-	c.ruledUntil.store(now)
 	c.wantWork()
 }
 
-func (s *sweeper) currentRules() []*rule {
+func (s *sweeper) addRule(r *Rule) (waiting int) {
+	s.rulesMu.Lock()
+	defer s.rulesMu.Unlock()
+	r.before = Now() + 1
+	rules := append(slices.DeleteFunc(slices.Clone(s.currentRules()), r.standsFor), r)
+	s.rules.Store(&rules)
+	s.ruledUntil.store(r.before)
+	return len(rules)
+}
+
+func (s *sweeper) currentRules() []*Rule {
 	if rules := s.rules.Load(); rules != nil {
 		return *rules
 	}
@@ -58,8 +84,8 @@ func (s *sweeper) afterRules(e *Entry) *Entry {
 	}
 	for _, r := range rules {
 		switch {
-		case e.Born >= r.before || r.doubt && e.doubted || !r.covers(e):
-		case !r.doubt || e.Kind == Absent:
+		case r.Doubt && e.doubted || !r.covers(e):
+		case !r.Doubt || e.Kind == value.Absent:
 			return nil
 		default:
 			reaped := e.reaped
@@ -70,9 +96,12 @@ func (s *sweeper) afterRules(e *Entry) *Entry {
 	return e
 }
 
-func (c *Cache) sweep() {
+// sweep applies the waiting rules, if there are at least that many.
+func (c *Cache) sweep(atLeast int) {
+	c.sweeping.Lock()
+	defer c.sweeping.Unlock()
 	applied := c.currentRules()
-	if len(applied) == 0 {
+	if len(applied) < atLeast {
 		return
 	}
 	for _, from := range []*store{c.values, c.absent} {
@@ -94,7 +123,7 @@ func (c *Cache) sweep() {
 	}
 	c.rulesMu.Lock()
 	defer c.rulesMu.Unlock()
-	rules := slices.DeleteFunc(slices.Clone(c.currentRules()), func(r *rule) bool { return slices.Contains(applied, r) })
+	rules := slices.DeleteFunc(slices.Clone(c.currentRules()), func(r *Rule) bool { return slices.Contains(applied, r) })
 	c.rules.Store(&rules)
 	if len(rules) == 0 {
 		c.ruledUntil.store(0)

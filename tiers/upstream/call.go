@@ -3,33 +3,45 @@ package upstream
 import (
 	"bytes"
 	"errors"
+	"sync/atomic"
 
+	"tiercache/internal/quota"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 )
 
-// Call is one or more commands that go to Redis together. It is sent once, and
-// again only when Redis Cluster has refused it as a whole. So it holds one
-// command, one transaction, or only reads.
+// Call is one or more commands that go to Redis together. It holds one command,
+// one transaction, or only reads. A write is sent again only when Redis Cluster has refused it as a whole.
 type Call struct {
 	Wire     []byte // the encoded commands; unchanged from Send on
 	Count    int    // how many there are
 	Receiver Receiver
-	// Stay keeps the call on its connection, and hands redirections to the Receiver.
+	// Stay keeps a write on its connection and any call on its master, and hands redirections to the Receiver.
 	Stay bool
+
+	// Largest, unless 0, is the most bytes of replies that are held whole, and Account pays for them.
+	// Past either, the last reply comes through Rest if the call Streams, and otherwise the call fails.
+	Largest int
+	Account *quota.Account
+	Streams bool
 
 	// Sent is no later than the moment at which the call left.
 	Sent local.Time
 	// Detoured is set once a redirection has taken the call off its link, where
 	// its reply comes from a master whose reports do not reach its copy.
 	Detoured bool
+	// Rest, if set, follows the last reply, of which the Receiver got only the start.
+	Rest *Rest
 
+	queued    local.Time // at its first Send
 	redirects uint8
 	written   bool
+	moved     bool // from behind a large reply
+	hasty     bool // it does not wait for a slot to finish moving
 	next      *Call
 }
 
-// Receiver learns what became of a call. It runs on a link's reader, and never blocks.
+// Receiver learns what became of a call. It runs on a connection's reader, and never blocks.
 type Receiver interface {
 	// Received runs once, and may run within Send. replies are valid until it
 	// returns, unless given to Keep.
@@ -72,11 +84,16 @@ func MayHaveRun(err error) bool {
 	return ok && failure.Written
 }
 
+// The failures of a call that does not stream.
+var (
+	ErrTooLarge = errors.New("the reply is too large to hold")
+	ErrNoRoom   = errors.New("there is no room for the reply now")
+)
+
 var (
 	errClosed   = errors.New("the connection was closed")
 	errSilent   = errors.New("no answer within upstream.dead_after")
 	errStalled  = errors.New("no answer within upstream.timeout")
-	errBacklog  = errors.New("too many commands are waiting for Redis")
 	errRetired  = errors.New("the master has changed")
 	errNoMaster = errors.New("no master is known")
 )
@@ -97,24 +114,55 @@ type ReceiverFunc func(replies []resp.Value, err error)
 func (f ReceiverFunc) Received(replies []resp.Value, err error) { f(replies, err) }
 
 // Do runs one command and waits for it. An error reply is returned as an error.
-func Do(via Sender, args ...string) (resp.Value, error) { return start(via, args)() }
+func Do(via Sender, args ...string) (resp.Value, error) {
+	return begin(via, Call{Wire: resp.AppendCommand(nil, args...), Count: 1}, patient).result()
+}
 
-func start(via Sender, args []string) (wait func() (resp.Value, error)) {
-	var (
-		reply   resp.Value
-		failure error
-		done    = make(chan struct{})
-	)
-	via.Send(&Call{Wire: resp.AppendCommand(nil, args...), Count: 1, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {
-		if failure = orReplyError(replies, err); err == nil {
-			reply = Keep(replies[0])
-		}
-		close(done)
-	})})
-	return func() (resp.Value, error) {
-		<-done
-		return reply, failure
+// patience says whether a call that is waited for is given up once it has stalled.
+type patience bool
+
+const patient, impatient patience = true, false
+
+// awaited is a call with a goroutine that waits for it.
+type awaited struct {
+	call     Call
+	patience patience
+	over     atomic.Bool
+	done     chan struct{}
+	replies  []resp.Value
+	err      error
+}
+
+func begin(via Sender, call Call, p patience) *awaited {
+	a := &awaited{call: call, patience: p, done: make(chan struct{})}
+	a.call.Receiver = a
+	via.Send(&a.call)
+	return a
+}
+
+func (a *awaited) Stalled() {
+	if a.patience == impatient {
+		a.Received(nil, errStalled)
 	}
+}
+
+func (a *awaited) Received(replies []resp.Value, err error) {
+	if a.over.Swap(true) {
+		return
+	}
+	a.replies, a.err = make([]resp.Value, len(replies)), err
+	for i, reply := range replies {
+		a.replies[i] = Keep(reply)
+	}
+	close(a.done)
+}
+
+// result is the reply to a call of one command, as from Do.
+func (a *awaited) result() (resp.Value, error) {
+	if <-a.done; a.err != nil {
+		return nil, a.err
+	}
+	return a.replies[0], orReplyError(a.replies, nil)
 }
 
 func orReplyError(replies []resp.Value, err error) error {

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -113,7 +114,7 @@ func (s *Spec) Accepts(args int) bool { return args == s.Arity || s.Arity < 0 &&
 // AppendKeys appends the positions in args of the command's keys.
 func (s *Spec) AppendKeys(positions []int, args [][]byte) []int {
 	for i := range s.Keys {
-		first, last := s.Keys[i].span(args)
+		first, last := s.Keys[i].span(args, len(args))
 		for at := first; at > 0 && at <= min(last, len(args)-1); at += max(s.Keys[i].Step, 1) {
 			positions = append(positions, at)
 		}
@@ -121,8 +122,23 @@ func (s *Spec) AppendKeys(positions []int, args [][]byte) []int {
 	return positions
 }
 
-// span returns 0 for first if the arguments hold no such keys.
-func (k *KeySpec) span(args [][]byte) (first, last int) {
+// KeyTest is AppendKeys for a request of count arguments, of which only the first have come.
+// It returns nil if those do not say where the keys are.
+func (s *Spec) KeyTest(head [][]byte, count int) (isKey func(at int) bool) {
+	spans := make([][3]int, len(s.Keys))
+	for i, k := range s.Keys {
+		first, last := k.span(head, count)
+		if spans[i] = [3]int{first, last, max(k.Step, 1)}; first == 0 || k.Keyword != "" {
+			return nil
+		}
+	}
+	return func(at int) bool {
+		return slices.ContainsFunc(spans, func(s [3]int) bool { return at >= s[0] && at <= s[1] && (at-s[0])%s[2] == 0 })
+	}
+}
+
+// span returns 0 for first if the arguments, which begin a request of total, hold no such keys.
+func (k *KeySpec) span(args [][]byte, total int) (first, last int) {
 	first = k.begin(args)
 	switch {
 	case first == 0:
@@ -133,13 +149,13 @@ func (k *KeySpec) span(args [][]byte) (first, last int) {
 		}
 		count, _ := strconv.Atoi(string(args[first+k.CountAt]))
 		first += k.First
-		return first, first + (min(max(count, 0), len(args))-1)*max(k.Step, 1)
+		return first, first + (min(max(count, 0), total)-1)*max(k.Step, 1)
 	case k.Last >= 0:
 		return first, first + k.Last
 	case k.Limit > 1:
-		return first, first + (len(args)-first)/k.Limit + k.Last
+		return first, first + (total-first)/k.Limit + k.Last
 	}
-	return first, len(args) + k.Last
+	return first, total + k.Last
 }
 
 func (k *KeySpec) begin(args [][]byte) int {

@@ -112,7 +112,36 @@ func (m *Master) addressLeadsToAMaster() bool {
 	return err == nil && roleOf(replies[0]) == "master"
 }
 
-// leave replaces every connection to a demoted master. Other nodes are told first, as in adopt.
+// checkSameServer is the first call on a shared pipe that is made later than the link. The address may lead to a
+// new master by now, while the old one has not been demoted: reads must not stay on one as writes go to the other.
+// See TestReadsAndWritesStayTogetherWhenTheAddressMoves.
+func (m *Master) checkSameServer(p *pipe) {
+	if m.feed.countable.Load() {
+		m.feed.askIfReached(p, func(reached bool) {
+			if !reached && p.isMaster {
+				m.redis.leave(m, true)
+			}
+		})
+	}
+}
+
+// askIfReached tells answer whether p leads to the feed's server, if Redis says. Unlike a PUBLISH, a pause does not hold it back.
+func (f *feed) askIfReached(p *pipe, answer func(reached bool)) {
+	f.mu.Lock()
+	conn, wire := f.pipe, resp.AppendCommand(nil, "PUBSUB", "SHARDNUMSUB", f.channel)
+	f.mu.Unlock()
+	if conn == nil {
+		return
+	}
+	p.Send(&Call{Wire: wire, Count: 1, Stay: true, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {
+		if orReplyError(replies, err) == nil && !conn.closed() {
+			counts := replies[0].Elements()
+			answer(len(counts) == 2 && number(counts[1]) > 0)
+		}
+	})})
+}
+
+// leave replaces every connection to a master that has been replaced. Other nodes are told first, as in adopt.
 func (r *Redis) leave(m *Master, tellPeers bool) {
 	s := &r.sentinels
 	s.mu.Lock()
@@ -123,7 +152,7 @@ func (r *Redis) leave(m *Master, tellPeers bool) {
 	if tellPeers && s.tell != nil {
 		s.tell(demotedNews)
 	}
-	r.log.Info("Redis has become a replica, so the node dials its address again", "addr", m.addr)
+	r.log.Info("the address has a new master, so the node dials it again", "addr", m.addr)
 	next := soleMaster(m.addr)
 	next.redial = true
 	r.setRoutes(next)

@@ -3,7 +3,6 @@ package upstream
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"net"
 	"strconv"
 	"strings"
@@ -11,15 +10,15 @@ import (
 	"tiercache/internal/resp"
 )
 
+type dialer interface {
+	DialContext(ctx context.Context, network, addr string) (net.Conn, error)
+}
+
 func (r *Redis) dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	if addr == "" {
 		return nil, errNoMaster
 	}
-	dialer := &net.Dialer{Timeout: r.cfg.DeadAfter}
-	if r.tls != nil {
-		return (&tls.Dialer{NetDialer: dialer, Config: r.tls}).DialContext(ctx, network, addr)
-	}
-	return dialer.DialContext(ctx, network, addr)
+	return r.dialer.DialContext(ctx, network, addr)
 }
 
 // dial returns a connection that is ready for calls. None is written before the
@@ -51,35 +50,37 @@ func (e handshakeRefused) Error() string { return string(e) }
 func (p *pipe) shakeHands(conn net.Conn) error {
 	r := p.master.redis
 	commands := [][]string{r.helloCommand(p.proto)}
-	if p.feed != nil {
+	f, _ := p.keeper.(*feed)
+	if f != nil {
 		commands[0][len(commands[0])-1] = feedName
 	}
 	if p.db != 0 {
 		commands = append(commands, []string{"SELECT", strconv.Itoa(p.db)})
 	}
 	required := len(commands)
-	if p.feed != nil {
-		commands = append(commands, p.feed.handshake()...)
+	if f != nil {
+		commands = append(commands, f.handshake()...)
 	}
 	replies, err := exchange(conn, commands)
 	if err != nil {
 		return err
 	}
-	if p.link != nil {
+	if _, redials := p.keeper.(*Link); redials {
 		r.noteAccess(replies[0].Code())
 	}
 	if err := r.judgeHello(replies[0]); err != nil {
 		return err
 	}
 	p.id.Store(int64(number(replies[0].Field("id"))))
+	p.isMaster = roleOf(replies[0]) == "master"
 	r.setVersion(redisVersion(replies[0]))
 	for i, reply := range replies {
 		if reply.IsError() && (i < required || NotServing(reply)) {
 			return handshakeRefused(commands[i][0] + " was refused: " + reply.String())
 		}
 	}
-	if p.feed != nil {
-		p.feed.shookHands(replies[required:])
+	if f != nil {
+		f.shookHands(replies[required:])
 	}
 	return nil
 }

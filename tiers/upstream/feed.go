@@ -35,6 +35,8 @@ type feed struct {
 	refused  atomic.Bool // Redis refuses tracking
 	// unlimited says that Redis refuses the subscription.
 	unlimited atomic.Bool
+	// countable says that Redis tells a connection whether the feed is its subscriber.
+	countable atomic.Bool
 	stuck     stuckFeeds
 
 	mu      sync.Mutex
@@ -66,7 +68,7 @@ func (f *feed) run() {
 		var retry <-chan time.Time
 		if !m.down() {
 			p := m.newPipe(0, resp.RESP3)
-			p.feed = f
+			p.keeper = f
 			cause := p.run()
 			if pause = nextPause(pause, p); errors.Is(cause, errElsewhere) {
 				pause = time.Second
@@ -88,10 +90,7 @@ func (f *feed) masterIsUp() {
 		f.renewPrefixes(nil)
 	}
 	f.mu.Unlock()
-	select {
-	case f.wake <- struct{}{}:
-	default:
-	}
+	poke(f.wake)
 }
 
 // close ends the present connection.
@@ -209,7 +208,9 @@ func runAll(waiters []func()) {
 	}
 }
 
-func (f *feed) tick(p *pipe) error {
+func (*feed) heardRefusal(*Call, resp.Value) {}
+
+func (f *feed) tick(p *pipe, _ time.Duration) error {
 	r, now := f.master.redis, local.Now()
 	if f.master.retired() {
 		return errRetired
@@ -245,12 +246,6 @@ func (f *feed) tick(p *pipe) error {
 		r.events.Down()
 	}
 	return nil
-}
-
-func (f *feed) answers() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.pipe != nil && !f.overdue()
 }
 
 // overdue reports that no copy is fresh, nor can be before another heartbeat leaves.
@@ -303,6 +298,13 @@ func (m *Master) AfterReports(then func()) {
 	if needless {
 		then()
 	}
+}
+
+// AwaitReports is AfterReports for a goroutine that may wait.
+func (m *Master) AwaitReports() {
+	heard := make(chan struct{})
+	m.AfterReports(func() { close(heard) })
+	<-heard
 }
 
 func (f *feed) vouchForAll() {

@@ -10,6 +10,7 @@ import (
 
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
+	"tiercache/tiers/value"
 )
 
 // A fence keeps a slow load from storing a row that has since been replaced:
@@ -27,7 +28,7 @@ import (
 
 // ARGV is a new token, the fences' life, and then for each key the TTL above
 // which it needs no load; those that are left out at the end are -1.
-const takeScript = luaRead + `
+const takeScript = value.LuaRead + `
 local n, token, life, out = #KEYS / 2, ARGV[1], ARGV[2], {}
 local none = redis.call('EXISTS', unpack(KEYS, 1, n)) == 0
 for i = 1, n do
@@ -96,48 +97,93 @@ func (r *Redis) fenced(fence string) string {
 
 // Fence is the right to fill a key, unless a write comes first.
 type Fence struct {
-	Name   string
-	Holder Holder
+	Name string
+	// Due is the TTL above which a value in Redis makes a load needless. A negative one accepts any TTL.
+	Due time.Duration
+	// Found is set by Take, in place of the fence, if Redis has the key after all.
+	Found *Found
 
-	life, due time.Duration
+	// Content is a value, or a hash's names and values; with neither, Fill deletes the key.
+	Content [][]byte
+	TTL     time.Duration
+	// Outcome is set by Fill.
+	Outcome Outcome
 
 	token, digest []byte     // the digest is of the value that a refresh will replace
 	expires       local.Time // of that value
-
-	content [][]byte
-	ttl     time.Duration
 }
 
-// Holder learns what became of its Fence. Its methods never block.
-type Holder interface {
-	// Taken says whether the key is fenced, which it is not if Redis cannot be
-	// filled, or if found is given: then Redis has the key after all.
-	Taken(fenced bool, found *Found)
-	Filled(Outcome)
+// Held reports whether Take has fenced the key, which it has not if Redis cannot be filled.
+func (f *Fence) Held() bool { return f.token != nil }
+
+// Take fences the keys for at least life.
+func (l *Link) Take(fences []*Fence, life time.Duration) {
+	l.runScript(fences, func(batch []*Fence) []byte { return l.master.redis.encodeTake(batch, life) }, (*Fence).taken)
 }
 
-// Take fences a key for at least life, unless it is in Redis with more than due
-// to live; a negative due accepts any TTL.
-func (l *Link) Take(f *Fence, life, due time.Duration) {
-	f.life, f.due = life, due
-	l.takes.add(l, f)
+// Fill stores the content of fences that are held.
+func (l *Link) Fill(fences []*Fence) {
+	l.runScript(fences, l.master.redis.encodeFill, (*Fence).filled)
 }
 
-// taken reads the key's part of takeScript's reply, which is nil if the script did not run.
-func (f *Fence) taken(reply resp.Value, sent local.Time) {
-	switch {
-	case reply == nil:
-		f.Holder.Taken(false, nil)
-	case reply.Kind() == '*':
-		f.Holder.Taken(false, new(parseScriptRead(reply.Elements(), sent)))
-	default:
-		token, rest, refresh := bytes.Cut(reply.Bytes(), []byte(" "))
-		if f.token = token; refresh {
-			digest, ttl, _ := bytes.Cut(rest, []byte(" "))
-			ms, _ := strconv.ParseInt(string(ttl), 10, 64)
-			f.digest, f.expires = digest, ExpiryAfter(sent, ms)
+// runScript gives each fence its part of the reply, unless Redis is down or stalls.
+// A fill that lands later is still checked against its token.
+func (l *Link) runScript(fences []*Fence, encode func([]*Fence) []byte, take func(*Fence, resp.Value, local.Time)) {
+	if len(fences) == 0 || l.Down() {
+		return
+	}
+	batches := l.master.redis.batchesOf(fences)
+	calls := make([]*awaited, len(batches))
+	for i, batch := range batches {
+		call := Call{Wire: encode(batch), Count: 1, hasty: true}
+		if len(call.Wire) < LargeRequest {
+			calls[i] = begin(l.Writes(), call, impatient)
+		} else { // Redis closes the connection if it is too large
+			own := l.other(resp.RESP3, true).aside()
+			calls[i] = begin(own, call, impatient)
+			own.startAside()
 		}
-		f.Holder.Taken(true, nil)
+	}
+	for i, batch := range batches {
+		switch reply, err := calls[i].result(); {
+		case IsRefusalOfSize(reply, err):
+			l.fillTooLarge(batch[0])
+		case reply.IsError():
+			l.fillRefused(batch[0].Name, reply)
+		case err == nil:
+			for j, part := range reply.Elements() {
+				take(batch[j], part, calls[i].call.Sent)
+			}
+		}
+	}
+}
+
+// batchesOf cuts fences into those that one script may take. A large one is alone.
+func (r *Redis) batchesOf(fences []*Fence) (batches [][]*Fence) {
+	const mostKeys, mostBytes = 256, LargeRequest * 3 / 4
+	for _, group := range Group(r, fences, func(f *Fence) string { return f.Name }) {
+		for len(group) > 0 {
+			n, size := 1, group[0].size()
+			for ; n < min(len(group), mostKeys) && size+group[n].size() <= mostBytes; n++ {
+				size += group[n].size()
+			}
+			batches, group = append(batches, group[:n]), group[n:]
+		}
+	}
+	return batches
+}
+
+// taken reads the key's part of takeScript's reply.
+func (f *Fence) taken(reply resp.Value, sent local.Time) {
+	if reply.Kind() == '*' {
+		f.Found = new(foundAt(sent, value.ParseLuaRead(reply)))
+		return
+	}
+	token, rest, refresh := bytes.Cut(reply.Bytes(), []byte(" "))
+	if f.token = token; refresh {
+		digest, ttl, _ := bytes.Cut(rest, []byte(" "))
+		ms, _ := strconv.ParseInt(string(ttl), 10, 64)
+		f.digest, f.expires = digest, ExpiryAfter(sent, ms)
 	}
 }
 
@@ -151,28 +197,17 @@ const (
 	Refused                 // a write overtook the load
 )
 
-// Fill stores a value, or a hash's names and values; with neither, it deletes the key.
-func (l *Link) Fill(f *Fence, content [][]byte, ttl time.Duration) {
-	f.content, f.ttl = content, ttl
-	l.fills.add(l, f)
-}
-
 // filled is as taken, for fillScript.
-func (f *Fence) filled(reply resp.Value) {
-	switch {
-	case reply == nil:
-		f.Holder.Filled(Unfenced)
-	case number(reply) == 1:
-		f.Holder.Filled(Stored)
-	default:
-		f.Holder.Filled(Refused)
+func (f *Fence) filled(reply resp.Value, _ local.Time) {
+	if f.Outcome = Refused; number(reply) == 1 {
+		f.Outcome = Stored
 	}
 }
 
 // size is about the fence's part of its next script.
 func (f *Fence) size() int {
 	size := 2*len(f.Name) + 48 + 2*len(f.token)
-	for _, part := range f.content {
+	for _, part := range f.Content {
 		size += len(part) + 16
 	}
 	return size
@@ -202,11 +237,10 @@ func (r *Redis) beginScript(script string, fences []*Fence, argc int) []byte {
 	return wire
 }
 
-func (r *Redis) encodeTake(fences []*Fence) []byte {
-	var life time.Duration
+func (r *Redis) encodeTake(fences []*Fence, life time.Duration) []byte {
 	var refreshes []*Fence // up to the last one
 	for i, f := range fences {
-		if life = max(life, f.life); f.due >= 0 {
+		if f.Due >= 0 {
 			refreshes = fences[:i+1]
 		}
 	}
@@ -214,8 +248,8 @@ func (r *Redis) encodeTake(fences []*Fence) []byte {
 	wire = appendNumber(wire, life.Milliseconds())
 	for _, f := range refreshes {
 		threshold := int64(-1)
-		if f.due >= 0 {
-			threshold = f.due.Milliseconds()
+		if f.Due >= 0 {
+			threshold = f.Due.Milliseconds()
 		}
 		wire = appendNumber(wire, threshold)
 	}
@@ -225,47 +259,20 @@ func (r *Redis) encodeTake(fences []*Fence) []byte {
 func (r *Redis) encodeFill(fences []*Fence) []byte {
 	argc := 0
 	for _, f := range fences {
-		argc += 3 + len(f.content)
+		argc += 3 + len(f.Content)
 	}
 	wire, now := r.beginScript(fillScript, fences, argc), local.Now()
 	for _, f := range fences {
-		wire = appendNumber(resp.AppendBulk(wire, f.token), max(f.ttl.Milliseconds(), 1))
+		wire = appendNumber(resp.AppendBulk(wire, f.token), max(f.TTL.Milliseconds(), 1))
 		if f.digest == nil {
-			wire = appendNumber(wire, int64(len(f.content)))
+			wire = appendNumber(wire, int64(len(f.Content)))
 		} else {
-			wire = resp.AppendBulk(wire, fmt.Sprintf("%d %s %s", len(f.content), f.digest, flag(now >= f.expires)))
+			mayHaveExpired := map[bool]int{true: 1}[now >= f.expires]
+			wire = resp.AppendBulk(wire, fmt.Sprintf("%d %s %d", len(f.Content), f.digest, mayHaveExpired))
 		}
-		for _, part := range f.content {
+		for _, part := range f.Content {
 			wire = resp.AppendBulk(wire, part)
 		}
 	}
 	return wire
-}
-
-// fillRefused notes that Redis is full, read-only or denies us, so that loads go unfenced.
-func (l *Link) fillRefused(name string, reply resp.Value) {
-	if !NotServing(reply) && !IsRedirection(reply) && l.refusedFill.Swap(&name) == nil {
-		l.master.redis.log.Warn("Redis takes no fills, so loaded rows stay in memory only", "addr", l.master.addr, "reply", reply.String())
-	}
-}
-
-// probe finds out when Redis takes fills again.
-func (l *Link) probe(p *pipe) {
-	name := l.refusedFill.Load()
-	if name == nil || l.probing {
-		return
-	}
-	l.probing = true
-	p.Send(&Call{Wire: l.master.redis.writeProbe(*name), Count: 1, Stay: true, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {
-		l.probing = false
-		if err == nil && (!replies[0].IsError() || IsRedirection(replies[0])) {
-			l.refusedFill.Store(nil)
-			l.master.redis.log.Info("Redis takes fills again", "addr", l.master.addr)
-		}
-	})})
-}
-
-// writeProbe can be refused in all the ways that a fill of the key can.
-func (r *Redis) writeProbe(name string) []byte {
-	return resp.AppendCommand(nil, "EVAL", "return redis.call('SET', KEYS[1], 1, 'PX', 100)", "2", r.beside(name, "probe"), name)
 }

@@ -11,17 +11,11 @@ import (
 	"tiercache/tiers/local"
 )
 
-// story is a Holder that notes what it learns.
-type story string
-
-func (s *story) Taken(_ bool, found *Found) {
-	if found != nil {
-		*s = story("found " + found.Body.String())
+func storyOf(f *Fence) string {
+	if f.Found != nil {
+		return "found " + f.Found.Body.String()
 	}
-}
-
-func (s *story) Filled(o Outcome) {
-	*s = [...]story{Unfenced: "unfenced", Stored: "stored", Refused: "refused"}[o]
+	return [...]string{Unfenced: "unfenced", Stored: "stored", Refused: "refused"}[f.Outcome]
 }
 
 // Each key's arguments must line up, whatever its neighbours in the call are.
@@ -77,13 +71,12 @@ func TestFenceScriptsMixRefreshesWithFirstLoads(t *testing.T) {
 		return reply.Elements()
 	}
 
-	stories := make([]story, len(cases))
 	var takes, fills []*Fence
-	for i, c := range cases {
+	for _, c := range cases {
 		do(c.name, c.before)
-		takes = append(takes, &Fence{Name: c.name, Holder: &stories[i], life: time.Minute, due: c.due, ttl: time.Hour})
+		takes = append(takes, &Fence{Name: c.name, Due: c.due, TTL: time.Hour})
 	}
-	for i, reply := range run(r.encodeTake(takes)) {
+	for i, reply := range run(r.encodeTake(takes, time.Minute)) {
 		c, f := cases[i], takes[i]
 		if f.taken(reply, local.Now()); f.token == nil {
 			continue
@@ -93,12 +86,12 @@ func TestFenceScriptsMixRefreshesWithFirstLoads(t *testing.T) {
 			f.expires = local.Now()
 		}
 		for part := range strings.FieldsSeq(c.content) {
-			f.content = append(f.content, []byte(part))
+			f.Content = append(f.Content, []byte(part))
 		}
 		fills = append(fills, f)
 	}
 	for i, reply := range run(r.encodeFill(fills)) {
-		fills[i].filled(reply)
+		fills[i].filled(reply, 0)
 	}
 
 	for i, c := range cases {
@@ -107,8 +100,8 @@ func TestFenceScriptsMixRefreshesWithFirstLoads(t *testing.T) {
 		if reply.IsError() {
 			has = strings.Join(words(do(c.name, "HGETALL k")), " ")
 		}
-		if string(stories[i]) != c.want || has != c.redisHas {
-			t.Errorf("%s: %s, and Redis has %q; want %s, and %q", c.name, stories[i], has, c.want, c.redisHas)
+		if storyOf(takes[i]) != c.want || has != c.redisHas {
+			t.Errorf("%s: %s, and Redis has %q; want %s, and %q", c.name, storyOf(takes[i]), has, c.want, c.redisHas)
 		}
 		if ttl := number(do(c.name, "TTL k")); c.want == "stored" && has != "" && ttl < 3000 {
 			t.Errorf("%s: the TTL is %d", c.name, ttl)

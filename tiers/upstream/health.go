@@ -30,14 +30,13 @@ func (l *Link) DownSince() local.Time { return local.Time(l.downSince.Load()) }
 
 // Connected reports that Redis may yet answer, even if it counts as down.
 func (l *Link) Connected() bool {
-	p := l.pipe.Load()
+	p := l.copies.pipe.Load()
 	return p.id.Load() != 0 && !p.closed()
 }
 
-// tick excuses the silence that an upload may explain, unless the feed has no answer either.
-func (l *Link) tick(p *pipe, silence, upload time.Duration) {
+func (l *Link) tick(p *pipe, silence time.Duration) error {
 	timeout := l.master.redis.cfg.Timeout
-	if silence-upload >= timeout || silence >= timeout && !l.master.feed.answers() {
+	if silence >= timeout {
 		l.setDown(errStalled)
 	}
 	if l.Down() {
@@ -46,28 +45,28 @@ func (l *Link) tick(p *pipe, silence, upload time.Duration) {
 		p.stall(local.Now().Add(-timeout))
 	}
 	if p.began != 0 && !l.master.retired() {
-		l.heartbeat(p)
-		l.probe(p)
+		l.heartbeat()
+		l.probe()
 		l.lookForSwaps(p)
 	}
+	return nil
 }
 
 // heardRefusal follows a reply that says that Redis is down. A script may have made it up, so then a heartbeat decides.
-func (l *Link) heardRefusal(p *pipe, call *Call, reply resp.Value) {
+func (l *Link) heardRefusal(call *Call, reply resp.Value) {
 	if _, isScript := scriptKeys(call.Wire); !isScript && !call.Stay {
 		l.setDown(errors.New(reply.String()))
 	} else if !l.Down() && !call.Stay {
-		l.suspected = true
-		l.heartbeat(p)
+		l.suspected.Store(true)
+		l.heartbeat()
 	}
 }
 
-func (l *Link) heartbeat(p *pipe) {
-	if l.pinging {
+func (l *Link) heartbeat() {
+	if l.pinging.Swap(true) {
 		return
 	}
-	call, keyed, asksRole := &Call{Wire: ping, Count: 1, Stay: true}, l.Down() || l.suspected, l.followsRole()
-	l.pinging, l.suspected = true, false
+	call, keyed, asksRole := &Call{Wire: ping, Count: 1, Stay: true}, l.suspected.Swap(false) || l.Down(), l.followsRole()
 	if keyed {
 		call.Wire, call.Count = slices.Concat(call.Wire, keyedPing), call.Count+1
 	}
@@ -75,23 +74,23 @@ func (l *Link) heartbeat(p *pipe) {
 		call.Wire, call.Count = slices.Concat(call.Wire, hello), call.Count+1
 	}
 	call.Receiver = ReceiverFunc(func(replies []resp.Value, err error) {
-		if l.pinging = false; err != nil {
+		if l.pinging.Store(false); err != nil {
 			return
 		}
 		refusal := slices.IndexFunc(replies, refusesEveryKey)
 		switch {
 		case refusal >= 0:
 			l.setDown(errors.New(replies[refusal].String()))
-		case !keyed && (l.Down() || l.suspected): // since this one left
-			l.heartbeat(p)
+		case !keyed && (l.Down() || l.suspected.Load()): // since this one left
+			l.heartbeat()
 		default:
-			l.setUp(p, call.Sent)
+			l.setUp(call.Sent)
 		}
 		if asksRole {
 			l.master.heardRole(replies[len(replies)-1])
 		}
 	})
-	p.Send(call)
+	l.Send(call)
 }
 
 // refusesEveryKey tells an outage from a refusal of keyedPing's own key.
@@ -102,7 +101,7 @@ func refusesEveryKey(reply resp.Value) bool {
 func (l *Link) setDown(cause error) {
 	r := l.master.redis
 	l.source.Down(local.Now())
-	l.deaf = 0
+	l.deaf.Store(0)
 	changed := l.downSince.CompareAndSwap(0, int64(local.Now()))
 	if changed {
 		l.master.downLinks.Add(1)
@@ -113,8 +112,7 @@ func (l *Link) setDown(cause error) {
 	}
 	// A refusal of our credentials must show even when Redis was down before it.
 	_, refused := errors.AsType[handshakeRefused](cause)
-	if text := cause.Error(); changed || refused && text != l.lastCause {
-		l.lastCause = text
+	if text := cause.Error(); l.lastCause.Swap(text) != text && refused || changed {
 		r.log.Warn("Redis is down", "addr", l.master.addr, "db", l.db, "cause", text)
 	}
 	if changed {
@@ -123,18 +121,18 @@ func (l *Link) setDown(cause error) {
 	r.lookAgain()
 }
 
-func (l *Link) setUp(p *pipe, pinged local.Time) {
+func (l *Link) setUp(pinged local.Time) {
 	r := l.master.redis
 	l.source.Up()
 	switch {
 	case !r.cfg.Tracking:
-		l.source.Resume(p.began)
+		l.source.Resume(l.began)
 		l.source.Vouch(pinged.Add(r.cfg.Timeout))
 	case l.listens():
-		l.deaf = 0
+		l.deaf.Store(0)
 	default:
 		l.pair()
-		if l.deaf++; l.deaf > deafBeats { // others are writing, and the node hears nothing of it
+		if l.deaf.Add(1) > deafBeats { // others are writing, and the node hears nothing of it
 			l.source.Resume(local.Now())
 			r.events.Down()
 		}

@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"errors"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -18,43 +17,89 @@ const (
 	refusedRedial = 25 * time.Millisecond
 )
 
-// Link is the connection to one master and database that all clients share. It speaks
-// RESP3 and reconnects by itself. Its replies make copies, which the master's feed keeps fresh.
+// Link is the connections to one master and database that all clients share. The first,
+// whose replies make copies, also says whether the link is up, and reconnects by itself.
+//
+// Forwarded reads and writes each have others, made as they are needed. So a write that
+// Redis has paused holds up no read, and no write is ever behind another client's read.
 type Link struct {
 	master *Master
 	db     int
 	source *local.Source
 
-	pipe      atomic.Pointer[pipe]
+	copies shared
+	others [4]shared // see Shared
+
 	downSince atomic.Int64 // a local.Time; 0 while it is up
 	// refusedFill is the key of a fill that Redis would not take, until it takes one again.
 	refusedFill atomic.Pointer[string]
-
-	takes, fills fenceQueue
-
-	resp2Mu sync.Mutex
-	resp2   atomic.Pointer[pipe]
+	// oversized is the least size of a fill for which Redis has closed the connection, or 0.
+	oversized atomic.Int64
 
 	// The feed's connections, under its lock: see pair.
 	askedAbout, pairedWith *pipe
 
-	// The reader's own.
-	pinging, probing   bool
-	suspected, wasLost bool
-	deaf               int // heartbeats answered while no feed spoke for it
-	lastCause          string
-	swaps              swaps
+	pinging, probing, suspected atomic.Bool
+	deaf                        atomic.Int32 // heartbeats answered while no feed spoke for it
+	lastCause                   atomic.Value
+
+	// These are the first connection's reader's own.
+	began   local.Time // after the last loss
+	wasLost bool
+	swaps   swaps
 }
 
-// Send queues a call. Between two attempts to connect, it fails at once.
-func (l *Link) Send(call *Call) { l.pipe.Load().Send(call) }
-
-func (l *Link) sendUnawaited(args ...string) {
-	l.Send(&Call{Wire: resp.AppendCommand(nil, args...), Count: 1, Stay: true, Receiver: ReceiverFunc(func([]resp.Value, error) {})})
+func (m *Master) newLink(db int) *Link {
+	l := &Link{master: m, db: db, source: m.redis.cache.NewSource()}
+	l.copies.link, l.copies.proto = l, resp.RESP3
+	for i := range l.others {
+		l.others[i].link, l.others[i].proto, l.others[i].writes = l, resp.RESP2+resp.Protocol(i/2), i%2 == 1
+	}
+	return l
 }
 
-// Fillable reports that Redis is up, and neither full nor read-only.
-func (l *Link) Fillable() bool { return !l.Down() && l.refusedFill.Load() == nil }
+// Send queues a call that only reads, on the first connection. Between two attempts to connect, it fails at once.
+func (l *Link) Send(call *Call) { l.copies.pipe.Load().Send(call) }
+
+// Shared is the connection for forwarded commands. Those that write stay in order for as long as they are given to the same Sender.
+func (l *Link) Shared(proto resp.Protocol, writes bool) Sender {
+	return l.other(proto, writes).current()
+}
+
+// Writes is the connection for the node's own writes.
+func (l *Link) Writes() Sender { return l.Shared(resp.RESP3, true) }
+
+func (l *Link) other(proto resp.Protocol, writes bool) *shared {
+	i := 2 * int(proto-resp.RESP2)
+	if writes {
+		i++
+	}
+	return &l.others[i]
+}
+
+func (l *Link) eachOther(f func(*pipe)) {
+	for i := range l.others {
+		if p := l.others[i].pipe.Load(); p != nil {
+			f(p)
+		}
+	}
+}
+
+func sendUnawaited(via Sender, args ...string) {
+	via.Send(&Call{Wire: resp.AppendCommand(nil, args...), Count: 1, Stay: true, Receiver: ReceiverFunc(func([]resp.Value, error) {})})
+}
+
+// Fillable reports that Redis is up, and neither full, read-only nor holding writes back.
+func (l *Link) Fillable() bool {
+	writes := l.other(resp.RESP3, true).pipe.Load()
+	return !l.Down() && l.refusedFill.Load() == nil && (writes == nil || !writes.stalled.Load())
+}
+
+// Takes reports whether Redis may take a value of this size.
+func (l *Link) Takes(size int) bool {
+	least := l.oversized.Load()
+	return least == 0 || int64(size) < least
+}
 
 // Source goes into the facts of the copies of this link's keys.
 func (l *Link) Source() local.SourceID { return l.source.ID() }
@@ -62,34 +107,20 @@ func (l *Link) Source() local.SourceID { return l.source.ID() }
 // Master is the server at the other end.
 func (l *Link) Master() *Master { return l.master }
 
-// RESP2 is a second shared connection, for replies that must reach a RESP2 client byte for byte.
-func (l *Link) RESP2() Sender {
-	if p := l.resp2.Load(); p != nil && !p.closed() {
-		return p
-	}
-	l.resp2Mu.Lock()
-	defer l.resp2Mu.Unlock()
-	p := l.resp2.Load()
-	if p == nil || p.closed() {
-		p = l.master.newPipe(l.db, resp.RESP2)
-		l.master.start(p)
-		l.resp2.Store(p)
-	}
-	return p
-}
-
 func (l *Link) renew() *pipe {
-	p := l.master.newPipe(l.db, resp.RESP3)
-	p.link = l
-	l.pipe.Store(p)
+	p := l.copies.newPipe()
+	p.keeper = l
+	l.copies.pipe.Store(p)
 	return p
 }
 
-// run keeps the link connected until its master is retired.
+// run keeps the link connected until its master is retired, or another pipe carries on for p.
 func (l *Link) run(p *pipe) {
-	defer func() { l.source.Retire(local.Now()) }()
 	for pause := time.Duration(0); ; p = l.renew() {
 		cause := p.run()
+		if p.keeper == nil {
+			return
+		}
 		if pause = nextPause(pause, p); errors.Is(cause, syscall.ECONNREFUSED) {
 			pause = min(pause, refusedRedial)
 		}
@@ -98,9 +129,20 @@ func (l *Link) run(p *pipe) {
 		case <-time.After(pause):
 		}
 		if l.master.retired() {
+			l.source.Retire(local.Now())
 			return
 		}
 	}
+}
+
+// carryOn replaces the first connection, which has missed nothing, so the copies stay fresh.
+// It returns the start of the new one's reader.
+func (l *Link) carryOn(old *pipe) (start func()) {
+	old.keeper = nil
+	next := l.renew()
+	l.master.redis.learned.CompareAndSwap(old, next)
+	l.pairAgain()
+	return func() { l.master.redis.spawn(func() { l.run(next) }) }
 }
 
 // nextPause is the wait before the dial that follows a connection's end.
@@ -112,21 +154,27 @@ func nextPause(last time.Duration, ended *pipe) time.Duration {
 }
 
 func (l *Link) connected(p *pipe) {
+	if l.began != 0 {
+		return
+	}
+	l.began = p.began
 	l.source.Reconfirm(p.began)
 	l.refusedFill.Store(nil)
+	l.oversized.Store(0)
 	l.swaps = swaps{}
-	l.heartbeat(p)
+	l.heartbeat()
 	l.pair()
 	l.lookForSwaps(p)
 }
 
-func (l *Link) lost(p *pipe, cause error) {
+func (l *Link) lost(_ *pipe, cause error) {
 	m := l.master
 	l.setDown(cause)
 	l.unpair()
-	if l.wasLost = true; p.began == 0 {
+	if l.wasLost = true; l.began == 0 {
 		return
 	}
+	l.began = 0
 	m.beginEpoch()
 	m.closeIdle()
 	if l.db == 0 { // the next dial may reach another server
@@ -134,5 +182,7 @@ func (l *Link) lost(p *pipe, cause error) {
 	}
 	if errors.Is(cause, errSilent) { // they may be making allowance for a large request
 		m.closeBorrowed(cause, func(p *pipe) bool { return !p.patient })
+		l.eachOther(func(p *pipe) { p.close(cause) })
 	}
+	l.eachOther((*pipe).leave)
 }

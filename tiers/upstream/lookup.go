@@ -23,9 +23,4 @@ func (r *Redis) lookupClient(addr, username, password string) *redis.Client {
 func (r *Redis) lookupTimeout() time.Duration { return 2 * r.cfg.Timeout }
 
 // lookAgain has a Redis Cluster's masters looked up now.
-func (r *Redis) lookAgain() {
-	select {
-	case r.doubt <- struct{}{}:
-	default:
-	}
-}
+func (r *Redis) lookAgain() { poke(r.doubt) }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"tiercache/internal/resp"
 )
 
 // Master is one Redis server that holds keys, and the connections to it.
@@ -23,6 +25,9 @@ type Master struct {
 	importing bool
 
 	demotion demotion
+	// unreachable is a pipe that fails every call.
+	unreachable *pipe
+	nowhere     *Link // see None
 
 	mu       sync.Mutex
 	idle     []*pipe
@@ -30,13 +35,20 @@ type Master struct {
 }
 
 func (r *Redis) newMaster(addr string) *Master {
+	m := r.unconnected(addr)
+	m.Link(0)
+	r.spawn(m.feed.run)
+	return m
+}
+
+func (r *Redis) unconnected(addr string) *Master {
 	m := &Master{redis: r, addr: addr, borrowed: make(map[*pipe]bool)}
 	m.ctx, m.cancel = context.WithCancel(r.ctx)
 	m.beginEpoch()
+	m.unreachable = m.newPipe(0, resp.RESP3)
+	m.unreachable.close(errClosed)
 	m.links.Store(&map[int]*Link{})
 	m.feed = newFeed(m)
-	m.Link(0)
-	r.spawn(m.feed.run)
 	return m
 }
 
@@ -54,11 +66,14 @@ func (m *Master) Link(db int) *Link {
 	if l := (*m.links.Load())[db]; l != nil {
 		return l
 	}
+	if m.nowhere != nil {
+		return m.nowhere
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	links := maps.Clone(*m.links.Load())
 	if links[db] == nil {
-		l := &Link{master: m, db: db, source: m.redis.cache.NewSource()}
+		l := m.newLink(db)
 		first := l.renew()
 		links[db] = l
 		m.links.Store(&links)
@@ -71,17 +86,13 @@ func (m *Master) down() bool { return m.Link(0).Down() }
 
 func (m *Master) retired() bool { return m.ctx.Err() != nil }
 
-func (m *Master) start(p *pipe) { m.redis.spawn(func() { _ = p.run() }) }
-
 // retire lets the calls under way finish, and ends those that might wait for
 // ever. From now on no new connection is made: see pipe.dial.
 func (m *Master) retire() {
 	m.cancel()
 	for _, l := range *m.links.Load() {
-		l.pipe.Load().drain()
-		if p := l.resp2.Load(); p != nil {
-			p.drain()
-		}
+		l.copies.pipe.Load().drain()
+		l.eachOther((*pipe).drain)
 	}
 	m.feed.close(errRetired)
 	m.closeIdle()

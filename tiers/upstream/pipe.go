@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -16,24 +17,34 @@ import (
 )
 
 const (
-	// maxBacklog bounds the bytes of the calls that wait on one shared connection.
-	maxBacklog = 64 << 20
 	// largeBuffer is the size from which a read buffer is given up after use.
-	largeBuffer = 1 << 20
+	largeBuffer = 256 << 10
 	// slowestUpload is the bytes a second at which a request may be on its way, with no word from Redis.
 	// Its progress cannot be watched, since the kernel and any proxy take megabytes at once.
 	slowestUpload = 64 << 10
+	mostOnItsWay  = 16 << 20
 )
 
+// keeper is what a connection is kept for: a link, a feed, or a link's other shared connections.
+// Its methods run on the pipe's reader.
+type keeper interface {
+	connected(p *pipe)
+	// tick is told how long a call has waited with no word from Redis. An error closes the pipe.
+	tick(p *pipe, silence time.Duration) error
+	// heardRefusal follows a reply which says that Redis is down.
+	heardRefusal(call *Call, reply resp.Value)
+	lost(p *pipe, cause error)
+}
+
 // pipe is one pipelined connection, from dial to close. It takes calls from the
-// moment it is made. Its reader also keeps its time, so replies, pushes and
-// time-outs all happen in one order.
+// moment it is made; their senders' windows bound how many. Its reader also keeps
+// its time, so replies, pushes and time-outs all happen in one order.
 type pipe struct {
 	master *Master
 	db     int
 	proto  resp.Protocol
-	link   *Link // set on a link's pipes
-	feed   *feed // set on a feed's
+	// shared is set if all clients use it.
+	shared *shared
 	// patient pipes carry a blocking command, so silence is no fault.
 	patient bool
 	// stream takes what arrives when no call waits, on a subscriber's pipe.
@@ -42,23 +53,30 @@ type pipe struct {
 	mu           sync.Mutex
 	oldest, last *Call
 	unsent       *Call
-	backlog      int
 	err          error // why it is closed
-	draining     bool
-	hangingUp    bool // the sending side is closed after the calls so far
+	draining     bool  // it is closed once no call waits
+	replaced     bool  // see handOver
+	hangingUp    bool  // the sending side is closed after the calls so far
 	conn         net.Conn
 
-	id     atomic.Int64 // Redis's number for the connection
-	work   chan struct{}
-	ctx    context.Context
-	cancel context.CancelFunc
+	id       atomic.Int64 // Redis's number for the connection
+	uploaded atomic.Int64 // bytes of the oldest call that went ahead of it
+	stalled  atomic.Bool  // a call has waited the timeout
+	work     chan struct{}
+	joined   chan struct{} // a call has been queued
+	ready    chan struct{} // closed once it is connected
+	ctx      context.Context
+	cancel   context.CancelFunc
 
 	// The reader's own.
+	keeper               keeper // nil on a borrowed pipe
+	in                   inbound
+	isMaster             bool
 	began, heard, ticked local.Time
 }
 
 func (m *Master) newPipe(db int, proto resp.Protocol) *pipe {
-	p := &pipe{master: m, db: db, proto: proto, work: make(chan struct{}, 1)}
+	p := &pipe{master: m, db: db, proto: proto, work: make(chan struct{}, 1), joined: make(chan struct{}, 1), ready: make(chan struct{})}
 	p.ctx, p.cancel = context.WithCancel(m.redis.ctx)
 	return p
 }
@@ -66,36 +84,43 @@ func (m *Master) newPipe(db int, proto resp.Protocol) *pipe {
 // Send queues a call.
 func (p *pipe) Send(call *Call) {
 	call.Sent, call.written, call.next = local.Now(), false, nil
+	call.queued = cmp.Or(call.queued, call.Sent)
 	p.mu.Lock()
-	err := p.err
-	if err == nil && p.backlog > maxBacklog {
-		err = errBacklog
+	// A write stays behind those that are here, which may be its client's.
+	passOn, err := p.replaced && (!p.shared.writes || !call.Stay && p.oldest == nil && p.err == errReplaced), p.err //nolint:errorlint // it is never wrapped
+	idle, mayBeStreaming := p.unsent == nil, p.replaced || p.shared == nil
+	if !passOn && err == nil {
+		p.enqueue(call)
 	}
-	if err != nil {
-		p.mu.Unlock()
+	p.mu.Unlock()
+	switch {
+	case passOn:
+		p.shared.current().Send(call)
+	case err != nil:
 		call.Receiver.Received(nil, &Failure{Cause: err})
-		return
+	case idle:
+		poke(p.work)
 	}
+	if mayBeStreaming {
+		poke(p.joined)
+	}
+}
+
+// enqueue needs the lock.
+func (p *pipe) enqueue(call *Call) {
 	if p.oldest == nil {
 		p.oldest = call
 	} else {
 		p.last.next = call
 	}
-	p.last = call
-	p.backlog += len(call.Wire)
-	idle := p.unsent == nil
-	if idle {
+	if p.last = call; p.unsent == nil {
 		p.unsent = call
-	}
-	p.mu.Unlock()
-	if idle {
-		p.wakeWriter()
 	}
 }
 
-func (p *pipe) wakeWriter() {
+func poke(signal chan<- struct{}) {
 	select {
-	case p.work <- struct{}{}:
+	case signal <- struct{}{}:
 	default:
 	}
 }
@@ -123,6 +148,8 @@ func (p *pipe) drain() {
 
 func (p *pipe) closed() bool { return p.ctx.Err() != nil }
 
+func (p *pipe) start() { p.master.redis.spawn(func() { _ = p.run() }) }
+
 // run is the pipe's reader, and returns why it ended.
 func (p *pipe) run() error {
 	defer context.AfterFunc(p.ctx, func() { p.close(errClosed) })()
@@ -131,10 +158,8 @@ func (p *pipe) run() error {
 	conn, err := p.connect()
 	if err == nil {
 		p.began = local.Now()
-		if p.link != nil {
-			p.link.connected(p)
-		} else if p.feed != nil {
-			p.feed.connected(p)
+		if close(p.ready); p.keeper != nil {
+			p.keeper.connected(p)
 		}
 		writer.Go(func() { p.write(conn) })
 		err = p.read(conn)
@@ -146,16 +171,16 @@ func (p *pipe) run() error {
 	waiting, cause := p.oldest, p.err
 	p.oldest, p.last, p.unsent = nil, nil, nil
 	p.mu.Unlock()
-	if p.link != nil {
-		p.link.lost(p, cause)
-	} else if p.feed != nil {
-		p.feed.lost(p, cause)
+	if p.keeper != nil {
+		p.keeper.lost(p, cause)
 	}
+	p.in.cutShort(cause)
 	for waiting != nil {
 		call := waiting
 		waiting = call.next
 		call.Receiver.Received(nil, &Failure{Written: call.written, Cause: cause})
 	}
+	p.master.redis.events.Delivered()
 	return cause
 }
 
@@ -185,7 +210,7 @@ func (p *pipe) connect() (conn net.Conn, err error) {
 
 func (p *pipe) write(conn net.Conn) {
 	size := 64 << 10
-	if p.link == nil {
+	if p.shared == nil {
 		size = 4 << 10
 	}
 	out := bufio.NewWriterSize(conn, size)
@@ -204,7 +229,7 @@ func (p *pipe) write(conn net.Conn) {
 		p.unsent = nil
 		hangingUp := p.hangingUp
 		if p.stream != nil { // its calls get no replies of their own
-			p.oldest, p.last, p.backlog = nil, nil, 0
+			p.oldest, p.last = nil, nil
 		}
 		p.mu.Unlock()
 		for _, wire := range wires {
@@ -224,18 +249,21 @@ func (p *pipe) write(conn net.Conn) {
 }
 
 func (p *pipe) read(conn net.Conn) error {
-	var in inbound
 	deadline := func() error { return conn.SetReadDeadline(time.Now().Add(p.interval())) }
 	err := deadline()
 	for err == nil {
 		var n int
-		n, err = conn.Read(in.room())
+		n, err = conn.Read(p.in.room())
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			err = errors.Join(p.tick(), deadline())
 		}
 		if n > 0 {
-			p.heard = local.Now()
-			err = errors.Join(in.consume(p, n), err)
+			if p.heard = local.Now(); p.stalled.Load() || p.uploaded.Load() > 0 {
+				p.stalled.Store(false)
+				p.uploaded.Store(0)
+			}
+			err = cmp.Or(p.in.consume(p, n), err)
+			p.master.redis.events.Delivered()
 		}
 	}
 	return err
@@ -251,14 +279,17 @@ func (p *pipe) awaited() *Call {
 	return p.oldest
 }
 
-func (p *pipe) answer(call *Call, replies []resp.Value) {
+// dequeue takes the oldest call off the pipe.
+func (p *pipe) dequeue(call *Call) {
 	p.mu.Lock()
-	p.oldest, call.next = call.next, nil
-	if p.oldest == nil {
+	defer p.mu.Unlock()
+	if p.oldest, call.next = call.next, nil; p.oldest == nil {
 		p.last = nil
 	}
-	p.backlog -= len(call.Wire)
-	p.mu.Unlock()
+}
+
+func (p *pipe) answer(call *Call, replies []resp.Value) {
+	p.dequeue(call)
 	call.Sent = max(call.Sent, p.began)
 	for _, reply := range replies {
 		if reply.IsError() && p.refused(call, reply) {
@@ -273,15 +304,15 @@ func (p *pipe) refused(call *Call, reply resp.Value) bool {
 	if code := reply.Code(); code == "READONLY" || code == "MOVED" {
 		p.master.redis.lookAgain()
 	}
-	if p.link != nil && NotServing(reply) {
-		p.link.heardRefusal(p, call, reply)
+	if p.keeper != nil && NotServing(reply) {
+		p.keeper.heardRefusal(call, reply)
 	}
 	return p.master.redis.redirect(p, call, reply)
 }
 
 func (p *pipe) interval() time.Duration {
 	cfg := p.master.redis.cfg
-	if p.link != nil || p.feed != nil {
+	if p.keeper != nil {
 		return max(cfg.Timeout/5, time.Millisecond)
 	}
 	return max(cfg.DeadAfter/5, time.Millisecond)
@@ -296,27 +327,28 @@ func (p *pipe) tick() error {
 	p.ticked = now
 
 	p.mu.Lock()
-	var silence, upload time.Duration
-	if p.oldest != nil {
-		silence = now.Sub(max(p.oldest.Sent, p.heard))
-		if p.began != 0 {
-			upload = time.Duration(len(p.oldest.Wire)) * (time.Second / slowestUpload)
-		}
-	} else if p.began == 0 {
+	var silence time.Duration
+	midReply := p.in.passing != nil
+	switch {
+	case p.began == 0 || midReply:
 		silence = now.Sub(p.heard)
+	case p.oldest != nil:
+		onItsWay := len(p.oldest.Wire) + int(min(p.uploaded.Load(), mostOnItsWay))
+		silence = now.Sub(max(p.oldest.Sent, p.heard)) - time.Duration(onItsWay/slowestUpload)*time.Second
 	}
-	drained := p.draining && p.oldest == nil
+	drained, replaced := p.draining && p.oldest == nil && !midReply, p.replaced
 	p.mu.Unlock()
 
 	switch {
-	case drained:
+	case drained && replaced && p.spent():
+		return errReplaced
+	case drained && !replaced:
 		return errClosed
-	case silence-upload >= cfg.DeadAfter && (!p.patient || p.began == 0):
+	case silence >= cfg.DeadAfter && (!p.patient || p.began == 0 || midReply):
 		return errSilent
-	case p.link != nil:
-		p.link.tick(p, silence, upload)
-	case p.feed != nil:
-		return p.feed.tick(p)
+	case p.keeper != nil:
+		defer p.master.redis.events.Delivered()
+		return p.keeper.tick(p, silence)
 	}
 	return nil
 }

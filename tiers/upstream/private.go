@@ -1,7 +1,10 @@
 package upstream
 
 import (
+	"errors"
+	"os"
 	"slices"
+	"time"
 
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
@@ -17,13 +20,8 @@ type Private struct {
 	epoch uint64
 }
 
-// Borrow lends a connection. With patient, its calls may wait for ever.
-func (m *Master) Borrow(db int, proto resp.Protocol, patient bool) Private {
-	return m.BorrowSince(0, db, proto, patient)
-}
-
-// BorrowSince is Borrow for a connection that was made no earlier than since.
-func (m *Master) BorrowSince(since local.Time, db int, proto resp.Protocol, patient bool) Private {
+// Borrow lends a connection that was made no earlier than since. With patient, its calls may wait for ever.
+func (m *Master) Borrow(db int, proto resp.Protocol, patient bool, since local.Time) Private {
 	fits := func(p *pipe) bool { return p.db == db && p.proto == proto && p.patient == patient && p.began >= since }
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -35,7 +33,7 @@ func (m *Master) BorrowSince(since local.Time, db int, proto resp.Protocol, pati
 	} else {
 		p = m.newPipe(db, proto)
 		p.patient = patient
-		m.start(p)
+		p.start()
 	}
 	m.borrowed[p] = true
 	return Private{p, m.Epoch()}
@@ -60,6 +58,34 @@ func (r *Redis) CloseIdle() {
 
 // Send queues a call.
 func (c Private) Send(call *Call) { c.pipe.Send(call) }
+
+// Upload sends the next part of a request, whose last part will be a call. No call may be waiting.
+// Redis runs none of it until then, so an error means that it was not applied.
+func (c Private) Upload(part []byte) error {
+	p := c.pipe
+	select {
+	case <-p.ready:
+	case <-p.ctx.Done():
+	}
+	for piece := range slices.Chunk(part, slowestUpload) {
+		if p.closed() {
+			break
+		}
+		_ = p.conn.SetWriteDeadline(time.Now().Add(p.master.redis.cfg.DeadAfter))
+		if _, err := p.conn.Write(piece); errors.Is(err, os.ErrDeadlineExceeded) {
+			p.close(errSilent)
+		} else if err != nil {
+			<-p.ctx.Done() // the reader meets the end too, and may have Redis's reason before it
+		}
+		_ = p.conn.SetWriteDeadline(time.Time{})
+	}
+	p.uploaded.Add(int64(len(part)))
+	if !p.closed() {
+		return nil
+	}
+	p.close(errClosed)
+	return p.err
+}
 
 // Master is the server at the other end.
 func (c Private) Master() *Master { return c.pipe.master }
@@ -89,7 +115,7 @@ func (c Private) HangUp() {
 	c.pipe.mu.Lock()
 	c.pipe.hangingUp = true
 	c.pipe.mu.Unlock()
-	c.pipe.wakeWriter()
+	poke(c.pipe.work)
 }
 
 // Return gives back a connection on which no call waits and no state is left.
@@ -97,14 +123,18 @@ func (c Private) Return() {
 	m := c.pipe.master
 	m.mu.Lock()
 	// In a new epoch the address may lead to another server.
-	kept := m.borrowed[c.pipe] && len(m.idle) < maxIdle && !m.retired() && c.epoch == m.Epoch()
-	delete(m.borrowed, c.pipe)
-	if kept {
-		m.idle = append(m.idle, c.pipe)
+	unwanted := c.pipe
+	if m.borrowed[c.pipe] && !m.retired() && c.epoch == m.Epoch() {
+		// The one that has waited longest makes room, or a burst of one kind would keep the others out for good.
+		if unwanted, m.idle = nil, append(m.idle, c.pipe); len(m.idle) > maxIdle {
+			unwanted = m.idle[0]
+			m.idle = slices.Delete(m.idle, 0, 1)
+		}
 	}
+	delete(m.borrowed, c.pipe)
 	m.mu.Unlock()
-	if !kept {
-		c.pipe.close(errClosed)
+	if unwanted != nil {
+		unwanted.close(errClosed)
 	}
 }
 

@@ -83,7 +83,7 @@ func (r *Redis) follow(from *pipe, call *Call, reply resp.Value) bool {
 	call.Detoured = true
 	code := reply.Code()
 	if code == "TRYAGAIN" { // its keys are split between two masters for now
-		if _, ok := call.Receiver.(*fenceBatch); ok {
+		if call.hasty {
 			return false // a fence that does not exist yet would wait for the whole migration
 		}
 		// The pauses grow, and add up to dead_after.
@@ -120,16 +120,18 @@ func resend(from *pipe, to *Master, call *Call) {
 		from.Send(call)
 	case from.patient:
 		from.detour(to, call)
-	case from.proto == resp.RESP2:
-		to.Link(0).RESP2().Send(call)
-	default:
+	case from.shared == nil:
+		to.Link(0).Shared(from.proto, true).Send(call)
+	case from.shared == &from.shared.link.copies:
 		to.Link(0).Send(call)
+	default:
+		to.Link(0).Shared(from.proto, from.shared.writes).Send(call)
 	}
 }
 
 // detour moves a blocking call to a connection that ends with the client's own.
 func (p *pipe) detour(to *Master, call *Call) {
-	second, receiver := to.Borrow(0, p.proto, true), call.Receiver
+	second, receiver := to.Borrow(0, p.proto, true, 0), call.Receiver
 	answered := make(chan struct{})
 	call.Receiver = ReceiverFunc(func(replies []resp.Value, err error) {
 		close(answered)

@@ -13,6 +13,7 @@ import (
 	"context"
 	"crypto/tls"
 	"log/slog"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -37,6 +38,8 @@ type Events interface {
 	Down()
 	// Up ends that. After a lost connection, Redis may have lost its keys too.
 	Up(reconnected bool)
+	// Delivered says that a connection has told its calls all that it has for now.
+	Delivered()
 }
 
 // Redis is the upstream as a whole.
@@ -45,7 +48,7 @@ type Redis struct {
 	Changed change.Signal
 
 	cfg    *conf.Upstream
-	tls    *tls.Config
+	dialer dialer
 	cache  *local.Cache
 	events Events
 	log    *slog.Logger
@@ -73,14 +76,29 @@ type Redis struct {
 // New prepares the upstream; nothing connects before Start.
 func New(cfg *conf.Upstream, cache *local.Cache, events Events, log *slog.Logger) (*Redis, error) {
 	r := &Redis{cfg: cfg, cache: cache, events: events, log: log, doubt: make(chan struct{}, 1)}
-	if cfg.TLS != nil {
-		var err error
-		if r.tls, err = cfg.TLS.Config(); err != nil {
+	plain := &net.Dialer{Timeout: cfg.DeadAfter}
+	if r.dialer = plain; cfg.TLS != nil {
+		secure, err := cfg.TLS.Config()
+		if err != nil {
 			return nil, err
 		}
+		r.dialer = &tls.Dialer{NetDialer: plain, Config: secure}
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r, nil
+}
+
+// None is the upstream of a node that has none, and is not started. It lists no link. Every key's
+// is down and fails its calls, and its copies are the truth.
+func None(cache *local.Cache) *Redis {
+	r, _ := New(new(conf.Upstream), cache, nil, nil) // only TLS can fail
+	m := r.unconnected("")
+	m.nowhere = m.newLink(0)
+	m.nowhere.copies.pipe.Store(m.unreachable)
+	m.nowhere.downSince.Store(int64(local.Now()) + 1)
+	m.nowhere.source.Forever()
+	r.routes.Store(&routes{masters: []*Master{m}})
+	return r
 }
 
 // Start connects, and returns once Redis has answered or has had its chance to.
@@ -130,11 +148,30 @@ func (r *Redis) noteAccess(refusal string) {
 // Masters lists the masters, in the order of their addresses.
 func (r *Redis) Masters() []*Master { return r.routes.Load().masters }
 
-// AnyMaster is for a command with no key: the first master that is up, if one is.
-func (r *Redis) AnyMaster() *Master {
-	masters := r.Masters()
-	return masters[max(slices.IndexFunc(masters, func(m *Master) bool { return !m.down() }), 0)]
+// Place is a master, and the generation of the routes that led to it.
+type Place struct {
+	Master     *Master
+	Generation uint64
 }
+
+// Everywhere lists the masters as Masters does.
+func (r *Redis) Everywhere() []Place {
+	routes := r.routes.Load()
+	places := make([]Place, len(routes.masters))
+	for i, m := range routes.masters {
+		places[i] = Place{m, routes.generation}
+	}
+	return places
+}
+
+// Anywhere is for a command with no key: the first master that is up, if one is.
+func (r *Redis) Anywhere() Place {
+	routes := r.routes.Load()
+	return Place{routes.masters[max(slices.IndexFunc(routes.masters, func(m *Master) bool { return !m.down() }), 0)], routes.generation}
+}
+
+// AnyMaster is the master of Anywhere.
+func (r *Redis) AnyMaster() *Master { return r.Anywhere().Master }
 
 // AllUp reports that no link to any master is down.
 func (r *Redis) AllUp() bool {
@@ -146,14 +183,17 @@ func (r *Redis) AllUp() bool {
 	return true
 }
 
-// Master is the one that holds the key.
-func (r *Redis) Master(name string) *Master {
+// PlaceOf is where the key is held.
+func (r *Redis) PlaceOf(name string) Place {
 	routes := r.routes.Load()
 	if len(routes.masters) == 1 {
-		return routes.masters[0]
+		return Place{routes.masters[0], routes.generation}
 	}
-	return routes.masters[routes.owners[Slot(name)]]
+	return Place{routes.masters[routes.owners[Slot(name)]], routes.generation}
 }
+
+// Master is the one that holds the key.
+func (r *Redis) Master(name string) *Master { return r.PlaceOf(name).Master }
 
 // Link is the key's link.
 func (r *Redis) Link(key local.Key) *Link { return r.Master(key.Name()).Link(key.DB()) }

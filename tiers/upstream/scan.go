@@ -75,12 +75,13 @@ func (r *Redis) unlink(link *Link, names []string) error {
 	if len(names) == 0 {
 		return nil
 	}
-	var waits []func() (resp.Value, error)
+	var calls []*awaited
 	for _, group := range Group(r, names, func(name string) string { return name }) {
-		waits = append(waits, start(link, append([]string{"UNLINK"}, group...)))
+		wire := resp.AppendCommand(nil, append([]string{"UNLINK"}, group...)...)
+		calls = append(calls, begin(link.Writes(), Call{Wire: wire, Count: 1}, patient))
 	}
-	for _, wait := range waits {
-		if _, err := wait(); err != nil {
+	for _, call := range calls {
+		if _, err := call.result(); err != nil {
 			return err
 		}
 	}

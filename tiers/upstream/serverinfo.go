@@ -45,7 +45,7 @@ func (i *serverInfo) Relearn() { i.learned.Store(nil) }
 
 // learn asks once on each connection of one link, since Redis may have been upgraded.
 func (r *Redis) learn(l *Link) {
-	p, last := l.pipe.Load(), r.learned.Load()
+	p, last := l.copies.pipe.Load(), r.learned.Load()
 	if last != nil && !last.closed() || !r.learned.CompareAndSwap(last, p) {
 		return
 	}

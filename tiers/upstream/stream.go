@@ -16,7 +16,7 @@ import (
 // PING, it is answered in every state of Redis and under every ACL.
 var streamMarker = resp.AppendCommand(nil, "HELLO", "3")
 
-var errReplaced = errors.New("the server may no longer be the master")
+var errDemoted = errors.New("the server may no longer be the master")
 
 // Stream is a subscriber's connection, in RESP3. It ends by itself once it may be
 // deaf: when Redis is silent, has been demoted, or may have been replaced.
@@ -107,7 +107,7 @@ func (s *Stream) Do(wire []byte) (refusal resp.Value, ok bool) {
 			if demoted := s.role == "master" && answer.role != s.role; !demoted && s.conn.epoch == p.master.Epoch() {
 				return answer.refusal, true
 			}
-			p.close(errReplaced)
+			p.close(errDemoted)
 		case <-ticker.C:
 			if silence += p.interval(); s.heard.Swap(false) {
 				silence = 0

@@ -89,7 +89,7 @@ func (f *feed) closeStuckFeeds(link *Link, clients string, free int) {
 		case queued < leastStuck || !strings.Contains(client, " name="+feedName+" "):
 		case before[id] > 0 && queued > before[id] && queued > free/stuckShare:
 			f.master.redis.log.Warn("having Redis close a feed whose reports are filling its memory", "client_id", id, "queued", queued)
-			link.sendUnawaited("CLIENT", "KILL", "ID", strconv.Itoa(id), "TYPE", "pubsub")
+			sendUnawaited(link, "CLIENT", "KILL", "ID", strconv.Itoa(id), "TYPE", "pubsub")
 			f.giveUpIfOwn(int64(id))
 		default:
 			queues[id] = queued

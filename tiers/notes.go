@@ -1,0 +1,115 @@
+package tiers
+
+import (
+	"tiercache/tiers/local"
+	"tiercache/tiers/peers"
+	"tiercache/tiers/value"
+)
+
+// What this node does when another node tells it something.
+
+// noted applies another node's note.
+func (t *Tiers) noted(note []byte) {
+	d := decoder{rest: note}
+	switch byte(d.number()) {
+	case noteFlush:
+		t.outdate(everything)
+	case notePurge:
+		if p, ok := decodePurge(note); ok {
+			t.beginPurge(p)
+		}
+	case noteMaster:
+		t.Redis.HearMaster(d.rest)
+	case noteInvalidate:
+		decodeInvalidations(d.rest, t.invalidatedByPeer)
+	}
+}
+
+func (t *Tiers) invalidatedByPeer(key local.Key, kind byte) {
+	// A writer that lacks our loader deleted no fence, so our load could still store the old row.
+	if b := t.bindingOf(key); b != nil && kind != fenceDeleted {
+		t.deleteLater(key, b)
+	} else {
+		t.invalidate(key, b)
+	}
+}
+
+// handover tells a node that joins, or that lagged, what Redis is not yet to be trusted for.
+func (t *Tiers) handover() (notes []byte) {
+	if news := t.Redis.MasterNews(); news != nil { // first, or the deletes could go to the old master
+		notes = appendText(notes, encodeMaster(news))
+	}
+	note := []byte{noteInvalidate}
+	for _, key := range t.pendingDeletes.list() {
+		note = appendInvalidation(note, key, deleteOwed)
+	}
+	notes = appendText(notes, note)
+	for _, p := range t.purges.pending() {
+		notes = appendText(notes, encodePurge(&p.purge))
+	}
+	return notes
+}
+
+func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
+	for d := (decoder{rest: handover}); d.more(); {
+		t.noted(d.text())
+	}
+	if !missedNotes {
+		return
+	}
+	// No push stands in for the invalidations of these. See TestMissedInvalidationsLeaveNoOldAnswer.
+	t.outdate(local.Rule{Name: "not in Redis", Copies: func(e *local.Entry) bool {
+		return e.Kind == value.Absent || e.Loader != 0 && e.Unconfirmed
+	}})
+	// Nor of a row that has expired from Redis, or whose link was down. It stays as a
+	// fallback if the peer died without a word, and so may have skipped none; or if it is
+	// within its TTL while Redis is down, since that outage's deletes were just handed over.
+	unvouched := func(e *local.Entry) bool { return e.Loader != 0 && !t.L1.Unbroken(e) }
+	if handover != nil {
+		t.outdate(local.Rule{Name: "missed invalidations", Copies: func(e *local.Entry) bool {
+			if e.Loader == 0 { // see TestPlainKeyDeletedDuringAPartitionStaysGone
+				return !t.L1.Heard(e)
+			}
+			return unvouched(e) && (e.Expires <= local.Now() || !t.link(e.Key()).Down())
+		}})
+	}
+	t.outdate(local.Rule{Name: "unvouched", Copies: unvouched, Doubt: true})
+}
+
+// notedFrom is noted, with allowance for a sender that is not like this node.
+func (t *Tiers) notedFrom(from string, note []byte) {
+	if t.isStrayMaster(from, note) {
+		return
+	}
+	t.noted(note)
+	if t.rules.Load().anySettle && len(note) > 0 && note[0] == noteInvalidate {
+		t.repeatFor(from, note[1:])
+	}
+}
+
+func (t *Tiers) catchUpFrom(from string, handover []byte, missedNotes bool) {
+	if d := (decoder{rest: handover}); t.isStrayMaster(from, d.text()) { // that note comes first
+		handover = d.rest
+	}
+	t.catchUp(handover, missedNotes)
+}
+
+// isStrayMaster reports news of a failover that may be another Redis's: most masters have the same name in Sentinel.
+// See TestSentinelNewsOfAnotherRedisIsIgnored.
+func (t *Tiers) isStrayMaster(from string, note []byte) bool {
+	return len(note) > 0 && note[0] == noteMaster && !t.vetter.RelatedRedis(from)
+}
+
+// repeatFor repeats the deletes that their writer will not repeat late enough for this node's replica.
+// See TestLongestSettleCounts.
+func (t *Tiers) repeatFor(writer string, invalidations []byte) {
+	traits := t.Peers.TraitsOf(writer)
+	if traits == nil { // it does not say, and might repeat our repeats
+		return
+	}
+	decodeInvalidations(invalidations, func(key local.Key, _ byte) {
+		if b := t.bindingOf(key); b != nil && b.Conf.Settle > 0 && peers.Settle(traits, b.Name) < b.Conf.Settle {
+			t.repeats.add(key, b.Loader)
+		}
+	})
+}

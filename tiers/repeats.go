@@ -1,0 +1,128 @@
+package tiers
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"tiercache/internal/change"
+	"tiercache/loader"
+	"tiercache/tiers/local"
+)
+
+const (
+	maxRepeats = 100_000 // keys of one loader; past it the loader is purged instead
+	// longestWaitAtExit bounds how long a node that is stopping waits for its repeats to come due.
+	longestWaitAtExit = 5 * time.Second
+)
+
+// repeats holds the deletes that are to be repeated after their loader's settle,
+// since a load that followed the first may have read the old row from a lagging SQL replica.
+type repeats struct {
+	delete func([]local.Key)
+	purge  func(loader string)
+	sooner change.Signal // the next may be due sooner than it was
+
+	mu       sync.Mutex
+	byLoader map[string]*repeatQueue
+	last     local.Time // when the last of them is due
+}
+
+type repeatQueue struct {
+	keys []local.Key
+	due  []local.Time // in order, as the delay is the same for all
+	// purgeAt is when the next purge and the last are due. A later one must not
+	// put off the next, or a steady flood of deletes would never be repeated.
+	purgeAt []local.Time
+}
+
+// tradeForPurge lets one purge stand for the keys.
+func (q *repeatQueue) tradeForPurge(due local.Time) {
+	q.keys, q.due, q.purgeAt = nil, nil, append(q.purgeAt[:min(len(q.purgeAt), 1)], due)
+}
+
+func (q *repeatQueue) next() local.Time {
+	next := local.Never
+	if len(q.due) > 0 {
+		next = q.due[0]
+	}
+	if len(q.purgeAt) > 0 {
+		next = min(next, q.purgeAt[0])
+	}
+	return next
+}
+
+func (r *repeats) add(key local.Key, l *loader.Loader) {
+	r.schedule(l, func(q *repeatQueue, due local.Time) {
+		if len(q.keys) == maxRepeats {
+			q.tradeForPurge(due)
+		} else {
+			q.keys, q.due = append(q.keys, key), append(q.due, due)
+		}
+	})
+}
+
+func (r *repeats) addPurge(l *loader.Loader) { r.schedule(l, (*repeatQueue).tradeForPurge) }
+
+func (r *repeats) schedule(l *loader.Loader, enqueue func(q *repeatQueue, due local.Time)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byLoader == nil {
+		r.byLoader = make(map[string]*repeatQueue)
+	}
+	if r.byLoader[l.Name] == nil {
+		r.byLoader[l.Name] = new(repeatQueue)
+	}
+	q, due := r.byLoader[l.Name], local.Now().Add(l.Conf.Settle)
+	if due < q.next() {
+		r.sooner.Notify()
+	}
+	r.last = max(r.last, due)
+	enqueue(q, due)
+}
+
+// run makes each repeat when it is due, until ctx ends.
+func (r *repeats) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		sooner := r.sooner.Next()
+		next := r.repeatDue(local.Now())
+		pause(ctx, next.Sub(local.Now()), sooner)
+	}
+}
+
+// repeatDue makes the repeats that were due before now, and returns when the next is.
+func (r *repeats) repeatDue(now local.Time) (next local.Time) {
+	var (
+		batches [][]local.Key
+		loaders []string
+	)
+	next = local.Never
+	r.mu.Lock()
+	for name, q := range r.byLoader {
+		n, _ := slices.BinarySearch(q.due, now)
+		batches = slices.AppendSeq(batches, slices.Chunk(q.keys[:n], deletesAtOnce))
+		q.keys, q.due = q.keys[n:], q.due[n:]
+		if n, _ := slices.BinarySearch(q.purgeAt, now); n > 0 {
+			q.purgeAt, loaders = q.purgeAt[n:], append(loaders, name)
+		}
+		next = min(next, q.next())
+	}
+	r.mu.Unlock()
+	for _, keys := range batches {
+		r.delete(keys)
+	}
+	for _, name := range loaders {
+		r.purge(name)
+	}
+	return next
+}
+
+// finish makes every repeat that is left, early if need be.
+func (r *repeats) finish() {
+	r.mu.Lock()
+	wait := r.last.Sub(local.Now())
+	r.mu.Unlock()
+	time.Sleep(min(wait, longestWaitAtExit))
+	r.repeatDue(local.Never)
+}
