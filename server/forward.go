@@ -130,7 +130,7 @@ func (f *forwarded) await() {
 		s.out.Stall()
 	case route.Blocking:
 		s.out.Block(true)
-		s.blocked.Store(&blocking{f.Ticket.Via.(upstream.Private), f})
+		s.blocked.Store(&blocking{f.Via.(upstream.Private), f})
 	}
 }
 

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"slices"
 	"sync"
 
 	"tiercache/server/reply"
@@ -134,7 +135,7 @@ var answerPool = sync.Pool{New: func() any { return new([]tiers.Answer) }}
 // readMany serves MGET and EXISTS. Each key is read by itself, so on Redis Cluster they may be in any slots.
 func readMany(s *session, r *request) outcome {
 	pooled := answerPool.Get().(*[]tiers.Answer)
-	answers := append((*pooled)[:0], make([]tiers.Answer, len(r.keys))...)
+	answers := slices.Grow((*pooled)[:0], len(r.keys))[:len(r.keys)] // each was cleared
 	var missed []int
 	var hashes [getBatch]uint64
 	s.cache.Begin()

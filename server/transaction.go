@@ -208,7 +208,8 @@ func prepareTransaction(s *session, t *transaction) *forwarded {
 			f.Effect = tiers.Anything
 		}
 	}
-	f.Wire, f.Count, f.Undeclared = append(wire, upstream.Exec...), len(t.queued)+2, f.Undeclared && !f.Flush
+	wire = append(wire, upstream.Exec...)
+	f.Wire, f.Count, f.Undeclared = wire, len(t.queued)+2, f.Undeclared && !f.Flush
 	watched := s.watch != nil
 	f.amend = func(s *session, reply resp.Value) resp.Value {
 		switch {

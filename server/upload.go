@@ -43,7 +43,7 @@ func planUpload(s *session) *upload {
 	}
 	u := &upload{s: s, head: len(head), count: count, headBytes: n}
 	r := &u.request
-	r.args = append(head, make([][]byte, min(count, 2*longestHead)-len(head))...)
+	r.args = slices.Concat(head, make([][]byte, min(count, 2*longestHead)-len(head)))
 	if resolve(s, r) != nil || !s.srv.backend.takesUploads() || !r.isPlainWrite() ||
 		r.is(givesTTL) && count > longestHead || r.merge != nil && s.tiers.Redis.Clustered() {
 		return nil
