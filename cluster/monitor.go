@@ -6,7 +6,7 @@ import "time"
 func (c *Cluster) beat() time.Duration { return c.timeout / 8 }
 
 // Awake is false from the moment that a process resumes after a pause long
-// enough for peers to give up on it, until OnStep has been h. It costs an
+// enough for peers to give up on it, until OnStep has been called. It costs an
 // atomic load and a reading of the clock.
 func (c *Cluster) Awake() bool {
 	// The last heartbeat may have gone out a beat before the pause, and been slow to arrive.

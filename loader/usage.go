@@ -38,7 +38,7 @@ const nameSyntax = `(?:[a-z_[:^ascii:]][\w$[:^ascii:]]*|"[^"]*")`
 var (
 	equalities = strings.Fields(`= == <=> in is`)
 	orderings  = strings.Fields(`<> != < <= > >= between`)
-	likes      = strings.Fields(`like ilike ~~ ~~* !~~`)
+	likes      = strings.Fields(`like ilike ~~ ~~* !~~ !~~*`)
 	searches   = strings.Fields(`~ ~* !~ !~* @@ similar regexp rlike glob match against`)
 	operators  = slices.Concat(equalities, orderings, likes, searches)
 
@@ -146,7 +146,9 @@ func (u *usage) noteRange(query tokens, from, to, at int) {
 	if i := t.outermost(likes...); i >= 0 && from+i < at {
 		u.wildcards += `%_\`
 		if to+1 < len(query) && query[to] == "escape" {
-			u.wildcards += strings.Trim(query[to+1], "'")
+			_, quoted, _ := strings.Cut(query[to+1:].String(), "'") // it may be E'!'
+			character, _, _ := strings.Cut(quoted, "'")
+			u.wildcards += character
 		}
 	}
 	if from > 1 && query[from-1] == "and" { // it may be an upper bound
@@ -157,7 +159,7 @@ func (u *usage) noteRange(query tokens, from, to, at int) {
 		negated := (t.outermost("not") >= 0) != (t.outermost("distinct") >= 0) && t[len(t)-1] != "null"
 		u.ordered = u.ordered || negated || strings.HasSuffix(strings.TrimRight(before, "( "), " not")
 	}
-	u.ordered = u.ordered || t.outermost(orderings...) >= 0
+	u.ordered = u.ordered || t.outermost(orderings...) >= 0 || t.outermost("<<", "<<=", ">>", ">>=") >= 0 // as of networks
 }
 
 // addComparison takes one with the parameter at a position. It reports false for one that finds no rows, such as :k IS NULL.

@@ -39,6 +39,9 @@ func TestUsageSeesWhereAParameterMatchesMoreThanItsEquals(t *testing.T) {
 		"c LIKE '%' || :k":                    {wildcards: like},
 		"c NOT LIKE BINARY :k":                {wildcards: like},
 		"c ~~* :k":                            {wildcards: like},
+		"c !~~* :k":                           {wildcards: like},
+		"c LIKE :k ESCAPE E'!'":               {wildcards: like + "!"},
+		"c << :k":                             {ordered: true},
 		"c !~~ :k":                            {wildcards: like},
 		"lower(c) ILIKE lower(:k) ESCAPE '!'": {wildcards: like + "!"},
 	} {

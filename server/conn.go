@@ -22,6 +22,7 @@ type conn struct {
 	session
 	parser  resp.Parser
 	request request
+	held    bool // that request cannot be uploaded
 	paid    int  // for the request that is arriving, by intake
 	busy    bool // the goroutine has left something unfinished, which no poller may touch
 }
@@ -42,7 +43,7 @@ func newConn(srv *Server, id int64, nc *net.TCPConn) *conn {
 func (c *conn) serve() {
 	defer c.close()
 	for more := c.sock.ShakeHands(); more; more = c.work() {
-		c.rest()
+		c.freeBuffers()
 		c.sock.Await()
 	}
 }
@@ -56,16 +57,16 @@ func (c *conn) close() {
 	c.sock.Close(c.out.Closing() && c.fate.Load() == open)
 }
 
-// rest gives the buffers back if they are empty, and reports whether both were.
-func (c *conn) rest() bool {
-	inputRests := c.sock.Rest()
-	if inputRests && c.request.args != nil { // they would pin a large buffer
+// freeBuffers gives the buffers back if they are empty, and reports whether both were.
+func (c *conn) freeBuffers() bool {
+	inputIsEmpty := c.sock.FreeBuffers()
+	if inputIsEmpty && c.request.args != nil { // they would pin a large buffer
 		if clear(c.parser.Args[:cap(c.parser.Args)]); cap(c.parser.Args) > 256 {
 			c.parser.Args, c.request.keys = nil, nil
 		}
 		c.request.args = nil
 	}
-	c.busy = !c.out.Rest() || !inputRests
+	c.busy = !c.out.FreeBuffers() || !inputIsEmpty
 	return !c.busy
 }
 
@@ -90,7 +91,7 @@ func (c *conn) work() bool {
 		case leavesBlocked || fate == killed:
 			c.out.Flush()
 			return false
-		case !waiting && c.out.Stalled(), waiting && (c.out.HeadReady() || c.out.WaitBriefly()):
+		case !waiting && c.out.Suspended(), waiting && (c.out.HeadReady() || c.out.WaitBriefly()):
 			continue
 		}
 		c.out.Flush()
@@ -100,7 +101,7 @@ func (c *conn) work() bool {
 		case !waiting && c.subscriber == nil && c.tracking == nil:
 			return true
 		case !c.out.Listen() || c.fate.Load() == killed:
-		case ending || c.out.Stalled() && len(c.sock.Unread()) > fullInput:
+		case ending || c.out.Suspended() && len(c.sock.Unread()) > fullInput:
 			if !c.awaitNews() {
 				return false
 			}
@@ -163,13 +164,13 @@ func (c *conn) refuseInput(reply []byte) {
 // consume ends the command at hand, unless it is to be tried again.
 func (c *conn) consume(n int, result outcome) {
 	if result == wait {
-		c.out.Stall()
+		c.out.Suspend()
 		return
 	}
 	c.sock.Consume(n)
 	if c.ran++; c.paid > 0 {
 		c.intake.Release(c.paid)
-		c.paid = 0
+		c.paid, c.held = 0, false
 	}
 }
 
@@ -183,14 +184,14 @@ func (c *conn) makeRoom() (uploaded bool) {
 		return false
 	}
 	if c.parser.Need() > quota.Share || !c.intake.Admit(due) {
-		if u := planUpload(&c.session); u != nil {
+		if u := c.planUpload(); u != nil {
 			result := u.run(c.requestLimit())
 			if c.consume(0, result); result == done {
 				c.parser.Abandon()
 			}
 			return true
 		}
-		if !c.intake.Insist(due) {
+		if c.held = true; !c.intake.Insist(due) {
 			c.refuseInput(errNoMemory)
 			return false
 		}

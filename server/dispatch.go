@@ -24,7 +24,7 @@ var (
 // dispatch runs the command in r.args.
 func dispatch(s *session, r *request) outcome {
 	if refusal := resolve(s, r); refusal != nil {
-		if string(refusal) == string(tiers.ErrNotApplied) && s.patience.queues && holdsFor(s, downLink(s.tiers.Redis.AnyMaster().Link(0)), nil) {
+		if string(refusal) == string(tiers.ErrNotApplied) && s.patience.queues && waitsForLink(s, downLink(s.tiers.Redis.AnyMaster().Link(0)), nil) {
 			return wait
 		}
 		return refuse(s, r, refusal)
@@ -33,7 +33,7 @@ func dispatch(s *session, r *request) outcome {
 	switch {
 	case s.transaction != nil && !r.is(runsInMulti):
 		return s.reply(queueInTransaction(s, r))
-	case r.is(waits) && !s.out.Empty(), holds(s, r):
+	case r.is(waits) && !s.out.Empty(), waitsForRedis(s, r):
 		return wait
 	case s.tracking == nil:
 		return handle(s, r)

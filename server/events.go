@@ -47,7 +47,7 @@ func subscribeToEvents(s *session, r *request) {
 		sub.events = watchMasters(s, sub)
 	}
 	for _, master := range sub.events.masters {
-		if master != sub.main && !insist(s, wire, func() *stream { return streamTo(s, master) }) {
+		if master != sub.main && !sendUntilTaken(s, wire, func() *stream { return streamTo(s, master) }) {
 			s.out.Close()
 			return
 		}

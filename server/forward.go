@@ -13,7 +13,7 @@ import (
 	"tiercache/tiers/upstream"
 )
 
-// run sends a command to Redis, whose reply comes back byte for byte.
+// run sends a command to Redis. Its reply comes back byte for byte, unless its row amends it.
 func (redisBackend) run(s *session, r *request) outcome {
 	if r.remote != nil {
 		return r.remote(s, r)
@@ -52,8 +52,9 @@ func send(f *forwarded, last bool) outcome {
 	if err := s.cache.Do(&s.out, &f.Command); err != nil {
 		return unsent(s, err)
 	}
-	if f.await(); last {
-		s.out.Stall()
+	f.await()
+	if last {
+		s.out.Suspend()
 	}
 	return done
 }
@@ -125,9 +126,10 @@ func prepare(s *session, r *request, args [][]byte) *forwarded {
 // await has the reply queue wait for a command that has been sent.
 func (f *forwarded) await() {
 	s := f.s
-	switch s.out.Add(f, 1); f.Kind {
+	s.out.Add(f, 1)
+	switch f.Kind {
 	case route.Exclusive:
-		s.out.Stall()
+		s.out.Suspend()
 	case route.Blocking:
 		s.out.Block(true)
 		s.blocked.Store(&blocking{f.Via.(upstream.Private), f})
@@ -162,16 +164,14 @@ func (f *forwarded) Render() {
 	f.finish()
 }
 
-// finish frees the command's place and recycles it. A short request has
-// been copied whole before Redis can answer it, so its buffer is free too.
+// finish frees the command's place and recycles it.
 func (f *forwarded) finish() {
-	const shortRequest = 1 << 10
 	s, wire := f.s, f.Wire
 	if f.logged && !f.Failed && (f.Flush || f.Undeclared || !f.Reply.IsError()) && !s.tiers.Redis.Clustered() { // a script may write before its error
 		s.writeLog.note(f)
 	}
 	s.cache.Finish(&f.Command, f.spoils || f.Failed)
-	if *f = (forwarded{}); cap(wire) <= shortRequest {
+	if *f = (forwarded{}); cap(wire) <= upstream.ShortWire {
 		f.Wire = wire[:0]
 	}
 	forwardedPool.Put(f)

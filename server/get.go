@@ -22,7 +22,7 @@ func (c *conn) ServeHits() bool {
 	if len(c.sock.Unread()) == 0 {
 		c.out.FlushNow(c.sock.WriteNow)
 	}
-	return c.rest() && !c.sock.Ended() && !c.out.Stalled()
+	return c.freeBuffers() && !c.sock.Ended() && !c.out.Suspended()
 }
 
 // serveGets is the hit path. It takes a run of GETs off the input, and reports whether
@@ -89,7 +89,7 @@ var getName = []byte("GET")
 func (c *conn) missedGet(name []byte) outcome {
 	c.parser.Args = append(c.parser.Args[:0], getName, name)
 	c.request = request{command: getCommand, spec: getCommand.own, args: c.parser.Args, keys: append(c.request.keys[:0], 1)}
-	if c.patience.greeted = true; holds(&c.session, &c.request) {
+	if c.patience.greeted = true; waitsForRedis(&c.session, &c.request) {
 		return wait
 	}
 	return readMissed(&c.session, &c.request)

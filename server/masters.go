@@ -45,7 +45,7 @@ func (g *gathered) send(last bool) outcome {
 		return unsent(g.s, err)
 	}
 	if g.s.out.Add(g, len(g.parts)); last {
-		g.s.out.Stall()
+		g.s.out.Suspend()
 	}
 	return done
 }

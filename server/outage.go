@@ -78,8 +78,8 @@ func (p *patience) limits() (command, script time.Duration) {
 	return longestHold, longestScriptHold
 }
 
-// holds reports that the command at hand has to wait because of Redis, and will be tried again.
-func holds(s *session, r *request) bool {
+// waitsForRedis reports that the command at hand has to wait because of Redis, and will be tried again.
+func waitsForRedis(s *session, r *request) bool {
 	switch {
 	// A read behind a write that may touch its key goes to Redis. Once that write has failed, a copy can answer.
 	case r.read != nil && s.cache.Writing() && !s.tiers.Redis.AllUp():
@@ -87,11 +87,11 @@ func holds(s *session, r *request) bool {
 	case !s.patience.queues && !r.blocks():
 		return false
 	}
-	return holdsFor(s, awaitedLink(s, r), r)
+	return waitsForLink(s, awaitedLink(s, r), r)
 }
 
-// holdsFor is holds for a command that needs the given link, which is down, or none. r is nil if the command is unknown.
-func holdsFor(s *session, link *upstream.Link, r *request) bool {
+// waitsForLink is waitsForRedis for a command that needs the given link, which is down, or none. r is nil if the command is unknown.
+func waitsForLink(s *session, link *upstream.Link, r *request) bool {
 	p := &s.patience
 	waits := link != nil && !s.sock.Ended() && mayWait(s, link.DownSince(), r)
 	if handsBack(s, link == nil, waits) {
@@ -162,12 +162,12 @@ func awaitedLink(s *session, r *request) *upstream.Link {
 		return nil
 	case r.isOwn() && name != "watch" && name != "type":
 		return nil
-	case len(r.keys) == 0 && r.sharesLink():
+	case len(r.keys) == 0 && r.sharesConnection():
 		return downLink(s.tiers.Redis.AnyMaster().Link(s.db))
 	}
 	for _, at := range r.keys {
 		key := local.KeyOf(s.db, r.args[at])
-		answerable := r.read != nil && s.tiers.Outlives(key, r.read.want) || r.is(loadsFirst) && s.tiers.LoaderOf(s.db, key.Name()) != nil
+		answerable := r.read != nil && s.tiers.CanReadInOutage(key, r.read.want) || r.is(loadsFirst) && s.tiers.LoaderOf(s.db, key.Name()) != nil
 		if link := downLink(s.tiers.Redis.Link(key)); link != nil && !answerable {
 			return link
 		}
@@ -193,7 +193,7 @@ func answerableReadWaits(s *session) bool {
 		input = input[n:]
 		if args := parser.Args; i > 0 && len(args) > 1 {
 			cmd := commands[string(lower(nil, args[0]))]
-			if cmd != nil && cmd.read != nil && s.tiers.Outlives(local.KeyOf(s.db, args[1]), cmd.read.want) {
+			if cmd != nil && cmd.read != nil && s.tiers.CanReadInOutage(local.KeyOf(s.db, args[1]), cmd.read.want) {
 				return true
 			}
 		}

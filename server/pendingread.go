@@ -6,7 +6,9 @@ import (
 	"tiercache/internal/quota"
 	"tiercache/server/reply"
 	"tiercache/tiers"
+	"tiercache/tiers/local"
 	"tiercache/tiers/route"
+	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
 )
 
@@ -15,56 +17,72 @@ import (
 // A window of them starts at once. Those past it, and those whose values
 // the client's account could not pay for, are read when the reply's turn has come.
 type pendingRead struct {
-	s       *session
-	read    *cachedRead
-	args    [][]byte
-	answers []tiers.Answer // one for each of several keys
-	missed  []missedKey
-	first   [1]missedKey
-	done    int // of missed
+	s    *session
+	read *cachedRead
+	args [][]byte
+	// keys and answers are the command's. A key that a copy answered at once is left empty.
+	keys    []local.Key
+	answers []tiers.Answer
+	started []tiers.Read
+	done    int // of started
 	reading route.Reading
 	// beside is the command itself, as it has gone to Redis. Then the read only keeps a copy, or has one stand in.
 	beside *forwarded
+
+	soleKey  [1]local.Key
+	soleRead [1]tiers.Read
 }
 
-type missedKey struct {
-	tiers.Read
-	index   int // in answers
-	started bool
+// add notes a key that no copy has answered.
+func (p *pendingRead) add(index int, name []byte) {
+	s := p.s
+	p.keys[index] = local.KeyOf(s.db, name)
+	if p.beside == nil {
+		isLoaderKey := s.tiers.LoaderOf(s.db, view(name)) != nil
+		p.reading = route.Reading{Plain: p.reading.Plain || !isLoaderKey, Loader: p.reading.Loader || isLoaderKey}
+	}
 }
 
-func (p *pendingRead) start() {
-	s, started := p.s, 0
-	for i := range p.missed {
-		switch m := &p.missed[i]; {
-		case p.answers != nil && p.read.passesValues && s.tiers.Oversized(s.tiers.L1.Hash(m.Key)):
-			m.Withheld = tiers.TooLarge
-		case started == reply.MostWindow:
-			m.Withheld = tiers.NoRoom
+// start reads the first window of keys.
+func (p *pendingRead) start(missed int) {
+	s := p.s
+	if p.started = p.soleRead[:0]; missed > 1 {
+		p.started = make([]tiers.Read, 0, min(missed, reply.MostWindow))
+	}
+	for i, key := range p.keys {
+		switch {
+		case key == "":
+		case p.answers != nil && p.read.passesValues && s.tiers.Oversized(s.tiers.L1.Hash(key)):
+			p.answers[i].Withheld = tiers.TooLarge
+		case len(p.started) == reply.MostWindow:
+			p.answers[i].Withheld = tiers.NotRead
 		default:
-			m.Account, m.started, started = s.replies, true, started+1
-			s.cache.Read(&m.Read, &s.out)
+			p.started = append(p.started, tiers.Read{Key: key, Want: p.read.wantOf(s, key), Account: s.replies})
+			s.cache.Read(&p.started[len(p.started)-1], &s.out)
 		}
 	}
+	notifications := len(p.started)
 	if p.beside != nil {
-		started++
+		notifications++
 	}
 	s.cache.BeginReading(p.reading)
-	s.out.Add(p, started)
+	s.out.Add(p, notifications)
 }
 
 // Ready reports that the reads which were started are done.
 func (p *pendingRead) Ready() bool {
-	for p.done < len(p.missed) && (!p.missed[p.done].started || p.missed[p.done].Done()) {
+	for p.done < len(p.started) && p.started[p.done].Done() {
 		p.done++
 	}
-	return p.done == len(p.missed) && (p.beside == nil || p.copyStandsIn() || p.beside.Ready())
+	return p.done == len(p.started) && (p.beside == nil || p.copyStandsIn() || p.beside.Ready())
 }
 
-// copyStandsIn reports that the forwarded command need not be waited for, as when Redis has stalled.
+// copyStandsIn reports that Redis has stalled or failed, and that the copy cannot be of a later write in the pipeline.
+// See TestAReadIsNotAnsweredByTheWriteBehindIt.
 func (p *pendingRead) copyStandsIn() bool {
-	a := &p.first[0].Answer
-	return a.Origin == tiers.FromStale && p.read.accepts(a)
+	m, f := &p.started[0], p.beside
+	answered := f.Ready() && !f.Failed && !upstream.NotServing(f.Reply)
+	return m.Origin == tiers.FromStale && p.read.accepts(&m.Answer) && !answered && !p.s.cache.BehindWrite(p.s.tiers.L1.Hash(m.Key))
 }
 
 // Render reads what is still missing, and sends the reply.
@@ -72,7 +90,9 @@ func (p *pendingRead) Render() {
 	s := p.s
 	defer s.cache.EndReading(p.reading)
 	if f := p.beside; f != nil && !p.copyStandsIn() {
-		p.count(&p.first[0].Answer)
+		if a := &p.started[0].Answer; a.Withheld == 0 {
+			s.cache.Count(a)
+		}
 		f.Render()
 		return
 	} else if f != nil {
@@ -80,51 +100,50 @@ func (p *pendingRead) Render() {
 		s.cache.Finish(&f.Command, true)
 	}
 	if p.answers == nil {
-		p.answers = s.sole[:]
+		p.answers, s.sole[0] = s.sole[:], tiers.Answer{}
 	}
-	next := p.readWhileThereIsRoom()
-	for i := range p.missed {
-		p.answers[p.missed[i].index] = p.missed[i].Answer
+	next := 0
+	for i, key := range p.keys {
+		if key != "" && p.answers[i].Withheld == 0 {
+			p.answers[i], next = p.started[next].Answer, next+1
+		}
 	}
-	if next == len(p.missed) || slices.ContainsFunc(p.answers, func(a tiers.Answer) bool { return failsValues(&a) }) {
+	p.started, p.soleRead[0].Answer = nil, tiers.Answer{}
+	if p.readWhileThereIsRoom() || slices.ContainsFunc(p.answers, func(a tiers.Answer) bool { return failsValues(&a) }) {
 		p.read.answer(s, p.answers, p.args)
 	} else {
-		p.sendInParts(next)
+		p.sendInParts()
 	}
 }
 
-// count takes a value that was left for its reader to stream for Redis's, which it is.
-func (p *pendingRead) count(a *tiers.Answer) {
-	if a.Withheld != 0 {
-		a = &tiers.Answer{Origin: tiers.FromRedis}
-	}
-	p.s.cache.Count(a)
-}
-
-// readWhileThereIsRoom returns the first of missed that still has no answer. So a
-// reply of an ordinary size is whole before any of it is sent, and can be an error.
-func (p *pendingRead) readWhileThereIsRoom() (next int) {
-	for {
-		for next < len(p.missed) && p.missed[next].Withheld == 0 {
-			next++
+// readWhileThereIsRoom reports whether every key has an answer. So a reply of an
+// ordinary size is whole before any of it is sent, and can be an error.
+func (p *pendingRead) readWhileThereIsRoom() bool {
+	for i := range p.answers {
+		a := &p.answers[i]
+		if a.Withheld != 0 && !p.read.passesValues || a.Withheld == tiers.NotRead && !p.s.replies.Full() {
+			p.readWindow(i, reply.MostWindow, p.s.replies, !p.read.passesValues)
 		}
-		if next == len(p.missed) || p.read.passesValues && (p.missed[next].started || p.missed[next].Withheld == tiers.TooLarge || p.s.replies.Full()) {
-			return next
+		if a.Withheld != 0 {
+			return false
 		}
-		p.readWindow(next, reply.MostWindow, p.s.replies)
 	}
+	return true
 }
 
-// readWindow reads up to size of the keys from missed[first] on that had no room, and returns the bytes of their values.
-func (p *pendingRead) readWindow(first, size int, account *quota.Account) (bytes int) {
+// readWindow reads up to size of the keys from first on that have no answer, and returns the bytes of their values.
+func (p *pendingRead) readWindow(first, size int, account *quota.Account, whole bool) (bytes int) {
 	var reads []*tiers.Read
-	for i := first; i < len(p.missed) && len(reads) < size; i++ {
-		if m := &p.missed[i]; m.Withheld == tiers.NoRoom || m.Withheld != 0 && !p.read.passesValues {
-			m.Account, m.Whole, m.started, reads = account, !p.read.passesValues, true, append(reads, &m.Read)
+	var answers []*tiers.Answer
+	for i := first; i < len(p.answers) && len(reads) < size; i++ {
+		if a := &p.answers[i]; a.Withheld != 0 && (whole || a.Withheld != tiers.TooLarge) {
+			reads = append(reads, &tiers.Read{Key: p.keys[i], Want: p.read.wantOf(p.s, p.keys[i]), Account: account, Whole: whole})
+			answers = append(answers, a)
 		}
 	}
 	p.s.cache.ReadAll(reads)
-	for _, r := range reads {
+	for i, r := range reads {
+		*answers[i] = r.Answer
 		if bytes += len(r.Body); r.Withheld != 0 {
 			bytes += quota.Share
 		} else if len(r.Body) <= quota.Free { // which no window bounds here
@@ -134,8 +153,8 @@ func (p *pendingRead) readWindow(first, size int, account *quota.Account) (bytes
 	return bytes
 }
 
-// sendInParts sends each value as its turn comes, reading a few megabytes ahead. missed[next] is the first to read.
-func (p *pendingRead) sendInParts(next int) {
+// sendInParts sends each value as its turn comes, reading a few megabytes ahead.
+func (p *pendingRead) sendInParts() {
 	s, many := p.s, p.read == readMGet
 	account := s.srv.quota.NewAccount()
 	defer account.Close()
@@ -143,21 +162,17 @@ func (p *pendingRead) sendInParts(next int) {
 		s.out.Header('*', len(p.answers))
 	}
 	for i, window := 0, 2; i < len(p.answers) && !s.out.Cut(); i++ {
-		a := &p.answers[i]
-		if next < len(p.missed) && p.missed[next].index == i {
-			m := &p.missed[next]
-			if m.Withheld != 0 && !p.fromCopy(m) && m.Withheld == tiers.NoRoom {
-				account.Reset()
-				bytes := p.readWindow(next, window, account)
-				window = min(max(window*(quota.Share/2)/(bytes+1), 1), 4*window, reply.MostWindow)
-			}
-			next++
-			if m.Withheld != 0 && p.stream(m, account) {
-				continue
-			}
-			*a, m.Answer = m.Answer, tiers.Answer{}
+		a, key := &p.answers[i], p.keys[i]
+		if a.Withheld != 0 && !p.fromCopy(a, key) && a.Withheld != tiers.TooLarge {
+			account.Reset()
+			bytes := p.readWindow(i, window, account, false)
+			window = min(max(window*(quota.Share/2)/(bytes+1), 1), 4*window, reply.MostWindow)
+		}
+		if a.Withheld != 0 && s.tiers.LoaderOf(key.DB(), key.Name()) != nil { // Redis may lack the row
+			p.readWindow(i, 1, account, true)
 		}
 		switch {
+		case a.Withheld != 0 && p.stream(a, key, account):
 		case !many:
 			p.read.answer(s, p.answers, nil)
 		case failsValues(a): // too late for an error to be the reply
@@ -171,29 +186,23 @@ func (p *pendingRead) sendInParts(next int) {
 }
 
 // fromCopy answers from a copy, which needs no room if it is sent at once.
-func (p *pendingRead) fromCopy(m *missedKey) bool {
-	cache := p.s.cache
-	cache.Begin()
-	return cache.Quick(&m.Answer, m.Key.DB(), []byte(m.Key.Name()), p.s.tiers.L1.Hash(m.Key), p.read.want)
+func (p *pendingRead) fromCopy(a *tiers.Answer, key local.Key) bool {
+	p.s.cache.Begin()
+	return p.s.cache.Quick(a, key.DB(), []byte(key.Name()), p.s.tiers.L1.Hash(key), p.read.want)
 }
 
-// stream sends a value straight from Redis, and reports whether it did. If not, the key has an answer.
-func (p *pendingRead) stream(m *missedKey, account *quota.Account) bool {
+// stream sends a value straight from Redis, and reports whether it did. If not, a is the error.
+func (p *pendingRead) stream(a *tiers.Answer, key local.Key, account *quota.Account) bool {
 	s := p.s
-	if s.tiers.LoaderOf(m.Key.DB(), m.Key.Name()) != nil { // Redis may lack the row
-		m.Whole = true
-		s.cache.ReadAll([]*tiers.Read{&m.Read})
-		return false
-	}
-	result, release, err := s.cache.Stream(m.Key, s.proto, account)
+	result, release, err := s.cache.Stream(key, s.proto, account)
 	if err != nil {
 		s.out.Close()
-		m.Answer = tiers.Answer{Err: errTooManyClients, Origin: tiers.FromError}
+		*a = tiers.Answer{Err: errTooManyClients, Origin: tiers.FromError}
 		return false
 	}
 	if result.Reply.IsError() {
 		release(false)
-		m.Answer = tiers.Answer{Err: result.Reply, Origin: tiers.FromError}
+		*a = tiers.Answer{Err: result.Reply, Origin: tiers.FromError}
 		return false
 	}
 	s.cache.Count(&tiers.Answer{Origin: tiers.FromRedis})

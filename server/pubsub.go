@@ -55,11 +55,11 @@ func subscribe(s *session, r *request) outcome {
 	}
 	switch wire := encode(nil, r.args); r.spec.Name {
 	case "subscribe", "psubscribe":
-		if insist(s, wire, func() *stream { return mainStream(s) }) && s.tiers.Redis.Clustered() {
+		if sendUntilTaken(s, wire, func() *stream { return mainStream(s) }) && s.tiers.Redis.Clustered() {
 			subscribeToEvents(s, r)
 		}
 	case "ssubscribe":
-		insist(s, wire, func() *stream { return streamTo(s, s.tiers.Redis.Master(view(r.args[1]))) })
+		sendUntilTaken(s, wire, func() *stream { return streamTo(s, s.tiers.Redis.Master(view(r.args[1]))) })
 	default:
 		unsubscribe(s, r, wire)
 	}
@@ -101,7 +101,7 @@ func unsubscribe(s *session, r *request, wire []byte) {
 // sendToStreams sends a command to each master in turn, and follows what they answer with reply.
 func sendToStreams(s *session, masters []*upstream.Master, wire, reply []byte) {
 	for _, master := range masters {
-		if !insist(s, wire, func() *stream { return streamTo(s, master) }) {
+		if !sendUntilTaken(s, wire, func() *stream { return streamTo(s, master) }) {
 			return
 		}
 	}
@@ -109,8 +109,8 @@ func sendToStreams(s *session, masters []*upstream.Master, wire, reply []byte) {
 	s.out.Send(reply)
 }
 
-// insist reports whether Redis took the command. If not, the client has been told of its own mistake, or is being closed.
-func insist(s *session, wire []byte, choose func() *stream) bool {
+// sendUntilTaken reports whether Redis took the command. If not, the client has been told of its own mistake, or is being closed.
+func sendUntilTaken(s *session, wire []byte, choose func() *stream) bool {
 	s.out.Flush()
 	sub := s.subscriber
 	for deadline := time.Now().Add(subscribeHold); !sub.lost.Load(); time.Sleep(subscribeRetry) {

@@ -7,7 +7,6 @@ import (
 	"tiercache/server/reply"
 	"tiercache/tiers"
 	"tiercache/tiers/local"
-	"tiercache/tiers/route"
 	"tiercache/tiers/value"
 )
 
@@ -47,15 +46,15 @@ func (read *cachedRead) answer(s *session, answers []tiers.Answer, args [][]byte
 	clear(answers)
 }
 
-// plan sets a read up for one of the command's keys, and reports whether that is a loader key.
-func (read *cachedRead) plan(s *session, into *tiers.Read, db int, name []byte) (isLoaderKey bool) {
-	into.Key, into.Want = local.KeyOf(db, name), read.want
-	if isLoaderKey = s.tiers.LoaderOf(db, view(name)) != nil; isLoaderKey {
-		if into.Want = value.WantRow; read.noLoad {
-			into.Want = value.WantTTL
-		}
+// wantOf is how much of one of the command's keys is read.
+func (read *cachedRead) wantOf(s *session, key local.Key) value.Want {
+	switch {
+	case s.tiers.LoaderOf(key.DB(), key.Name()) == nil:
+		return read.want
+	case read.noLoad:
+		return value.WantTTL
 	}
-	return isLoaderKey
+	return value.WantRow
 }
 
 func readCached(s *session, r *request) outcome {
@@ -63,7 +62,7 @@ func readCached(s *session, r *request) outcome {
 		return readMany(s, r)
 	}
 	switch answer := &s.sole[0]; {
-	case !quick(s, answer, r.args[r.keys[0]], r.read.want):
+	case !answerFromCopy(s, answer, r.args[r.keys[0]], r.read.want):
 		return readMissed(s, r)
 	case !r.read.accepts(answer): // all that is known is that only Redis can answer
 		return s.srv.backend.run(s, r)
@@ -72,8 +71,8 @@ func readCached(s *session, r *request) outcome {
 	return done
 }
 
-// quick sets the answer if a copy may give it at once.
-func quick(s *session, answer *tiers.Answer, name []byte, want value.Want) bool {
+// answerFromCopy sets the answer if a copy may give it at once.
+func answerFromCopy(s *session, answer *tiers.Answer, name []byte, want value.Want) bool {
 	s.cache.Begin()
 	hash := s.cache.Hash(s.db, name)
 	return !s.cache.BehindWrite(hash) && s.cache.Quick(answer, s.db, name, hash, want)
@@ -97,8 +96,7 @@ func (redisBackend) readPlain(s *session, r *request) outcome {
 		(r.read.onMiss != forwardOnly || s.tiers.L1.Peek(local.KeyOf(s.db, name)) != nil)
 	oversized := s.tiers.Oversized(hash)
 	keepsCopy := mayCopy && !oversized && s.cache.WorthACopy(hash)
-	// In line, a flight would make each later write wait for it.
-	if keepsCopy && r.read.onMiss == fetch && !s.cache.InLine() {
+	if keepsCopy && r.read.onMiss == fetch && !s.cache.ReadsInLine() {
 		return startRead(s, r, nil)
 	}
 	f := prepare(s, r, r.args)
@@ -121,12 +119,9 @@ func startRead(s *session, r *request, beside *forwarded) outcome {
 	if rest := r.afterKeys(); len(rest) > 0 {
 		p.args = cloneArgs(rest)
 	}
-	p.missed = p.first[:]
-	isLoaderKey := r.read.plan(s, &p.first[0].Read, s.db, r.args[r.keys[0]])
-	if beside == nil {
-		p.reading = route.Reading{Plain: !isLoaderKey, Loader: isLoaderKey}
-	}
-	p.start()
+	p.keys = p.soleKey[:]
+	p.add(0, r.args[r.keys[0]])
+	p.start(1)
 	return done
 }
 
@@ -161,13 +156,11 @@ func readMany(s *session, r *request) outcome {
 		}
 		return done
 	}
-	p := &pendingRead{s: s, read: r.read, answers: answers, missed: make([]missedKey, len(missed))}
-	for i, index := range missed {
-		p.missed[i].index = index
-		isLoaderKey := r.read.plan(s, &p.missed[i].Read, s.db, r.args[r.keys[index]])
-		p.reading = route.Reading{Plain: p.reading.Plain || !isLoaderKey, Loader: p.reading.Loader || isLoaderKey}
+	p := &pendingRead{s: s, read: r.read, answers: answers, keys: make([]local.Key, len(answers))}
+	for _, index := range missed {
+		p.add(index, r.args[r.keys[index]])
 	}
-	p.start()
+	p.start(len(missed))
 	return done
 }
 
@@ -177,8 +170,8 @@ func readAndWait(s *session, db int, r *request, positions []int, read *cachedRe
 	for len(positions) > 0 {
 		reads := make([]*tiers.Read, min(len(positions), reply.MostWindow))
 		for i := range reads {
-			reads[i] = &tiers.Read{Whole: true}
-			read.plan(s, reads[i], db, r.args[positions[i]])
+			key := local.KeyOf(db, r.args[positions[i]])
+			reads[i] = &tiers.Read{Key: key, Want: read.wantOf(s, key), Whole: true}
 		}
 		s.cache.ReadAll(reads)
 		for _, done := range reads {

@@ -141,7 +141,7 @@ func renderTTL(unit time.Duration) func(*session, []tiers.Answer, [][]byte) {
 // typeOf answers TYPE from a copy if one knows it.
 func typeOf(s *session, r *request) outcome {
 	answer := &s.sole[0]
-	if s.watch != nil || !quick(s, answer, r.args[1], value.WantSmallHash) || answer.Kind.TypeName() == "" {
+	if s.watch != nil || !answerFromCopy(s, answer, r.args[1], value.WantSmallHash) || answer.Kind.TypeName() == "" {
 		return s.srv.backend.run(s, r)
 	}
 	return s.reply(redcon.AppendString(nil, answer.Kind.TypeName()))

@@ -27,7 +27,7 @@ func (r *request) kind() route.Kind {
 	switch {
 	case r.blocks():
 		return route.Blocking
-	case !r.sharesLink():
+	case !r.sharesConnection():
 		return route.Exclusive
 	case r.onlyReads() && !r.is(writesAnyway):
 		return route.Read
@@ -42,8 +42,10 @@ func (r *request) blocks() bool {
 	return r.spec.Blocking
 }
 
-// sharesLink reports a command that is sure to get one reply, soon, and to leave the connection as it was.
-func (r *request) sharesLink() bool { return len(r.spec.Keys) > 0 && !r.is(unshared) || r.is(shared) }
+// sharesConnection reports a command that is sure to get one reply, soon, and to leave the connection as it was.
+func (r *request) sharesConnection() bool {
+	return len(r.spec.Keys) > 0 && !r.is(unshared) || r.is(shared)
+}
 
 // changes is what the command may do to keys. It appends those that it names to writes.
 func (r *request) changes(s *session, db int, writes []local.Key) tiers.Changes {

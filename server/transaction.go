@@ -11,7 +11,7 @@ import (
 )
 
 // transaction is the commands since MULTI. The node queues them itself and sends
-// them in one piece at EXEC, so a transaction holds no connection while it is open.
+// them in one piece at EXEC, so a transaction holds no connection while it is open, unless it has an upload.
 type transaction struct {
 	queued  []queuedCommand
 	size    int
@@ -20,6 +20,12 @@ type transaction struct {
 	aborted bool
 	// needsNode says that the node gives or changes some of the replies.
 	needsNode bool
+
+	// conn is set once an upload has begun the transaction in Redis. Then queued[:sent] are there.
+	conn    *upstream.Private
+	sent    int
+	begun   bool
+	refusal resp.Value // of one of those, for Redis's state
 }
 
 type queuedCommand struct {
@@ -61,6 +67,9 @@ func endTransaction(s *session, reply []byte) outcome {
 func endMulti(s *session) {
 	if t := s.transaction; t != nil && t.paid > 0 {
 		s.intake.Release(t.paid)
+	}
+	if t := s.transaction; t != nil && t.conn != nil {
+		t.conn.Close()
 	}
 	s.transaction = nil
 }
@@ -111,7 +120,7 @@ func exec(s *session, _ *request) outcome {
 		}
 	}
 	fromCopies := copiesCanAnswer(s, t)
-	needsQuiet := s.watch != nil || fromCopies || slices.ContainsFunc(t.queued, queuedCommand.loadsKeys)
+	needsQuiet := s.watch != nil || t.conn != nil || fromCopies || slices.ContainsFunc(t.queued, queuedCommand.loadsKeys)
 	switch {
 	case !t.aborted && execFromOneCopy(s, t):
 	case needsQuiet && !s.out.Empty():
@@ -174,9 +183,11 @@ func execInRedis(s *session, t *transaction) outcome {
 		}
 	}
 	f := prepareTransaction(s, t)
-	if f.Place = place; s.watch != nil { // EXEC leaves that connection clean, so it is used once more and given back
-		f.Kind, f.Own, f.Stay, f.spoils = route.Exclusive, s.watch.conn, true, f.spoils || s.watch.selected
-		s.watch = nil
+	if s.watch != nil {
+		t.conn, f.spoils, s.watch = &s.watch.conn, f.spoils || s.watch.selected, nil
+	}
+	if f.Place = place; t.conn != nil { // EXEC leaves that connection clean, so it is used once more and given back
+		f.Kind, f.Own, f.Stay, f.Uploaded, t.conn = route.Exclusive, *t.conn, true, t.begun, nil
 	} else if !s.cache.Writing() {
 		keepCopy(s, t)
 	}
@@ -186,20 +197,17 @@ func execInRedis(s *session, t *transaction) outcome {
 func prepareTransaction(s *session, t *transaction) *forwarded {
 	f := &forwarded{s: s}
 	f.DB, f.Proto, f.ReadOnly, f.AfterLoads, f.Whole = s.db, s.proto, true, true, t.needsNode
-	wire := append(make([]byte, 0, t.size+32), upstream.Multi...)
 	for i := range t.queued {
 		q := &t.queued[i]
 		if q.inMulti != nil {
-			wire = resp.AppendCommand(wire, "PING") // keeps its place in the reply
 			continue
 		}
-		wire = q.encode(wire, adjustTTL(s, q.db, &q.request))
 		changes := q.changes(s, q.db, f.Writes)
 		f.Writes, f.ReadOnly = changes.Writes, f.ReadOnly && q.spec.ReadOnly
 		f.Flush, f.Undeclared = f.Flush || changes.Flush, f.Undeclared || changes.Undeclared
 		f.logged = f.logged || q.writes()
 		f.spoils = f.spoils || q.spec.Name == "select"
-		if kind := q.kind(); kind != route.Blocking || !q.sharesLink() { // nothing blocks in a transaction
+		if kind := q.kind(); kind != route.Blocking || !q.sharesConnection() { // nothing blocks in a transaction
 			f.Kind = max(f.Kind, min(kind, route.Exclusive))
 		} else {
 			f.Kind = max(f.Kind, route.Write)
@@ -208,13 +216,16 @@ func prepareTransaction(s *session, t *transaction) *forwarded {
 			f.Effect = tiers.Anything
 		}
 	}
-	wire = append(wire, upstream.Exec...)
-	f.Wire, f.Count, f.Undeclared = wire, len(t.queued)+2, f.Undeclared && !f.Flush
+	f.Wire, f.Count = t.appendUnsent(s, make([]byte, 0, t.size+32))
+	f.Wire = append(f.Wire, upstream.Exec...)
+	f.Count, f.Undeclared = f.Count+1, f.Undeclared && !f.Flush
 	watched := s.watch != nil
 	f.amend = func(s *session, reply resp.Value) resp.Value {
 		switch {
 		case watched && (f.Redirected || upstream.IsRedirection(reply)):
 			return nullArray(s) // the slot has moved away from the WATCH
+		case reply.Code() == "EXECABORT" && t.refusal != nil:
+			return t.refusal
 		case reply.Kind() != '*' || reply.IsNull():
 			return reply
 		case f.spoils:
@@ -226,6 +237,41 @@ func prepareTransaction(s *session, t *transaction) *forwarded {
 		return reply
 	}
 	return f
+}
+
+// appendUnsent encodes the commands that Redis has yet to get, MULTI among them, and counts them.
+func (t *transaction) appendUnsent(s *session, wire []byte) (_ []byte, count int) {
+	if !t.begun {
+		wire, count = append(wire, upstream.Multi...), 1
+	}
+	for i := t.sent; i < len(t.queued); i, count = i+1, count+1 {
+		if q := &t.queued[i]; q.inMulti != nil {
+			wire = resp.AppendCommand(wire, "PING") // keeps its place in the reply
+		} else {
+			wire = q.encode(wire, adjustTTL(s, q.db, &q.request))
+		}
+	}
+	return wire, count
+}
+
+// beginInRedis gives the transaction a connection, and reports false if there is no descriptor for it.
+func (t *transaction) beginInRedis(s *session) bool {
+	if s.watch != nil {
+		t.conn = &s.watch.conn
+	}
+	return t.conn != nil || s.srv.withDescriptor(func() { t.conn = new(s.tiers.Redis.AnyMaster().Borrow(s.db, s.proto, false, 0)) })
+}
+
+// sendAhead waits until Redis has queued the commands. If the connection fails, EXEC finds that.
+func (t *transaction) sendAhead(wire []byte, count int) {
+	if t.begun = true; count == 0 {
+		return
+	}
+	for _, reply := range upstream.DoEncoded(*t.conn, wire, count) {
+		if t.refusal == nil && tiers.NotTaken(reply) {
+			t.refusal = reply
+		}
+	}
 }
 
 // withNodesResults is EXEC's reply with the node's part in it.

@@ -73,7 +73,7 @@ func (t *transaction) soleKey() (name []byte, want value.Want, ok bool) {
 func execFromOneCopy(s *session, t *transaction) bool {
 	name, want, ok := t.soleKey()
 	var answer tiers.Answer
-	if !ok || s.watch != nil || !quick(s, &answer, name, want) || answer.FieldsExpire ||
+	if !ok || s.watch != nil || !answerFromCopy(s, &answer, name, want) || answer.FieldsExpire ||
 		slices.ContainsFunc(t.queued, func(q queuedCommand) bool { return !q.read.accepts(&answer) }) {
 		return false
 	}

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"slices"
 
+	"tiercache/internal/quota"
 	"tiercache/internal/resp"
+	"tiercache/tiers"
 	"tiercache/tiers/route"
 	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // A write that is too large to hold goes to Redis as it arrives, on a borrowed connection.
@@ -30,22 +33,25 @@ type upload struct {
 	isKey       func(at int) bool
 
 	to      upstream.Private
-	failure error      // of to, after which the rest is only read
-	refusal resp.Value // the node's own, likewise
+	failed  bool       // to has, so the rest is only read
+	refusal resp.Value // likewise
 	paid    int
 }
 
 // planUpload returns nil if the request that is arriving has to be held whole.
-func planUpload(s *session) *upload {
+func (c *conn) planUpload() *upload {
+	s, clustered := &c.session, c.tiers.Redis.Clustered()
 	head, n, count := resp.Head(s.sock.Unread(), longestHead)
-	if len(head) < 2 || s.transaction != nil || s.watch != nil {
+	// Redis Cluster may redirect a request, which must then be at hand. So only the largest go ahead there.
+	if c.held || len(head) < 2 || clustered && (s.transaction != nil || max(c.parser.Need(), len(s.sock.Unread())) <= quota.Share) ||
+		s.watch != nil && s.transaction == nil {
 		return nil
 	}
 	u := &upload{s: s, head: len(head), count: count, headBytes: n}
 	r := &u.request
 	r.args = slices.Concat(head, make([][]byte, min(count, 2*longestHead)-len(head)))
 	if resolve(s, r) != nil || !s.srv.backend.takesUploads() || !r.isPlainWrite() ||
-		r.is(givesTTL) && count > longestHead || r.merge != nil && s.tiers.Redis.Clustered() {
+		r.is(givesTTL) && count > longestHead || r.merge != nil && clustered {
 		return nil
 	}
 	if u.isKey = r.spec.KeyTest(head, count); u.isKey == nil || len(r.spec.Keys) == 0 && !r.is(namesChannels) {
@@ -57,10 +63,20 @@ func planUpload(s *session) *upload {
 			r.keys = append(r.keys, at)
 		}
 	}
-	if len(r.keys) == 0 && s.tiers.Redis.Clustered() && !r.is(anyMaster) {
+	switch {
+	case clustered && !r.is(anyMaster) && (len(r.keys) == 0 || isRedirected(s, r.args[r.keys[0]])),
+		s.transaction != nil && !s.tiers.Redis.AllUp(): // it may be up by EXEC
 		return nil
 	}
 	return u
+}
+
+// isRedirected reports a key whose slot is moving, or whose master does not answer.
+func isRedirected(s *session, name []byte) bool {
+	lookup := &upstream.Lookup{Name: string(name), Want: value.WantTTL}
+	s.cache.End()
+	s.tiers.Redis.Master(lookup.Name).Link(0).ReadAll([]*upstream.Lookup{lookup}, false)
+	return lookup.Found == nil || lookup.Found.Detoured
 }
 
 // isPlainWrite reports a command of which the node needs to know only the keys.
@@ -72,35 +88,54 @@ func (r *request) isPlainWrite() bool {
 // run blocks until the whole request has been read.
 func (u *upload) run(limit int) outcome {
 	s, r := u.s, &u.request
-	if s.patience.recognize(r); !s.out.Empty() || holds(s, r) {
+	if s.patience.recognize(r); !s.out.Empty() || s.transaction == nil && waitsForRedis(s, r) {
 		return wait
 	}
 	s.out.Flush()
+	s.cache.End()
+	defer func() { s.intake.Release(u.paid) }()
+	if s.transaction != nil {
+		return u.queue(s.transaction, limit)
+	}
 	f := newForwarded(s, r)
 	f.Kind, f.Uploaded = route.Exclusive, true
 	if err := s.cache.Reserve(&f.Command); err != nil {
 		return unsent(s, err)
 	}
 	u.to = f.Via.(upstream.Private)
-	defer func() { s.intake.Release(u.paid) }()
-	end, err := u.passOn(limit)
+	end, err := u.passOn(s.db, limit)
 	if _, refusal := loaderKeys(s, s.db, r); refusal != nil {
 		u.refusal = refusal
 	}
-	if unasked, ok := errors.AsType[upstream.Unasked](u.failure); ok { // as for a value past proto-max-bulk-len
-		u.refusal = resp.Value(unasked)
-		s.out.Close()
-	}
 	if err != nil || u.refusal != nil {
-		s.cache.Done(f.Ticket, true)
+		s.cache.Release(f.Ticket, true)
 		return u.refuse(err)
 	}
 	if s.tracking != nil {
 		track(s, r)
 	}
 	f.Wire, f.Count, f.Changes = end, 1, r.changes(s, s.db, nil)
-	s.out.Stall()
 	return sendReserved(f)
+}
+
+// queue has Redis begin the transaction, and queue the request behind its earlier ones.
+func (u *upload) queue(t *transaction, limit int) outcome {
+	s := u.s
+	if !t.beginInRedis(s) {
+		return unsent(s, tiers.ErrNoDescriptor)
+	}
+	u.to = *t.conn
+	t.sendAhead(t.appendUnsent(s, nil))
+	end, err := u.passOn(t.db, limit)
+	if err != nil || u.refusal != nil {
+		t.aborted = true
+		u.to.Close()
+		return u.refuse(err)
+	}
+	t.sendAhead(end, 1)
+	reply := queueInTransaction(s, &u.request)
+	t.sent = len(t.queued)
+	return s.reply(reply)
 }
 
 func (u *upload) refuse(err error) outcome {
@@ -114,13 +149,13 @@ func (u *upload) refuse(err error) outcome {
 }
 
 // passOn sends all of the request but the end, which it returns.
-func (u *upload) passOn(limit int) (end []byte, err error) {
+func (u *upload) passOn(db, limit int) (end []byte, err error) {
 	s, r := u.s, &u.request
 	// A TTL that follows the value may have to be changed, so those arguments are held back.
 	relayed, count, args := u.count, u.count, r.args
 	if r.is(givesTTL) {
 		r.args = append(r.args, make([][]byte, u.count-u.head)...)
-		args = adjustTTL(s, s.db, r)
+		args = adjustTTL(s, db, r)
 		relayed, count, r.args = u.head+1, len(args), r.args[:u.head+1]
 	}
 	start := resp.AppendHeader(nil, '*', count)
@@ -136,11 +171,20 @@ func (u *upload) passOn(limit int) (end []byte, err error) {
 	}
 	if relayed < u.count {
 		relay.End, relay.Wanted = u.count, func(int) bool { return true }
-		relay.Show = func(arg []byte) { r.args = append(r.args, slices.Clone(arg)) }
-		err = u.follow(&relay, func([]byte) {})
+		held, tooLong := []byte("\r\n"), false
+		relay.Show = func(arg []byte) { r.args, tooLong = append(r.args, slices.Clone(arg)), tooLong || arg == nil }
+		err = u.follow(&relay, func(part []byte) {
+			if held = append(held, part...); tooLong { // as the old value after IFEQ
+				u.send(held)
+				held = held[:0]
+			}
+		})
+		if tooLong {
+			return []byte("\r\n"), err
+		}
 	}
 	end = []byte("\r\n")
-	for _, arg := range adjustTTL(s, s.db, r)[relayed:] {
+	for _, arg := range adjustTTL(s, db, r)[relayed:] {
 		end = resp.AppendBulk(end, arg)
 	}
 	return end, err
@@ -166,9 +210,15 @@ func (u *upload) follow(relay *resp.Relay, send func([]byte)) error {
 }
 
 func (u *upload) send(part []byte) {
-	if u.failure == nil && u.refusal == nil {
-		u.failure = u.to.Upload(part)
+	if u.failed || u.refusal != nil {
+		return
 	}
+	err := u.to.Upload(part)
+	if unasked, ok := errors.AsType[upstream.Unasked](err); ok { // as for a value past proto-max-bulk-len
+		u.refusal = resp.Value(unasked)
+		u.s.out.Close()
+	}
+	u.failed = err != nil
 }
 
 // keepKey passes over a key that is too long to have a copy.

@@ -2,8 +2,8 @@ package server
 
 import (
 	"crypto/rand"
-	"slices"
 	"strconv"
+	"time"
 
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
@@ -14,55 +14,34 @@ import (
 // WAIT and WAITAOF count from the last write on their own connection, but a client's
 // writes went on others. So the node proves that all lead to one server, and writes there:
 //
-//	each shared connection that carried a write: SET nonce
-//	WAIT's connection:                           DEL nonce, which must find it
-//	WAIT's connection:                           WAIT
+//	WAIT's connection, no older than any of them: SET nonce
+//	the link's first connection, no newer:        finds it, on a master
+//	WAIT's connection:                            DEL nonce, then WAIT
 
 const (
 	noncePrefix = "tiercache:wait:"
 	// setWhenFull is for a Redis that refuses SET, but has taken the client's DEL.
 	setWhenFull = "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], 1, 'PX', ARGV[1])"
-	// mostCarriers bounds a write log, whose connections may be replaced without end.
-	mostCarriers = 256
 )
 
 var errWritesUnconfirmed = resp.Error("ERR this connection's writes may have been lost, since Redis restarted, failed over or was cut off after them: write them again")
 
 // writeLog is what is known of the writes that a client's next WAIT speaks for.
 type writeLog struct {
-	epoch    uint64 // the master's at the first of them; 0 if there is none
-	carriers []carrier
-	// newestLoan is when the newest borrowed connection that carried one was made. Such a connection cannot be
-	// asked later. But if an older and a newer one lead to the same server, the address has not moved between them.
-	newestLoan local.Time
-	lost       bool
+	epoch uint64 // the master's at the first of them; 0 if there is none
+	// oldest and newest are when the connections that carried them were dialled.
+	oldest, newest local.Time
+	lost           bool
 	// reported says that WAIT has confirmed them or told of their loss, so the next write begins a new log.
 	reported bool
 }
 
-// carrier is a shared connection.
-type carrier struct {
-	via upstream.Sender
-	db  int
-}
-
 // note takes a write that Redis has answered.
 func (w *writeLog) note(f *forwarded) {
-	epoch, used := f.epoch, carrier{f.Via, f.DB}
-	loan, borrowed := f.Via.(upstream.Private)
-	if borrowed {
-		epoch, used = loan.Epoch(), carrier{loan.Master().Link(0), 0}
-	}
 	if w.epoch == 0 || w.reported {
-		*w = writeLog{epoch: epoch, carriers: w.carriers[:0]}
+		*w = writeLog{epoch: f.epoch, oldest: f.Dialled()}
 	}
-	if borrowed {
-		w.newestLoan = max(w.newestLoan, loan.Began())
-	}
-	w.lost = w.lost || epoch != w.epoch || len(w.carriers) == mostCarriers
-	if !w.lost && !slices.Contains(w.carriers, used) {
-		w.carriers = append(w.carriers, used)
-	}
+	w.oldest, w.newest, w.lost = min(w.oldest, f.Dialled()), max(w.newest, f.Dialled()), w.lost || f.epoch != w.epoch
 }
 
 func (w *writeLog) mayBeLost(redis *upstream.Redis) bool {
@@ -83,16 +62,13 @@ func waitForReplicas(s *session, r *request) outcome {
 		return s.reply(log.reportLoss())
 	}
 	f, asked := prepare(s, r, r.args), cloneArgs(r.args[1:len(r.args)-1])
-	f.Kind, f.DB, f.Since = route.Blocking, 0, log.newestLoan
+	f.Kind, f.DB, f.Since = route.Blocking, 0, log.newest
 	if err := s.cache.Reserve(&f.Command); err != nil {
 		return unsent(s, err)
 	}
-	proof := &sameServerProof{
-		carriers: slices.Clone(log.carriers), waiter: f.Via.(upstream.Private), nonce: noncePrefix + rand.Text(),
-		lifeMillis: strconv.FormatInt(2*s.tiers.Config().Upstream.DeadAfter.Milliseconds()+1, 10),
-	}
-	if len(proof.carriers) == 0 {
-		proof.carriers = []carrier{{f.Master.Link(s.db).Writes(), s.db}}
+	proof := sameServerProof{f.Via.(upstream.Private), log.oldest, 2 * s.tiers.Config().Upstream.DeadAfter}
+	if log.epoch == 0 || log.reported {
+		proof.since = local.Never
 	}
 	// A failure must not close the client, whose next connection would know nothing of its writes.
 	f.amend = func(_ *session, reply resp.Value) resp.Value {
@@ -130,67 +106,43 @@ func waitInMulti(_ *session, r *request) []byte {
 	return resp.Int(0)
 }
 
-// sameServerProof is a Sender that passes a call to waiter, once each carrier has been shown to lead to the same server.
+// sameServerProof is a Sender that passes a call to waiter, once that has been
+// shown to lead to the same server as every connection since the given time.
 type sameServerProof struct {
-	carriers          []carrier // still to be shown
-	waiter            upstream.Private
-	waiterDB          int
-	nonce, lifeMillis string
-	call              *upstream.Call
+	waiter upstream.Private
+	since  local.Time
+	life   time.Duration // of the nonce
 }
 
-func (p *sameServerProof) Send(call *upstream.Call) {
-	if p.call = call; len(p.carriers) == 0 {
-		if p.waiterDB == 0 {
-			p.waiter.Send(call)
-		} else {
-			p.selectDB(0, func() { p.Send(call) })
-		}
-		return
-	}
-	next := p.carriers[0]
-	p.carriers = p.carriers[1:]
-	p.ask(next.via, []string{"SET", p.nonce, "1", "PX", p.lifeMillis}, func(resp.Value) {
-		p.selectDB(next.db, p.takeNonce)
-	})
-}
-
-func (p *sameServerProof) takeNonce() {
-	p.ask(p.waiter, []string{"DEL", p.nonce}, func(reply resp.Value) {
-		if deleted, _ := reply.Int(); deleted == 1 {
-			p.Send(p.call)
-		} else {
-			p.fail(errWritesUnconfirmed)
-		}
-	})
-}
-
-func (p *sameServerProof) selectDB(db int, then func()) {
-	if db == p.waiterDB {
-		then()
-		return
-	}
-	p.waiterDB = db
-	p.ask(p.waiter, []string{"SELECT", strconv.Itoa(db)}, func(resp.Value) { then() })
-}
-
-// ask runs then if the command succeeds, and otherwise answers the call.
-func (p *sameServerProof) ask(via upstream.Sender, args []string, then func(resp.Value)) {
-	via.Send(&upstream.Call{Wire: resp.AppendCommand(nil, args...), Count: 1, Stay: true, Receiver: upstream.ReceiverFunc(func(replies []resp.Value, err error) {
+func (p sameServerProof) Send(call *upstream.Call) {
+	go func() {
+		refusal, err := p.prove()
 		switch {
+		case refusal != nil:
+			p.waiter.Spoil()
+			call.Receiver.Received([]resp.Value{refusal}, nil)
 		case err != nil:
-			p.call.Receiver.Received(nil, err)
-		case replies[0].Code() == "OOM" && args[0] == "SET":
-			p.ask(via, []string{"EVAL", setWhenFull, "1", p.nonce, p.lifeMillis}, then)
-		case replies[0].IsError():
-			p.fail(resp.Error(replies[0].String() + " (to wait, tiercache has to write and delete a key " + noncePrefix + "*)"))
+			call.Receiver.Received(nil, err)
 		default:
-			then(replies[0])
+			p.waiter.Send(call)
 		}
-	})})
+	}()
 }
 
-func (p *sameServerProof) fail(reply resp.Value) {
-	p.waiter.Spoil()
-	p.call.Receiver.Received([]resp.Value{reply}, nil)
+func (p sameServerProof) prove() (refusal resp.Value, err error) {
+	nonce, life := noncePrefix+rand.Text(), strconv.FormatInt(p.life.Milliseconds()+1, 10)
+	reply, err := upstream.Do(p.waiter, "SET", nonce, "1", "PX", life)
+	if reply.Code() == "OOM" {
+		reply, err = upstream.Do(p.waiter, "EVAL", setWhenFull, "1", nonce, life)
+	}
+	if err == nil {
+		if !p.waiter.Master().Witness(nonce, p.since) {
+			return errWritesUnconfirmed, nil
+		}
+		reply, err = upstream.Do(p.waiter, "DEL", nonce)
+	}
+	if reply.IsError() {
+		return resp.Error(reply.String() + " (to wait, tiercache has to write and delete a key " + noncePrefix + "*)"), nil
+	}
+	return nil, err
 }

@@ -37,6 +37,7 @@ type Withheld uint8
 const (
 	NoRoom   Withheld = iota + 1 // its account cannot pay for the value now
 	TooLarge                     // the value can only be streamed
+	NotRead                      // it was past its client's window
 )
 
 // Answer is what a read found.

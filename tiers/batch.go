@@ -76,6 +76,21 @@ func inGroups[T any](ready <-chan T, n int, grace time.Duration) iter.Seq[[]T] {
 	}
 }
 
+// largeApart takes a step for the small rows together, and for each large one on a goroutine of its own.
+func largeApart[T any](rows []T, body func(T) []byte, step func([]T)) {
+	var small []T
+	for _, row := range rows {
+		if len(body(row)) < upstream.LargeRequest {
+			small = append(small, row)
+		} else {
+			go step([]T{row})
+		}
+	}
+	if len(small) > 0 {
+		step(small)
+	}
+}
+
 // The graces: between the steps on one node, and before an owner replies with only some of a batch.
 const (
 	stepGrace  = time.Millisecond

@@ -9,7 +9,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"tiercache/internal/resp"
 	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
 )
 
@@ -31,7 +33,7 @@ func TestItemsThatComeWithinTheGraceStayTogether(t *testing.T) {
 
 // serveAndCount is serveLoads, and counts the requests that begin loads.
 func (n *node) serveAndCount(ctx context.Context, request []byte) ([]byte, error) {
-	if _, _, terms, _ := decodeLoadRequest((&decoder{rest: request}).text()); !terms.again {
+	if request[0] == 0 {
 		n.asked.Add(1)
 	}
 	return n.serveLoads(ctx, request)
@@ -103,5 +105,49 @@ func TestHitsServeNoMoreThanACopyIsWorth(t *testing.T) {
 	}
 	if hits[true] == 0 || hits[false] == 0 {
 		t.Errorf("the hits were %v", hits)
+	}
+}
+
+func TestAResultBetweenTwoRequestsToTheOwnerIsKept(t *testing.T) {
+	r := newRig(t, 1)
+	n := r.nodes[0]
+	r.db.Exec("INSERT INTO products VALUES (2, 20)")
+	n.get("product:3").is(none) // so that the next two keys need not share a round trip with the first of all
+	pause := r.db.Pause(1, 10)
+	slow := n.get(product)
+	pause.Wait(1)
+	request := []byte{0}
+	var claims []*claim
+	for _, key := range []local.Key{local.KeyOf(0, product), local.KeyOf(0, "product:2")} {
+		c := &claim{key: key, binding: n.bindingOf(key), terms: loadTerms{due: whenAbsent}}
+		claims, request = append(claims, c), appendText(request, encodeLoadRequest(key, n.fingerprint(c.binding), c.terms))
+	}
+	ended := collect(claims)
+	for _, want := range []string{"20", "10"} {
+		reply, err := n.serveLoads(t.Context(), request)
+		n.must(err)
+		request = n.takeOwnersReply(claims, reply, local.Now())
+		if got := resp.Value((<-ended).result.body).String(); got != want || (request == nil) != (want == "10") {
+			t.Fatalf("got %q, want %q", got, want)
+		}
+		pause.Resume()
+		slow.is("10")
+		r.db.Exec("UPDATE products SET price = 12 WHERE id = 1") // which only another query would see
+		n.del(product).wait()
+	}
+}
+
+func TestALargeRowTakesItsStepsByItself(t *testing.T) {
+	steps, held := make(chan int, 2), make(chan struct{})
+	rows := [][]byte{nil, make([]byte, upstream.LargeRequest), make([]byte, upstream.LargeRequest-1)}
+	largeApart(rows, func(row []byte) []byte { return row }, func(rows [][]byte) {
+		if len(rows[0]) == upstream.LargeRequest {
+			<-held
+		}
+		steps <- len(rows)
+	})
+	close(held)
+	if small, large := <-steps, <-steps; small != 2 || large != 1 {
+		t.Errorf("steps of %d and %d rows", small, large)
 	}
 }

@@ -122,7 +122,11 @@ func (r *Read) Done() bool { return r.finished.Load() }
 
 // finish has the account pay for the answer, unless it has as that came from Redis.
 func (r *Read) finish(answer Answer, paid bool) {
-	if !paid && !r.Whole && !Affords(r.Account, &answer) {
+	switch {
+	case paid || r.Whole || Affords(r.Account, &answer):
+	case answer.Origin == FromSQL && !answer.InRedis: // to read it again would be another query
+		r.Account.Charge(len(answer.Body))
+	default:
 		answer = Answer{Withheld: NoRoom}
 	}
 	done := r.done
@@ -136,10 +140,9 @@ func Affords(account *quota.Account, a *Answer) bool {
 	return len(a.Body) <= quota.Free || account.Admit(len(a.Body))
 }
 
-// Read starts r, which takes the whole read path. It may be started again once it is done.
+// Read starts r, which takes the whole read path.
 func (c *Client) Read(r *Read, done Notifier) {
-	r.caller, r.done, r.asked = c.caller, done, 0
-	r.finished.Store(false)
+	r.caller, r.done = c.caller, done
 	c.Missed(r.Key)
 	c.t.track(r.Key)
 	c.t.read(r)

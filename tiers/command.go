@@ -4,70 +4,15 @@ import (
 	"slices"
 	"strconv"
 	"sync/atomic"
-	"time"
 
 	"tiercache/cluster"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 	"tiercache/tiers/route"
 	"tiercache/tiers/upstream"
-	"tiercache/tiers/value"
 )
 
-// A command, and the steps of the write path.
-
-// Effect is what a write does to its keys, as far as that matters here.
-type Effect uint8
-
-// The effects.
-const (
-	Alters   Effect = iota // may leave a value with no TTL
-	Expiring               // leaves a value with a TTL
-	Deletes
-	SetsTTL
-	Anything // a script or a transaction, which may change or delete
-)
-
-// Request is what a client asks of Redis.
-type Request struct {
-	route.Need
-	// Wire is Count encoded commands. Of their replies, the last is the client's.
-	Wire  []byte
-	Count int
-	// Whole says that the reply is needed in one piece, however large.
-	Whole bool
-	// Uploaded says that the request has gone ahead on its connection, and Wire is only its end.
-	Uploaded bool
-	// Stay keeps it on its connection, whatever Redis Cluster says.
-	Stay bool
-	Changes
-}
-
-// Changes is what a request may do to keys.
-type Changes struct {
-	// ReadOnly says that it does not matter whether a lost command was run.
-	ReadOnly bool
-	Writes   []local.Key
-	Effect   Effect
-	// Flush says that any key may change.
-	Flush bool
-	// Undeclared says that keys besides Writes may change, as in a script.
-	Undeclared bool
-	// Value, if set, is what a plain SET stores, encoded. It lives for TTLMillis, unless that is 0.
-	Value     []byte
-	TTLMillis int64
-}
-
-// Result is what became of a request.
-type Result struct {
-	// Reply is Redis's, or an error reply of our own. If Rest is set, it is only the start.
-	Reply resp.Value
-	Rest  *upstream.Rest
-	// Failed says that Redis gave no reply.
-	Failed bool
-	// Redirected says that Redis Cluster ran none of it, since its slot has moved.
-	Redirected bool
-}
+// A command, and the steps that write.go takes.
 
 // Command is a request on its way through the write path.
 type Command struct {
@@ -101,13 +46,6 @@ type invalidation struct {
 	earlierSets []local.Key
 }
 
-// ownValue is what a SET needs to leave a copy.
-type ownValue struct {
-	link    *upstream.Link
-	guard   *guard
-	reports uint32 // the guard's, before the command was sent
-}
-
 type writtenKey struct {
 	key     local.Key
 	binding *binding
@@ -118,6 +56,9 @@ func (c *Command) Done() bool { return c.ends.Load() > 0 }
 
 // Sent is no later than the moment at which it left.
 func (c *Command) Sent() local.Time { return c.call.Sent }
+
+// Dialled is when the connection that answered it was begun.
+func (c *Command) Dialled() local.Time { return c.call.Dialled }
 
 // Abandon says that nobody will take the Result.
 func (c *Command) Abandon() { c.end() }
@@ -138,15 +79,6 @@ func (c *Command) classify() {
 			c.keys = append(c.keys, writtenKey{key, b})
 			c.hasLoaderKeys = c.hasLoaderKeys || b != nil
 		}
-	}
-	if c.Value != nil && len(c.keys) == 1 && (c.hasLoaderKeys || c.t.Caches(c.keys[0].key.Name())) {
-		key := c.keys[0].key
-		c.link = c.Master.Link(c.DB)
-		c.link.Track(key.Name())
-		s := c.t.lock(key)
-		defer s.Unlock()
-		c.guard = s.hold(key)
-		c.reports = c.guard.reports
 	}
 }
 
@@ -209,8 +141,8 @@ func (c *Command) limitTTLs(via func(local.Key) upstream.Sender) {
 	}
 }
 
-// notTaken reports an error that is about Redis's state, and not about the command.
-func notTaken(reply resp.Value) bool {
+// NotTaken reports an error that is about Redis's state, and not about the command.
+func NotTaken(reply resp.Value) bool {
 	switch reply.Code() {
 	case "", "ERR", "WRONGTYPE", "NOSCRIPT", "BUSYKEY", "CROSSSLOT", "NOPERM":
 		return false
@@ -225,7 +157,7 @@ func clientsReply(replies []resp.Value) resp.Value {
 	if last.Code() != "EXECABORT" {
 		return last
 	}
-	return replies[slices.IndexFunc(replies, func(reply resp.Value) bool { return notTaken(reply) && !upstream.IsRedirection(reply) })]
+	return replies[slices.IndexFunc(replies, func(reply resp.Value) bool { return NotTaken(reply) && !upstream.IsRedirection(reply) })]
 }
 
 func (c *Command) takeReply(replies []resp.Value, err error) {
@@ -244,7 +176,10 @@ func (c *Command) takeReply(replies []resp.Value, err error) {
 	default:
 		c.Reply = ErrNotApplied
 	}
-	if c.Failed || notTaken(c.Reply) || c.Effect == Deletes && c.Reply.IsError() {
+	if c.Rest != nil {
+		c.t.largeReplies.add(c.t.hashOfStart(c))
+	}
+	if c.Failed || NotTaken(c.Reply) || c.Effect == Deletes && c.Reply.IsError() {
 		c.refused.Store(true)
 	}
 }
@@ -253,51 +188,9 @@ func (c *Command) takeReply(replies []resp.Value, err error) {
 // TTL that was not set, and a flush that Redis would not run for any client.
 func (c *Command) changedNothing() bool {
 	if c.Flush {
-		return c.Effect != Anything && c.Reply.IsError() && !notTaken(c.Reply)
+		return c.Effect != Anything && c.Reply.IsError() && !NotTaken(c.Reply)
 	}
 	return c.Effect == SetsTTL && c.Reply.IsError() && string(c.Reply) != string(ErrUncertain)
-}
-
-// storeValue keeps the value of a SET for an outage, unless an invalidation or another write came since it was sent.
-// The copy is not fresh: Redis reports the SET too, and that report may stand for a later write as well.
-func (c *Command) storeValue() (stored bool) {
-	g := c.guard
-	if g == nil {
-		return false
-	}
-	stored = string(c.Reply) == string(resp.OK) && !c.call.Detoured
-	b, facts := c.firstKey[0].binding, local.Facts{Born: c.call.Sent, Expires: local.Never, Kind: value.String}
-	hearing := c.link.Hears(g.key.Name(), c.call.Sent)
-	stored = stored && hearing != upstream.Deaf
-	facts.Source, facts.Unconfirmed = c.link.Source(), hearing != upstream.Untracked
-	refreshAt := local.Never
-	if c.TTLMillis > 0 {
-		facts.Expires = upstream.ExpiryAfter(c.call.Sent, c.TTLMillis)
-	}
-	if stored {
-		c.link.KeepTracking(g.key.Name(), facts.Expires)
-	}
-	if b != nil {
-		c.t.Filters.Add(b.Loader, g.key.Name())
-		facts.Loader, refreshAt = b.number, facts.Expires.Add(-b.refreshWindow(time.Duration(facts.Expires-facts.Born)))
-	}
-
-	g.shard.Lock()
-	reports := g.reports - c.reports
-	if stored = stored && !g.detached && reports <= 1; stored {
-		g.shard.detach(g.key)
-		old := c.t.L1.Peek(g.key)
-		if e := c.t.L1.Put(g.key, c.Value, facts, refreshAt); e != nil {
-			c.t.L1.PassEcho(old, e)
-			e.MarkSet(reports == 0 && hearing == upstream.Complete)
-		}
-	}
-	g.release()
-	g.shard.Unlock()
-	if stored {
-		c.t.observer.Changed(g.key.Name())
-	}
-	return stored
 }
 
 func (c *Command) invalidateHere() {
@@ -351,9 +244,9 @@ func (c *Command) invalidateElsewhere(then func()) {
 	c.t.Peers.Broadcast(cluster.Tiers, note, then)
 }
 
-// finish lets the client have its reply, at the last of its calls.
+// finish ends one of the waits. The last lets the client have its reply.
 func (c *Command) finish() {
-	if c.waits.Add(-1) >= 0 {
+	if c.waits.Add(-1) > 0 {
 		return
 	}
 	done := c.done

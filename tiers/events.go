@@ -16,7 +16,8 @@ func (e redisEvents) Changed(db int, name []byte) {
 	if b != nil {
 		t.Filters.Add(b.Loader, key.Name())
 	}
-	s := t.lock(key)
+	s := t.shardOf(key)
+	s.Lock()
 	// A purge's own deletes must not take away the values that it leaves as the fallback.
 	echo := (b == nil || !t.purges.cover(key, b, true) || !isDoubted(t.L1.Peek(key))) && t.L1.Changed(key)
 	if g := s.find(key); g != nil && !echo {

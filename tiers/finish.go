@@ -11,7 +11,8 @@ import (
 
 // finishIf runs decide under the shard's lock, and ends the flight if that gives an answer.
 func (f *flight) finishIf(decide func() (Answer, bool)) (finished bool) {
-	s := f.t.lock(f.key)
+	s := f.t.shardOf(f.key)
+	s.Lock()
 	answer, finished := decide()
 	waiters := f.waiters
 	if g := f.guard; finished && g != nil {
@@ -20,7 +21,8 @@ func (f *flight) finishIf(decide func() (Answer, bool)) (finished bool) {
 		}
 		g.release()
 	}
-	if s.Unlock(); finished {
+	s.Unlock()
+	if finished {
 		f.answer(waiters, answer)
 	}
 	return finished
@@ -84,6 +86,7 @@ func (f *flight) finishFound(found *upstream.Found, origin Origin) {
 // likely of a write just before, and the key would otherwise not outlive Redis.
 func (f *flight) refetch(answer Answer) {
 	lookup := f.lookUpAgain()
+	lookup.Largest = f.t.L1.Largest() + largestHeld
 	f.link.ReadAll([]*upstream.Lookup{lookup}, false)
 	f.finish(answer, func() {
 		if lookup.Found != nil {
@@ -114,7 +117,7 @@ func (f *flight) keepFound(found *upstream.Found) *local.Entry {
 		return nil
 	}
 	var old *local.Entry
-	if f.hadCopy || found.Kind.OnlyTTL() {
+	if f.hadCopy || found.Kind.OnlyTTL() { // most misses are spared the look
 		old = f.t.L1.Peek(f.key)
 	}
 	// A value is worth more than its TTL, above all in an outage.
@@ -190,4 +193,24 @@ func (f *flight) finishFailed(reply resp.Value) {
 		}
 		return answer, true
 	})
+}
+
+// confirm reads filled keys back, once the reports of their fills have come and so cannot remove the copies.
+func confirm(link *upstream.Link, stored []*claim) {
+	link.Master().AwaitReports()
+	lookups := make([]*upstream.Lookup, len(stored))
+	for i, c := range stored {
+		lookups[i] = c.flight.lookUpAgain()
+	}
+	link.ReadAll(lookups, false)
+	for i, c := range stored {
+		switch f, found := c.flight, lookups[i].Found; {
+		case found == nil:
+			f.finishLoaded(c.result)
+		case found.Kind == value.Absent: // deleted since
+			f.finish(c.result.answer(f.binding), f.remove)
+		default:
+			f.finishFound(found, FromSQL)
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package tiers
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"time"
@@ -47,6 +48,22 @@ func (t *Tiers) planFlight(key local.Key, want value.Want) *flight {
 	return f
 }
 
+// copyOrFlight answers r from a copy, or has it wait for a flight. It returns the flight to start, if there is one.
+func (t *Tiers) copyOrFlight(r *Read) *flight {
+	s := t.shardOf(r.Key)
+	s.Lock()
+	defer s.Unlock()
+	f := t.planFlight(r.Key, r.Want)
+	r.asked = cmp.Or(r.asked, f.began)
+	e, worth := f.copy(f.began)
+	if worth == fresh || worth == whileReloading || worth == standIn && !f.trustsRedis() {
+		r.finish(answerOf(e, worth == fresh), false)
+		return f.refreshIfDue(s, e)
+	}
+	f.hadCopy = e != nil
+	return f.joinOrLead(s, r)
+}
+
 // refreshIfDue returns f if it is to reload, in the background, a copy that was served near or past its end.
 // It needs the shard's lock.
 func (f *flight) refreshIfDue(s *shard, e *local.Entry) *flight {
@@ -75,7 +92,8 @@ func (f *flight) joinOrLead(s *shard, r *Read) *flight {
 		f.guard.flights[f.want], f.reports = f, f.guard.reports
 	}
 	f.enlist(r)
-	if f.call.Receiver = f; r != nil && !r.Whole {
+	f.call.Receiver = f
+	if r != nil && !r.Whole {
 		f.call.Account, f.call.Largest = r.Account, f.largest()
 	}
 	return f
@@ -120,7 +138,7 @@ func (f *flight) Stalled() {
 	switch {
 	case f.stalled:
 	case f.loads && f.link.Down():
-		f.stalled = true
+		f.stalled, f.call.Account = true, nil // its late reply is no client's
 		f.fromRedis(nil)
 	default:
 		f.stalled = f.finishIf(func() (Answer, bool) {
@@ -129,12 +147,17 @@ func (f *flight) Stalled() {
 			}
 			return Answer{}, false
 		})
+		if f.stalled {
+			f.call.Account = nil
+		}
 	}
 }
 
 // lookUpAgain comes just before Redis is asked again.
 func (f *flight) lookUpAgain() *upstream.Lookup {
-	defer f.t.lock(f.key).Unlock()
+	s := f.t.shardOf(f.key)
+	s.Lock()
+	defer s.Unlock()
 	f.reports = f.guard.reports
 	return &upstream.Lookup{Name: f.key.Name(), Want: f.want}
 }
@@ -153,7 +176,9 @@ func (f *flight) admitted() bool {
 	if perSecond == 0 {
 		return true
 	}
-	defer f.t.lock(f.key).Unlock()
+	s := f.t.shardOf(f.key)
+	s.Lock()
+	defer s.Unlock()
 	for r := f.waiters; r != nil; r = r.next {
 		if r.caller.mayLoad(perSecond) {
 			return true

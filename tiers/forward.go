@@ -3,9 +3,6 @@ package tiers
 import (
 	"errors"
 	"slices"
-	"sync/atomic"
-	"time"
-	"unsafe"
 
 	"tiercache/internal/quota"
 	"tiercache/internal/resp"
@@ -28,7 +25,7 @@ var (
 // Do sends a command, or all the parts of one. Each must be given to Finish, in the order of sending.
 func (c *Client) Do(done Notifier, parts ...*Command) error {
 	if sole := parts[0]; len(parts) == 1 {
-		sole.Large = sole.Large || len(sole.Wire) >= upstream.LargeRequest || c.t.largeReplies.has(c.t.startOf(sole))
+		sole.Large = sole.Large || len(sole.Wire) >= upstream.LargeRequest || c.t.largeReplies.any() && c.t.largeReplies.has(c.t.hashOfStart(sole))
 	}
 	if err := c.Reserve(parts...); err != nil {
 		return err
@@ -80,7 +77,7 @@ func (c *Client) Send(cmd *Command, done Notifier) {
 // Finish follows a command's reply. spoiled says that its connection is not as it was.
 func (c *Client) Finish(cmd *Command, spoiled bool) {
 	c.EndWriting(&cmd.written)
-	c.Done(cmd.Ticket, spoiled)
+	c.Release(cmd.Ticket, spoiled)
 	if c.setsDone < len(c.sets) && c.sets[c.setsDone] == cmd {
 		if c.setsDone++; c.setsDone*2 >= len(c.sets) {
 			c.sets, c.setsDone = slices.Delete(c.sets, 0, c.setsDone), 0
@@ -105,7 +102,7 @@ func (c *Client) Stream(key local.Key, proto resp.Protocol, account *quota.Accou
 	c.End()
 	c.t.forward(get, account, &answered)
 	answered.Wait()
-	return get.Result, func(spoiled bool) { own.Done(get.Ticket, spoiled || get.Failed) }, nil
+	return get.Result, func(spoiled bool) { own.Release(get.Ticket, spoiled || get.Failed) }, nil
 }
 
 // connections are Redis's.
@@ -118,45 +115,4 @@ func (connections) Shared(n *route.Need, writes bool) upstream.Sender {
 func (c connections) Borrow(n *route.Need) (loan route.Loan) {
 	c.permit(func() { loan = n.Master.Borrow(n.DB, n.Proto, n.Kind == route.Blocking, n.Since) })
 	return loan
-}
-
-// largeReplies remembers for a while which requests had replies too large to hold, since
-// each such reply costs a shared connection. It goes by hashes, and may forget any.
-type largeReplies struct {
-	last  atomic.Int64 // the local.Time when the last is forgotten, or 0
-	marks [1024]atomic.Uint64
-}
-
-const largeReplyMemory = 10 * time.Second
-
-// A mark is the high half of a hash, and then the second at which it is forgotten.
-const markTime = 1<<32 - 1
-
-func (l *largeReplies) add(hash uint64) {
-	until := local.Now().Add(largeReplyMemory)
-	l.marks[hash%uint64(len(l.marks))].Store(hash&^markTime | uint64(until/local.Time(time.Second)))
-	l.last.Store(int64(until))
-}
-
-func (l *largeReplies) has(hash func() uint64) bool {
-	last := l.last.Load()
-	if last == 0 {
-		return false
-	}
-	now, h := local.Now(), hash()
-	if int64(now) > last {
-		l.last.CompareAndSwap(last, 0)
-	}
-	mark := l.marks[h%uint64(len(l.marks))].Load()
-	return mark&^markTime == h&^markTime && uint64(now/local.Time(time.Second)) < mark&markTime
-}
-
-// startOf hashes as much of a request as holds a script's digest, or a command and most keys.
-func (t *Tiers) startOf(c *Command) func() uint64 {
-	return func() uint64 { return t.L1.Hash(local.Key(unsafe.String(&c.Wire[0], min(len(c.Wire), 64)))) }
-}
-
-// Oversized reports a key whose value was lately too large for a copy.
-func (t *Tiers) Oversized(hash uint64) bool {
-	return t.largeReplies.has(func() uint64 { return hash })
 }

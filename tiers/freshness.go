@@ -66,9 +66,11 @@ func (f *flight) copy(now local.Time) (*local.Entry, worth) {
 
 func (f *flight) trustsRedis() bool { return f.t.trusts(f.link, f.key, f.binding) }
 
-// Outlives reports whether a read of the key has somewhere to turn while Redis is down.
-func (t *Tiers) Outlives(key local.Key, want value.Want) bool {
-	defer t.lock(key).Unlock()
+// CanReadInOutage reports whether a read of the key has somewhere to turn while Redis is down.
+func (t *Tiers) CanReadInOutage(key local.Key, want value.Want) bool {
+	s := t.shardOf(key)
+	s.Lock()
+	defer s.Unlock()
 	f := t.planFlight(key, want)
 	_, worth := f.copy(f.began)
 	return f.loads || worth > worthless

@@ -23,7 +23,7 @@ type shard struct {
 //
 //	reader: misses L1, and is sent "old" by Redis
 //	writer: puts "new" in Redis through another node, which has this one invalidate the key
-//	reader: puts "old" in L1, where it is served until the push arrives
+//	reader: puts "old" in L1, where it is served until the report arrives
 //
 // See TestReplyThatAnInvalidationOvertookIsNotStored.
 type guard struct {
@@ -38,12 +38,7 @@ type guard struct {
 	load    *load                // this node's load, as the key's owner
 }
 
-// lock locks the key's shard.
-func (t *Tiers) lock(key local.Key) *shard {
-	s := &t.shards[t.L1.Hash(key)%shardCount]
-	s.Lock()
-	return s
-}
+func (t *Tiers) shardOf(key local.Key) *shard { return &t.shards[t.L1.Hash(key)%shardCount] }
 
 // place is the pointer to the key's guard, or else the nil that ends the list.
 func (s *shard) place(key local.Key) **guard {
@@ -97,7 +92,8 @@ func (t *Tiers) invalidate(key local.Key, b *binding) {
 	if b != nil {
 		t.Filters.Add(b.Loader, key.Name())
 	}
-	s := t.lock(key)
+	s := t.shardOf(key)
+	s.Lock()
 	s.detach(key)
 	t.L1.Remove(key)
 	s.Unlock()

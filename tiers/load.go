@@ -21,8 +21,6 @@ type loadTerms struct {
 	background bool
 	// forRedis marks a load that is only wanted for its fill, which the asker could make.
 	forRedis bool
-	// again says that the owner had not finished it when it last replied.
-	again bool
 }
 
 // loaded is the result of a load.
@@ -50,6 +48,7 @@ type claim struct {
 	binding *binding // a reload may come between two claims
 	terms   loadTerms
 	flight  *flight // nil unless it is for this node's readers
+	index   int     // in another node's request
 	result  *loaded
 	ended   chan<- *claim // has room for it
 }
@@ -57,6 +56,15 @@ type claim struct {
 func (c *claim) end(result *loaded) {
 	c.result = result
 	c.ended <- c
+}
+
+// collect has the claims end on the channel that it returns.
+func collect(claims []*claim) chan *claim {
+	ended := make(chan *claim, len(claims))
+	for _, c := range claims {
+		c.ended = ended
+	}
+	return ended
 }
 
 func claimsOf(flights []*flight) []*claim {
@@ -82,8 +90,8 @@ type load struct {
 	queried chan<- *load
 }
 
-// load has this node load the keys, or wait for the loads that it has under way.
-func (t *Tiers) load(claims []*claim) {
+// beginLoads has this node load the keys, or wait for the loads that it has under way.
+func (t *Tiers) beginLoads(claims []*claim) {
 	var loads []*load
 	for _, c := range claims {
 		switch l := t.joinOrBeginLoad(c); {
@@ -116,17 +124,21 @@ func (t *Tiers) runLoads(link *upstream.Link, loads []*load) {
 		}
 	}
 	for rows := range inGroups(queried, queries, stepGrace) {
-		var fences []*upstream.Fence
-		for _, l := range rows {
-			if l.row.err == nil && l.fence.Held() {
-				fences = append(fences, &l.fence)
-			}
+		largeApart(rows, func(l *load) []byte { return l.row.body }, func(rows []*load) { t.fill(link, rows) })
+	}
+}
+
+func (t *Tiers) fill(link *upstream.Link, rows []*load) {
+	var fences []*upstream.Fence
+	for _, l := range rows {
+		if l.row.err == nil && l.fence.Held() {
+			fences = append(fences, &l.fence)
 		}
-		link.Fill(fences)
-		for _, l := range rows {
-			l.row.outcome = l.fence.Outcome
-			t.endLoad(l, &l.row)
-		}
+	}
+	link.Fill(fences)
+	for _, l := range rows {
+		l.row.outcome = l.fence.Outcome
+		t.endLoad(l, &l.row)
 	}
 }
 
@@ -139,7 +151,8 @@ func (terms loadTerms) priority() loader.Priority {
 
 // joinOrBeginLoad returns nil if it has joined.
 func (t *Tiers) joinOrBeginLoad(c *claim) *load {
-	s := t.lock(c.key)
+	s := t.shardOf(c.key)
+	s.Lock()
 	defer s.Unlock()
 	l := &load{claim: c, row: loaded{born: local.Now()}}
 	// A reload has overtaken the asker. See TestLoadByAReplacedLoaderIsNotKept.
@@ -147,9 +160,8 @@ func (t *Tiers) joinOrBeginLoad(c *claim) *load {
 		return l
 	}
 	if g := s.find(c.key); g != nil && g.load != nil {
-		if g.load.joined = append(g.load.joined, c); !c.terms.again {
-			t.counts.coalesced.Add(1)
-		}
+		g.load.joined = append(g.load.joined, c)
+		t.counts.coalesced.Add(1)
 		return nil
 	}
 	l.guard, l.own = s.hold(c.key), t.ownCopy(c)
@@ -188,8 +200,8 @@ func (l *load) Loaded(row loader.Row, err error) {
 func (t *Tiers) endLoad(l *load, result *loaded) {
 	if g := l.guard; g != nil {
 		g.shard.Lock()
-		if !g.detached && result.err == nil && result != l.own &&
-			(result.outcome == upstream.Unfenced || result.outcome == upstream.Stored && result.kind == value.Absent) {
+		notInRedis := result.outcome == upstream.Unfenced || result.outcome == upstream.Stored && result.kind == value.Absent
+		if notInRedis && !g.detached && result.err == nil && result != l.own {
 			t.keepLoaded(l.key, l.binding, result, true)
 			result.kept = true
 		}
@@ -209,7 +221,7 @@ func (t *Tiers) endLoad(l *load, result *loaded) {
 		}
 	}
 	if len(again) > 0 {
-		t.load(again)
+		t.beginLoads(again)
 	}
 }
 

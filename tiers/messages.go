@@ -107,26 +107,21 @@ func (d *decoder) key() local.Key {
 	return local.Key(key)
 }
 
-// A request to an owner is one text for each key, and so is its reply.
+// A request to an owner is 0 and a text for each key, or else the number of a batch whose reply was unfinished.
+// A reply is such a number or 0, and then for each key that has ended its index and a text, which is empty if it is declined.
 
 func encodeLoadRequest(key local.Key, fingerprint uint64, terms loadTerms) []byte {
 	b := binary.AppendUvarint(appendText(make([]byte, 0, len(key)+32), key), fingerprint)
 	b = binary.AppendUvarint(b, uint64(terms.due-whenAbsent))
-	return appendBool(appendBool(appendBool(b, terms.background), terms.forRedis), terms.again)
+	return appendBool(appendBool(b, terms.background), terms.forRedis)
 }
 
 func decodeLoadRequest(request []byte) (key local.Key, fingerprint uint64, terms loadTerms, ok bool) {
 	d := decoder{rest: request}
 	key, fingerprint = d.key(), d.number()
-	terms = loadTerms{due: d.duration() + whenAbsent, background: d.number() == 1, forRedis: d.number() == 1, again: d.number() == 1}
+	terms = loadTerms{due: d.duration() + whenAbsent, background: d.number() == 1, forRedis: d.number() == 1}
 	return key, fingerprint, terms, !d.bad
 }
-
-// The texts of a reply that are no result.
-const (
-	loadDeclined = ""
-	loadUnderWay = "\xff"
-)
 
 func encodeLoaded(l *loaded, loadTime time.Duration, now local.Time) []byte {
 	b := appendText(make([]byte, 0, len(l.err)+len(l.body)+32), l.err)

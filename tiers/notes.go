@@ -57,7 +57,7 @@ func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
 	if !missedNotes {
 		return
 	}
-	// No push stands in for the invalidations of these. See TestMissedInvalidationsLeaveNoOldAnswer.
+	// No report stands in for the invalidations of these. See TestMissedInvalidationsLeaveNoOldAnswer.
 	t.outdate(local.Rule{Name: "not in Redis", Copies: func(e *local.Entry) bool {
 		return e.Kind == value.Absent || e.Loader != 0 && e.Unconfirmed
 	}})

@@ -19,7 +19,7 @@ func (t *Tiers) announceDeletes(link *upstream.Link, keys []local.Key) {
 		for _, key := range keys {
 			notice = appendInvalidation(notice, key, fenceDeleted)
 		}
-		link.Notify(notice)
+		link.Publish(notice)
 	}
 }
 

@@ -2,6 +2,7 @@ package tiers
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"iter"
 	"slices"
@@ -27,10 +28,7 @@ func (t *Tiers) ownerByHash(key local.Key, b *binding, passOver []string) string
 
 // askOwners has the keys loaded once for the whole cluster, and yields the claims as they end.
 func (t *Tiers) askOwners(claims []*claim) iter.Seq[[]*claim] {
-	ended := make(chan *claim, len(claims))
-	for _, c := range claims {
-		c.ended = ended
-	}
+	ended := collect(claims)
 	t.sendToOwners(claims, nil)
 	return inGroups(ended, len(claims), stepGrace)
 }
@@ -38,40 +36,41 @@ func (t *Tiers) askOwners(claims []*claim) iter.Seq[[]*claim] {
 func (t *Tiers) sendToOwners(claims []*claim, passOver []string) {
 	for owner, theirs := range groupBy(claims, func(c *claim) string { return t.owner(c.key, c.binding, passOver) }) {
 		if owner == t.Peers.Name() {
-			t.load(theirs)
+			t.beginLoads(theirs)
 		} else {
 			go t.askPeer(owner, theirs, passOver)
 		}
 	}
 }
 
-// askPeer makes one request for all the keys, and another only for those that were slow.
+// askPeer makes one request for all the keys, and then waits for those that were slow.
 func (t *Tiers) askPeer(owner string, claims []*claim, passOver []string) {
 	var longest time.Duration
+	request, asked := []byte{0}, local.Now()
 	for _, c := range claims {
 		longest = max(longest, t.longestLoad(c.binding))
+		request = appendText(request, encodeLoadRequest(c.key, t.fingerprint(c.binding), c.terms))
 	}
 	ctx, cancel := context.WithTimeout(t.ctx, 2*(longest+3*(t.Peers.Timeout()-t.timeout)))
 	defer cancel()
-	for len(claims) > 0 {
-		var request []byte
-		for _, c := range claims {
-			request = appendText(request, encodeLoadRequest(c.key, t.fingerprint(c.binding), c.terms))
+	var err error
+	for err == nil && request != nil {
+		var reply []byte
+		if reply, err = t.Peers.AskOwner(ctx, cluster.Loads, owner, request); err == nil {
+			request = t.takeOwnersReply(claims, reply, asked)
 		}
-		asked := local.Now()
-		switch reply, err := t.Peers.AskOwner(ctx, cluster.Loads, owner, request); {
-		case errors.Is(err, cluster.ErrUnreachable):
-			t.sendToOwners(claims, append(slices.Clip(passOver), owner))
-			return
-		case errors.Is(err, cluster.ErrBusy):
-			refuse(claims, overloaded, "the key's owner has too many loads under way")
-			return
-		case err != nil && ctx.Err() != nil:
-			refuse(claims, loadFailed, "the key's owner did not answer in time")
-			return
-		default:
-			claims = t.takeOwnersReply(claims, reply, asked)
-		}
+	}
+	switch left := slices.DeleteFunc(claims, func(c *claim) bool { return c == nil }); {
+	case errors.Is(err, cluster.ErrUnreachable):
+		t.sendToOwners(left, append(slices.Clip(passOver), owner))
+	case errors.Is(err, cluster.ErrBusy):
+		refuse(left, overloaded, "the key's owner has too many loads under way")
+	case err != nil && ctx.Err() != nil:
+		refuse(left, loadFailed, "the key's owner did not answer in time")
+	case len(left) > 0 && len(left) < len(claims): // a reply was lost with its connection
+		t.askPeer(owner, left, passOver)
+	default:
+		t.beginLoads(left)
 	}
 }
 
@@ -81,25 +80,31 @@ func refuse(claims []*claim, errorOf func(*binding, string) resp.Value, cause st
 	}
 }
 
-// takeOwnersReply returns the claims whose loads are still under way. What the owner declines is loaded here.
-func (t *Tiers) takeOwnersReply(claims []*claim, reply []byte, asked local.Time) (underWay []*claim) {
-	var declined []*claim
+// takeOwnersReply takes the claims that it answers out of the list, and returns the request
+// for the rest, if there is one. What the owner declines is loaded here.
+func (t *Tiers) takeOwnersReply(claims []*claim, reply []byte, asked local.Time) (request []byte) {
 	d := decoder{rest: reply}
-	for _, c := range claims {
-		text := d.text()
-		switch result, loadTime, ok := decodeLoaded(text, asked); {
-		case string(text) == loadUnderWay:
-			c.terms.again, underWay = true, append(underWay, c)
-		case !ok:
-			declined = append(declined, c)
-		default:
+	if batch := d.number(); batch != 0 {
+		request = binary.AppendUvarint(nil, batch)
+	}
+	var declined []*claim
+	for d.more() {
+		index, text := d.number(), d.text()
+		if index >= uint64(len(claims)) || claims[index] == nil {
+			continue
+		}
+		c := claims[index]
+		claims[index] = nil
+		if result, loadTime, ok := decodeLoaded(text, asked); ok {
 			c.binding.loadTime.Store(int64(loadTime))
 			result.limitLife(c.binding, asked)
 			c.end(result)
+		} else {
+			declined = append(declined, c)
 		}
 	}
-	t.load(declined)
-	return underWay
+	t.beginLoads(declined)
+	return request
 }
 
 // limitLife holds what only this node's memory will keep to this node's TTLs, whatever the owner's are.
@@ -115,56 +120,4 @@ func (l *loaded) limitLife(b *binding, asked local.Time) {
 // longestLoad covers the queue, the query, and a wait for Redis on each side of them.
 func (t *Tiers) longestLoad(b *binding) time.Duration {
 	return 2*b.Database.Conf.Timeout + 3*t.timeout
-}
-
-var errLoaderDiffers = errors.New("this node's loader for the key differs")
-
-// serveLoads answers another node, as soon as some of its keys are loaded. An owner never forwards.
-func (t *Tiers) serveLoads(_ context.Context, request []byte) (reply []byte, _ error) {
-	if !t.awaitStepBriefly() {
-		return nil, errors.New("this node may have missed deletes")
-	}
-	var asked, taken []*claim
-	for d := (decoder{rest: request}); d.more(); {
-		c := t.claimFor(d.text())
-		if asked = append(asked, c); c != nil {
-			taken = append(taken, c)
-		}
-	}
-	ended, results := make(chan *claim, len(taken)), make(map[*claim]*loaded, len(taken))
-	for _, c := range taken {
-		c.ended = ended
-	}
-	t.load(taken)
-	for first := range inGroups(ended, len(taken), replyGrace) {
-		for _, c := range first {
-			results[c] = c.result
-		}
-		break
-	}
-	for _, c := range asked {
-		switch result := results[c]; {
-		case c == nil:
-			reply = appendText(reply, loadDeclined)
-		case result == nil:
-			reply = appendText(reply, loadUnderWay)
-		default:
-			reply = appendText(reply, encodeLoaded(result, time.Duration(c.binding.loadTime.Load()), local.Now()))
-		}
-	}
-	return reply, nil
-}
-
-// claimFor returns nil if this node cannot load the key as the asker would.
-func (t *Tiers) claimFor(request []byte) *claim {
-	key, fingerprint, terms, ok := decodeLoadRequest(request)
-	if !ok {
-		return nil
-	}
-	// Nodes find Redis back one by one, and a warm-up starts with the first.
-	b := t.bindingOf(key)
-	if b == nil || t.fingerprint(b) != fingerprint || terms.forRedis && !t.link(key).Fillable() {
-		return nil
-	}
-	return &claim{key: key, binding: b, terms: terms}
 }

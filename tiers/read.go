@@ -1,20 +1,18 @@
 package tiers
 
 import (
-	"cmp"
-
 	"tiercache/bloom"
 	"tiercache/internal/resp"
 	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
 )
 
-// The read path. Up to the load nothing blocks: it runs on the client's goroutine,
-// and then on the link's reader. From there on a batch of keys has a goroutine.
+// The read path. read runs on the client's goroutine and fromRedis on the link's
+// reader, and neither blocks. From there on a batch of keys has a goroutine.
 
 // read answers from a copy, or joins or starts the key's flight.
 func (t *Tiers) read(r *Read) {
-	switch f := t.board(r); {
+	switch f := t.copyOrFlight(r); {
 	case f == nil:
 	case f.refreshes:
 		t.queueLoad(f)
@@ -23,24 +21,10 @@ func (t *Tiers) read(r *Read) {
 	}
 }
 
-// board returns the flight to start, if there is one.
-func (t *Tiers) board(r *Read) *flight {
-	s := t.lock(r.Key)
-	defer s.Unlock()
-	f := t.planFlight(r.Key, r.Want)
-	r.asked = cmp.Or(r.asked, f.began)
-	e, worth := f.copy(f.began)
-	if worth == fresh || worth == whileReloading || worth == standIn && !f.trustsRedis() {
-		r.finish(answerOf(e, worth == fresh), false)
-		return f.refreshIfDue(s, e)
-	}
-	f.hadCopy = e != nil
-	return f.joinOrLead(s, r)
-}
-
 // fromRedis acts on what Redis holds; found is nil if Redis is down or not to be trusted.
 func (f *flight) fromRedis(found *upstream.Found) {
-	switch f.withoutRedis = found == nil; {
+	f.withoutRedis = found == nil
+	switch {
 	case found != nil && (found.Kind != value.Absent || found.Refusal != nil || !f.loads):
 		f.finishFound(found, FromRedis)
 	case !f.loads:
@@ -51,7 +35,7 @@ func (f *flight) fromRedis(found *upstream.Found) {
 	case !f.admitted():
 		f.fail(overloaded(f.binding, "this client has started too many loads (limits.client_load_rate)"))
 	default:
-		f.t.queueLoad(f) // which goes on in loadFlights
+		f.t.queueLoad(f) // startLoads hands it to loadFlights, once this reader or client has no more to add
 	}
 }
 
@@ -72,29 +56,6 @@ func (t *Tiers) loadFlights(link *upstream.Link, flights []*flight) {
 				f.finishLoaded(result)
 			}
 		}
-		confirm(link, stored)
-	}
-}
-
-// confirm reads filled keys back, once the reports of their fills have come and so cannot remove the copies.
-func confirm(link *upstream.Link, stored []*claim) {
-	if len(stored) == 0 {
-		return
-	}
-	link.Master().AwaitReports()
-	lookups := make([]*upstream.Lookup, len(stored))
-	for i, c := range stored {
-		lookups[i] = c.flight.lookUpAgain()
-	}
-	link.ReadAll(lookups, false)
-	for i, c := range stored {
-		switch f, found := c.flight, lookups[i].Found; {
-		case found == nil:
-			f.finishLoaded(c.result)
-		case found.Kind == value.Absent: // deleted since
-			f.finish(c.result.answer(f.binding), f.remove)
-		default:
-			f.finishFound(found, FromSQL)
-		}
+		largeApart(stored, func(c *claim) []byte { return c.result.body }, func(stored []*claim) { confirm(link, stored) })
 	}
 }

@@ -255,7 +255,7 @@ func (n *node) hasTakenEarlierWrites() {
 // beginLoad has this node load a key as its owner.
 func (n *node) beginLoad(key local.Key, terms loadTerms) <-chan *claim {
 	ended := make(chan *claim, 1)
-	n.load([]*claim{{key: key, binding: n.bindingOf(key), terms: terms, ended: ended}})
+	n.beginLoads([]*claim{{key: key, binding: n.bindingOf(key), terms: terms, ended: ended}})
 	return ended
 }
 

@@ -14,6 +14,8 @@ import (
 
 const rememberedScans = 256 // so that one scan serves every node that asks for it
 
+var errLoaderDiffers = errors.New("this node's loader for the key differs")
+
 // scanner deletes a purge's keys from Redis, once for the cluster.
 type scanner struct {
 	peers *cluster.Cluster

@@ -27,7 +27,9 @@ var (
 // It returns an error reply if the result cannot be kept.
 func (t *Tiers) Update(key local.Key, change func(Stored) (Stored, bool)) resp.Value {
 	b := t.bindingOf(key)
-	s, now := t.lock(key), local.Now()
+	s := t.shardOf(key)
+	s.Lock()
+	now := local.Now()
 	facts := local.Facts{Born: now, Source: t.link(key).Source(), Unconfirmed: true}
 	var old Stored
 	if e := t.copyOf(key, b, fresh); e != nil && e.Kind != value.Absent {
@@ -67,10 +69,10 @@ func (b *binding) limit(expires, now local.Time) local.Time {
 	return expires
 }
 
-func (t *Tiers) wrote(key local.Key, b *binding, settle bool) {
+func (t *Tiers) wrote(key local.Key, b *binding, repeat bool) {
 	if b != nil {
 		t.Filters.Add(b.Loader, key.Name())
-		if settle && b.Conf.Settle > 0 {
+		if repeat && b.Conf.Settle > 0 {
 			t.repeats.add(key, b.Loader)
 		}
 	}

@@ -69,6 +69,7 @@ type Tiers struct {
 	callers        callers
 	barrier        barrier
 	loadQueue      loadQueue
+	served         servedBatches
 	largeReplies   largeReplies
 	unpin          func() // see pinPrefixes
 

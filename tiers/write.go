@@ -20,6 +20,7 @@ func (t *Tiers) forward(c *Command, account *quota.Account, done Notifier) {
 	}
 	c.calls.Store(2) // the command's, and one until all the others are sent
 	c.classify()
+	c.guardValue()
 	c.deleteFences()
 	cmp.Or(c.Through, c.Via).Send(&c.call)
 	c.limitTTLs(c.senderFor)
@@ -28,9 +29,7 @@ func (t *Tiers) forward(c *Command, account *quota.Account, done Notifier) {
 
 // Received invalidates the keys on this node, whatever the outcome.
 func (c *Command) Received(replies []resp.Value, err error) {
-	if c.takeReply(replies, err); c.Rest != nil {
-		c.t.largeReplies.add(c.t.startOf(c)())
-	}
+	c.takeReply(replies, err)
 	if c.call.Detoured { // it may have run after the TTLs were given
 		c.limitTTLs(func(key local.Key) upstream.Sender { return c.t.link(key).Writes() })
 	}
@@ -46,15 +45,17 @@ func (c *Command) Received(replies []resp.Value, err error) {
 	c.callEnded()
 }
 
-// callEnded has the other nodes invalidate the keys, and then lets the client have its reply.
+// callEnded counts down the calls to Redis. After the last, it has the other
+// nodes invalidate the keys (see notes.go), and then lets the client have its reply.
 func (c *Command) callEnded() {
 	if c.calls.Add(-1) > 0 {
 		return
 	}
 	c.rememberDeletes()
 	c.announceDeletes()
+	c.waits.Store(1)
 	if c.Undeclared && !c.Failed {
-		c.waits.Store(2)
+		c.waits.Add(2)
 		c.t.afterReportsHere(c.readEarlierSets)
 		c.t.afterReportsElsewhere(c.finish)
 	}

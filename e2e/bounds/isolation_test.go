@@ -240,3 +240,40 @@ func TestReadsAreAnsweredWhileRedisPausesWrites(t *testing.T) {
 	s.othersAreAnswered()
 	wantNoOutage(t, s.node)
 }
+
+func TestALargeReadAndAWaitInAPauseHoldUpNoRead(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, setup{})
+	s.prepareOthers()
+	large, waiter := largeReads["GET"](s.stage, largeReply), s.node.Dial()
+	s.want(waiter, step{command{"SET", "page", noise(0, largeRequest)}, ok})
+	s.redis.Do("CLIENT", "PAUSE", "600000", "WRITE")
+	waiter.Send("WAIT", "0", "0")
+	s.awaitBlockedInRedis(1)
+	s.want(s.polite, large)
+	s.want(s.polite, step{command{"GET", "absent"}, null})
+	s.redis.Do("CLIENT", "UNPAUSE")
+	s.wantReplies(waiter, step{command{"WAIT"}, integer(0)})
+}
+
+func TestWaitOutlastsTheConnectionThatCarriedItsWrite(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, setup{})
+	s.want(s.polite, step{command{"SET", "k", "v"}, ok})
+	s.want(s.node.Dial(), largeReads["EVAL"](s.stage, largeReply))
+	s.want(s.polite, step{command{"WAIT", "0", "0"}, integer(0)})
+}
+
+func TestRowsThatRedisLacksAreLoadedOnceHoweverLargeTheReply(t *testing.T) {
+	t.Parallel()
+	const size, rows = 3 * megabyte, 4 // more than a client may hold, and each more than L1 keeps
+	s := newScene(t, setup{noUpstream: true})
+	mget, row := step{command{"MGET"}, fmt.Sprintf("*%d\r\n", rows)}, strings.Repeat("x", size)
+	for id := range rows {
+		s.db.Exec(fmt.Sprintf("INSERT INTO items VALUES (%d, printf('%%.%dc', 'x'))", id, size))
+		mget.command, mget.reply = append(mget.command, fmt.Sprint("item:", id)), mget.reply+bulk(row)
+	}
+	if s.want(s.polite, mget); s.info("loads") != rows {
+		t.Errorf("%d loads of %d rows", s.info("loads"), rows)
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"tiercache/internal/resp"
 	"tiercache/internal/testbed"
@@ -279,4 +280,67 @@ func TestLosingRedisInAHugeWriteIsLoadingOrAClose(t *testing.T) {
 	s.redis.Restart()
 	s.node.WaitInfo("tiercache_upstream", "up")
 	s.want(s.polite, step{command{"EXISTS", "upload"}, integer(0)})
+}
+
+func TestALongArgumentAfterAHugeValueReachesRedisWhole(t *testing.T) {
+	t.Parallel()
+	s, old := newScene(t, setup{}), strings.Repeat("o", 100<<10)
+	s.redis.Do("CONFIG", "SET", "slowlog-log-slower-than", "0")
+	s.polite.Do("SET", "k", hugeValue(), "IFEQ", old) // which only a newer Redis runs
+	if logged := s.redis.Do("SLOWLOG", "GET", "-1"); !strings.Contains(string(logged), fmt.Sprintf("ooo... (%d more bytes)", len(old)-128)) {
+		t.Error("Redis was not sent it")
+	}
+}
+
+func TestAReadIsNotAnsweredByTheWriteBehindIt(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, setup{proxied: true, timeout: time.Second})
+	s.redis.Do("SET", "k:read", "old")
+	setA := step{command{"SET", "k:a", "1"}, ok}
+	s.want(s.polite, setA, step{command{"GET", "k:absent"}, null}, setA) // from here on, its misses follow its writes
+	flight := s.wire.HoldOn(testbed.ToServer, "PTTL\r\n$6\r\nk:read")
+	defer flight.Release()
+	s.want(s.polite, setA, step{command{"GET", "k:read"}, bulk("old")}, step{command{"SET", "k:read", "new"}, ok})
+	if !flight.Caught() {
+		t.Error("no flight went beside the read")
+	}
+}
+
+func TestAHugeWriteInATransactionIsPassedOnAndRunsOnlyAtExec(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, setup{withPeer: true, untracked: true})
+	const queued = "+QUEUED\r\n"
+	multi, incr := step{command{"MULTI"}, ok}, step{command{"INCR", "count"}, queued}
+	s.want(s.polite, step{command{"SET", "upload", "old"}, ok})
+	s.warm(s.peer, step{command{"GET", "upload"}, bulk("old")})
+	for _, c := range []struct {
+		name        string
+		before, end []step
+		runs        int
+	}{
+		{"discarded", nil, []step{{command{"DISCARD"}, ok}}, 0},
+		{"aborted", nil, []step{{command{"GET"}, "-ERR wrong number of arguments for 'get' command\r\n"}, {command{"EXEC"}, "-EXECABORT Transaction discarded because of previous errors.\r\n"}}, 0},
+		{"watched and changed", []step{{command{"WATCH", "other"}, ok}, {command{"SET", "other", "1"}, ok}}, []step{{command{"EXEC"}, "*-1\r\n"}}, 0},
+		{"run", nil, []step{{command{"EXEC"}, "*4\r\n" + integer(1) + ok + ok + integer(2)}}, 2},
+		{"watched", []step{{command{"WATCH", "other"}, ok}}, []step{{command{"EXEC"}, "*4\r\n" + integer(3) + ok + ok + integer(4)}}, 4},
+	} {
+		conn, wire := s.node.Dial(), encode(step{command: command{"SET", "upload", hugeValue()}})
+		s.want(conn, append(c.before, multi, incr)...)
+		conn.Upload(wire[:len(wire)-1]).Wait()
+		testbed.Eventually(t, "Redis has the start of the request", s.partOfRequestInRedis)
+		conn.SendRaw("\n")
+		s.wantReplies(conn, step{command{"SET"}, queued})
+		s.want(conn, append([]step{{command{"SET", "item:1", hugeValue()}, queued}, incr}, c.end...)...)
+		want := step{command{"MGET", "upload", "count"}, "*2\r\n" + bulk("old") + null}
+		if c.runs > 0 {
+			want.reply = "*2\r\n" + bulk(hugeValue()) + bulk(fmt.Sprint(c.runs))
+		}
+		if err := expect(s.peer.Dial(), want); err != nil {
+			t.Fatalf("%s: %v", c.name, err)
+		}
+		s.want(conn, ping)
+	}
+	if ttl, _ := s.redis.Do("TTL", "item:1").Int(); ttl <= 0 {
+		t.Errorf("the loader key's TTL is %d", ttl)
+	}
 }

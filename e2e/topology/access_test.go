@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -60,7 +61,7 @@ func TestLeastACL(t *testing.T) {
 	expectReplies(t, client, "OK", "0")
 	await(t, redis, "EXISTS product:1", "0")
 	for _, denial := range redis.Do("ACL", "LOG").Elements() {
-		if object := denial.Field("object").String(); object != "config|get" && object != "info" && object != "client|list" { // the node can do without
+		if object := denial.Field("object").String(); !slices.Contains([]string{"config|get", "info", "client|list", "pubsub|shardnumsub"}, object) { // the node can do without
 			t.Errorf("the node was denied %s", object)
 		}
 	}

@@ -130,8 +130,8 @@ func (s *Socket) room() []byte {
 	return s.in[len(s.in):cap(s.in)]
 }
 
-// Rest gives the buffer back if it is empty, and reports whether the socket is without one.
-func (s *Socket) Rest() bool {
+// FreeBuffers gives the buffer back if it is empty, and reports whether the socket is without one.
+func (s *Socket) FreeBuffers() bool {
 	if s.buffer != nil && s.start == len(s.in) {
 		if cap(s.in) <= largestKept {
 			*s.buffer = s.in[:0]

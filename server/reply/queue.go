@@ -57,7 +57,7 @@ type Queue struct {
 
 // state is whether more commands may run, and what may be written.
 type state struct {
-	stalled     bool // nothing more runs until the queue is empty
+	suspended   bool // nothing more runs until the queue is empty
 	overtakable bool // pushes need not wait for the one pending reply
 	hurried     bool // a poller is running it, so nothing may block
 	closing     bool // nothing more runs at all
@@ -86,7 +86,7 @@ func (q *Queue) Init(client io.Writer, account, pushes *quota.Account, interrupt
 	q.signal, q.interrupt = make(chan struct{}, 1), interrupt
 }
 
-// Attend comes before any other call since Rest. With hurried, none of them blocks.
+// Attend comes before any other call since FreeBuffers. With hurried, none of them blocks.
 func (q *Queue) Attend(hurried bool) {
 	if q.stopListening(); q.out == nil {
 		q.out = outputs.Get().(*output)
@@ -95,8 +95,8 @@ func (q *Queue) Attend(hurried bool) {
 	q.state.hurried = hurried
 }
 
-// Rest gives the buffers back if nothing is left to write, and reports whether that is so.
-func (q *Queue) Rest() bool {
+// FreeBuffers gives the buffers back if nothing is left to write, and reports whether that is so.
+func (q *Queue) FreeBuffers() bool {
 	if o := q.out; o != nil && len(q.pending)+len(o.ready) == 0 {
 		if max(cap(o.ready), cap(o.held)) <= 4*fullOutput {
 			outputs.Put(o)
@@ -188,7 +188,7 @@ func (q *Queue) HeadReady() bool { return len(q.pending) > 0 && q.pending[0].Rea
 // Collect renders the replies whose turn has come.
 func (q *Queue) Collect() {
 	if len(q.pending) == 0 {
-		q.state.stalled = false
+		q.state.suspended = false
 		return
 	}
 	o := q.out
@@ -206,7 +206,7 @@ func (q *Queue) Collect() {
 	}
 	o.release(len(o.held))
 	o.held, o.released = o.held[:0], 0
-	q.state.stalled, q.state.overtakable, q.slow = false, false, false
+	q.state.suspended, q.state.overtakable, q.slow = false, false, false
 	q.window, q.largest = min(max(windowBytes/(q.largest+1), leastWindow), 2*q.window, MostWindow), 0
 	q.account.Reset()
 }
@@ -218,23 +218,26 @@ func (o *output) release(upTo int) {
 
 // Admits follows each command, and reports whether another may run. It keeps the queue within its bounds.
 func (q *Queue) Admits() bool {
+	if len(q.pending) == 0 {
+		q.account.Reset()
+	}
 	if len(q.pending) > 0 || q.state.hurried {
-		q.state.stalled = q.state.stalled || len(*q.tail) > fullOutput || q.weight >= q.window || q.account.Full()
-	} else if q.account.Reset(); len(*q.tail) > fullOutput {
+		q.state.suspended = q.state.suspended || len(*q.tail) > fullOutput || q.weight >= q.window || q.account.Full()
+	} else if len(*q.tail) > fullOutput {
 		q.Flush()
 	}
-	return !q.state.stalled && !q.state.closing
+	return !q.state.suspended && !q.state.closing
 }
 
-// Stall keeps any more commands from running until the queue is empty.
-func (q *Queue) Stall() { q.state.stalled = true }
+// Suspend keeps any more commands from running until the queue is empty.
+func (q *Queue) Suspend() { q.state.suspended = true }
 
-// Stalled reports that.
-func (q *Queue) Stalled() bool { return q.state.stalled }
+// Suspended reports that.
+func (q *Queue) Suspended() bool { return q.state.suspended }
 
-// Block is Stall behind a reply that may be long in coming. With overtakable, pushes need not wait for it.
+// Block is Suspend behind a reply that may be long in coming. With overtakable, pushes need not wait for it.
 func (q *Queue) Block(overtakable bool) {
-	q.state.stalled, q.state.overtakable, q.slow = true, overtakable, true
+	q.state.suspended, q.state.overtakable, q.slow = true, overtakable, true
 }
 
 // Close has the connection end after the replies so far.

@@ -78,17 +78,17 @@ func TestRepliesLeaveInOrderWheneverTheyAreReady(t *testing.T) {
 			}
 		}
 		r.finish(waiting...)
-		if r.wantSent(t, want.String()); !r.Rest() || r.pool.Used() != 0 {
+		if r.wantSent(t, want.String()); !r.FreeBuffers() || r.pool.Used() != 0 {
 			t.Fatalf("seed %d leaves something behind", seed)
 		}
 	}
 }
 
-// fill adds replies until the queue admits no more, finishes them, and returns how many it took.
+// fill adds text, and then small replies until the queue admits no more, finishes them, and returns how many it took.
 func (r *rig) fill(text string) int {
 	var replies []*late
 	for r.Admits() {
-		replies = append(replies, r.later(text))
+		replies, text = append(replies, r.later(text)), "."
 	}
 	r.finish(replies...)
 	r.sent.Reset()
@@ -138,7 +138,7 @@ func TestAPollerNeverWaitsForTheClient(t *testing.T) {
 	r.Send([]byte("abc"))
 	r.Send([]byte(text))
 	r.FlushNow(func([]byte) int { return 1 })
-	if r.wantSent(t, ""); r.Rest() || r.pool.Used() != large {
+	if r.wantSent(t, ""); r.FreeBuffers() || r.pool.Used() != large {
 		t.Fatal("the rest is not kept and paid for")
 	}
 	r.Attend(false)

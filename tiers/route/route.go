@@ -68,6 +68,8 @@ type Router struct {
 	private    privateLine
 
 	exclusive []Loan
+	// interleaves says that a write has had to wait for a read behind a write.
+	interleaves bool
 }
 
 type sharedLine struct {
@@ -85,14 +87,18 @@ type privateLine struct {
 // New makes a Router, which must be closed.
 func New(conns Connections) Router { return Router{conns: conns} }
 
-// Ticket is a command's place, until it is given to Done.
+// Ticket is a command's place, until it is given to Release.
 type Ticket struct {
 	Via  upstream.Sender
 	kind Kind // Write for any command in line
 }
 
-// InLine reports that a read would have to follow earlier commands.
+// InLine reports that a forwarded read would follow earlier commands.
 func (r *Router) InLine() bool { return r.inLine > 0 }
+
+// ReadsInLine reports that a miss had better be forwarded too. As a flight it
+// would keep the next write waiting, and this client is known to alternate the two.
+func (r *Router) ReadsInLine() bool { return r.inLine > 0 && r.interleaves }
 
 // MayPass reports whether the command can be sent now. If not, it can once the earlier ones are done.
 func (r *Router) MayPass(n *Need) bool {
@@ -102,6 +108,7 @@ func (r *Router) MayPass(n *Need) bool {
 	case n.Kind >= Exclusive:
 		return r.inLine+r.reads+r.loads == 0
 	case n.Kind == Write && r.reads > 0:
+		r.interleaves = r.interleaves || r.inLine > 0
 		return false
 	case r.inLine == 0:
 		return true
@@ -158,8 +165,8 @@ func (r *Router) lineTo(n *Need) upstream.Sender {
 	return r.shared[at].via
 }
 
-// Done follows a command's reply. With spoiled, a borrowed connection is not used again.
-func (r *Router) Done(t Ticket, spoiled bool) {
+// Release follows a command's reply. With spoiled, a borrowed connection is not used again.
+func (r *Router) Release(t Ticket, spoiled bool) {
 	switch t.kind {
 	case Read:
 		r.reads--

@@ -67,7 +67,7 @@ func play(steps string) string {
 		case has("flight"), has("load "):
 			r.BeginReading(Reading{Plain: has("flight"), Loader: has("load ")})
 		case has("done"):
-			r.Done(tickets[0], has("spoiled"))
+			r.Release(tickets[0], has("spoiled"))
 			tickets = tickets[1:]
 		case has("close"):
 			r.Close()
@@ -121,6 +121,14 @@ func TestAPipelineTakesEffectInOrder(t *testing.T) {
 		if got := play(steps); got != want {
 			t.Errorf("%s: got %s; want %s", steps, got, want)
 		}
+	}
+}
+
+func TestMissesJoinTheLineOnceAClientAlternates(t *testing.T) {
+	r, write := New(new(conns)), &Need{Kind: Write}
+	r.Take(write)
+	if r.BeginReading(Reading{Plain: true}); r.ReadsInLine() || r.MayPass(write) || !r.ReadsInLine() {
+		t.Error("it does not begin with the first write that has to wait")
 	}
 }
 

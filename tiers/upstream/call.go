@@ -16,7 +16,7 @@ type Call struct {
 	Wire     []byte // the encoded commands; unchanged from Send on
 	Count    int    // how many there are
 	Receiver Receiver
-	// Stay keeps a write on its connection and any call on its master, and hands redirections to the Receiver.
+	// Stay keeps the call on its master, and hands redirections to the Receiver.
 	Stay bool
 
 	// Largest, unless 0, is the most bytes of replies that are held whole, and Account pays for them.
@@ -27,6 +27,8 @@ type Call struct {
 
 	// Sent is no later than the moment at which the call left.
 	Sent local.Time
+	// Dialled is when the connection that answered it was begun.
+	Dialled local.Time
 	// Detoured is set once a redirection has taken the call off its link, where
 	// its reply comes from a master whose reports do not reach its copy.
 	Detoured bool
@@ -37,7 +39,7 @@ type Call struct {
 	redirects uint8
 	written   bool
 	moved     bool // from behind a large reply
-	hasty     bool // it does not wait for a slot to finish moving
+	noRetry   bool // it does not wait for a slot to finish moving
 	next      *Call
 }
 
@@ -115,33 +117,40 @@ func (f ReceiverFunc) Received(replies []resp.Value, err error) { f(replies, err
 
 // Do runs one command and waits for it. An error reply is returned as an error.
 func Do(via Sender, args ...string) (resp.Value, error) {
-	return begin(via, Call{Wire: resp.AppendCommand(nil, args...), Count: 1}, patient).result()
+	return begin(via, Call{Wire: resp.AppendCommand(nil, args...), Count: 1}, keepWaiting).result()
 }
 
-// patience says whether a call that is waited for is given up once it has stalled.
-type patience bool
+// DoEncoded is Do for any number of commands. It returns no replies if the call fails.
+func DoEncoded(via Sender, wire []byte, count int) []resp.Value {
+	a := begin(via, Call{Wire: wire, Count: count}, keepWaiting)
+	<-a.done
+	return a.replies
+}
 
-const patient, impatient patience = true, false
+// onStall says what becomes of a call that is waited for, once it has stalled.
+type onStall bool
+
+const keepWaiting, giveUp onStall = false, true
 
 // awaited is a call with a goroutine that waits for it.
 type awaited struct {
-	call     Call
-	patience patience
-	over     atomic.Bool
-	done     chan struct{}
-	replies  []resp.Value
-	err      error
+	call    Call
+	onStall onStall
+	over    atomic.Bool
+	done    chan struct{}
+	replies []resp.Value
+	err     error
 }
 
-func begin(via Sender, call Call, p patience) *awaited {
-	a := &awaited{call: call, patience: p, done: make(chan struct{})}
+func begin(via Sender, call Call, stalled onStall) *awaited {
+	a := &awaited{call: call, onStall: stalled, done: make(chan struct{})}
 	a.call.Receiver = a
 	via.Send(&a.call)
 	return a
 }
 
 func (a *awaited) Stalled() {
-	if a.patience == impatient {
+	if a.onStall == giveUp {
 		a.Received(nil, errStalled)
 	}
 }

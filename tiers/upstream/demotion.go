@@ -115,14 +115,18 @@ func (m *Master) addressLeadsToAMaster() bool {
 // checkSameServer is the first call on a shared pipe that is made later than the link. The address may lead to a
 // new master by now, while the old one has not been demoted: reads must not stay on one as writes go to the other.
 // See TestReadsAndWritesStayTogetherWhenTheAddressMoves.
-func (m *Master) checkSameServer(p *pipe) {
-	if m.feed.countable.Load() {
+func (l *Link) checkSameServer(p *pipe) (canTell bool) {
+	m := l.master
+	if canTell = m.feed.countable.Load(); canTell {
 		m.feed.askIfReached(p, func(reached bool) {
 			if !reached && p.isMaster {
 				m.redis.leave(m, true)
+			} else if !reached && p == l.copies.pipe.Load() {
+				l.unpair()
 			}
 		})
 	}
+	return canTell
 }
 
 // askIfReached tells answer whether p leads to the feed's server, if Redis says. Unlike a PUBLISH, a pause does not hold it back.

@@ -66,7 +66,7 @@ func (f *fake) DialContext(_ context.Context, _, addr string) (net.Conn, error) 
 	go func() {
 		for text := range arrived {
 			switch name, _, _ := strings.Cut(text, " "); name {
-			case "HELLO", "PING", "CONFIG", "COMMAND", "SUBSCRIBE", "SSUBSCRIBE":
+			case "HELLO", "PING", "CONFIG", "COMMAND", "SUBSCRIBE", "SSUBSCRIBE", "PUBSUB":
 				_, _ = io.WriteString(server, "*0\r\n")
 			default:
 				c := command{addr, text, server, make(chan struct{})}
@@ -132,7 +132,7 @@ func send(via Sender, call Call, commands string) *awaited {
 	for text := range strings.SplitSeq(commands, ";") {
 		call.Wire, call.Count = resp.AppendCommand(call.Wire, strings.Fields(text)...), call.Count+1
 	}
-	return begin(via, call, patient)
+	return begin(via, call, keepWaiting)
 }
 
 // wantReply compares the call's last reply, as encoded.

@@ -135,12 +135,12 @@ func (l *Link) runScript(fences []*Fence, encode func([]*Fence) []byte, take fun
 	batches := l.master.redis.batchesOf(fences)
 	calls := make([]*awaited, len(batches))
 	for i, batch := range batches {
-		call := Call{Wire: encode(batch), Count: 1, hasty: true}
+		call := Call{Wire: encode(batch), Count: 1, noRetry: true}
 		if len(call.Wire) < LargeRequest {
-			calls[i] = begin(l.Writes(), call, impatient)
+			calls[i] = begin(l.Writes(), call, giveUp)
 		} else { // Redis closes the connection if it is too large
 			own := l.other(resp.RESP3, true).aside()
-			calls[i] = begin(own, call, impatient)
+			calls[i] = begin(own, call, giveUp)
 			own.startAside()
 		}
 	}

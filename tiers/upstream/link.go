@@ -20,8 +20,8 @@ const (
 // Link is the connections to one master and database that all clients share. The first,
 // whose replies make copies, also says whether the link is up, and reconnects by itself.
 //
-// Forwarded reads and writes each have others, made as they are needed. So a write that
-// Redis has paused holds up no read, and no write is ever behind another client's read.
+// Forwarded reads and writes each have others, made as they are needed. So a write
+// that Redis has paused holds up no other client's read, and a read can be sent again.
 type Link struct {
 	master *Master
 	db     int
@@ -116,7 +116,7 @@ func (l *Link) renew() *pipe {
 
 // run keeps the link connected until its master is retired, or another pipe carries on for p.
 func (l *Link) run(p *pipe) {
-	for pause := time.Duration(0); ; p = l.renew() {
+	for pause := time.Duration(0); ; l.outlastOthers(p) {
 		cause := p.run()
 		if p.keeper == nil {
 			return
@@ -132,6 +132,18 @@ func (l *Link) run(p *pipe) {
 			l.source.Retire(local.Now())
 			return
 		}
+		p = l.renew()
+	}
+}
+
+// outlastOthers keeps the first connection of database 0 the master's oldest, which [Master.Witness] relies on.
+func (l *Link) outlastOthers(first *pipe) {
+	if m := l.master; l.db == 0 {
+		m.witnessSince.Store(int64(first.made))
+		m.closeIdle()
+		for _, each := range *m.links.Load() {
+			each.eachOther((*pipe).leave)
+		}
 	}
 }
 
@@ -141,7 +153,11 @@ func (l *Link) carryOn(old *pipe) (start func()) {
 	old.keeper = nil
 	next := l.renew()
 	l.master.redis.learned.CompareAndSwap(old, next)
-	l.pairAgain()
+	if l.master.redis.hasOneAddress() && !l.checkSameServer(next) {
+		l.unpair()
+		l.pair()
+		l.outlastOthers(next)
+	}
 	return func() { l.master.redis.spawn(func() { l.run(next) }) }
 }
 

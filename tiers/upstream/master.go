@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"tiercache/internal/resp"
+	"tiercache/tiers/local"
 )
 
 // Master is one Redis server that holds keys, and the connections to it.
@@ -17,10 +18,11 @@ type Master struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	feed      *feed
-	links     atomic.Pointer[map[int]*Link]
-	epoch     atomic.Uint64
-	downLinks atomic.Int32
+	feed         *feed
+	links        atomic.Pointer[map[int]*Link]
+	epoch        atomic.Uint64
+	downLinks    atomic.Int32
+	witnessSince atomic.Int64 // a local.Time
 	// importing says that it holds keys although it owns no slot. Redis.routesMu covers it.
 	importing bool
 
@@ -60,6 +62,14 @@ func (m *Master) Addr() string { return m.addr }
 func (m *Master) Epoch() uint64 { return m.epoch.Load() }
 
 func (m *Master) beginEpoch() { m.epoch.Store(m.redis.epochs.Add(1)) }
+
+// Witness reports whether the master holds the key, in database 0, as seen on a connection that is no younger than
+// since. If a newer one has written the key, the address has led to one server for all connections between them.
+func (m *Master) Witness(name string, since local.Time) bool {
+	a := begin(m.Link(0), Call{Wire: slices.Concat(resp.AppendCommand(nil, "PTTL", name), hello), Count: 2}, keepWaiting)
+	ttl, err := a.result()
+	return err == nil && number(ttl) != -2 && roleOf(a.replies[1]) == "master" && m.witnessSince.Load() <= int64(since)
+}
 
 // Link is the shared link for a database, made at its first use.
 func (m *Master) Link(db int) *Link {

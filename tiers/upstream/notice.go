@@ -22,8 +22,8 @@ func (r *Redis) publishCommand() string {
 	return "SPUBLISH"
 }
 
-// Notify has Redis hand a message to the Events of every node that it serves, this one too. It may be lost.
-func (l *Link) Notify(message []byte) {
+// Publish has Redis hand a message to the Events of every node that it serves, this one too. It may be lost.
+func (l *Link) Publish(message []byte) {
 	if !l.master.feed.unlimited.Load() { // or it would only be refused
 		sendUnawaited(l.Writes(), l.master.redis.publishCommand(), noticeChannel, string(message))
 	}
@@ -37,6 +37,9 @@ func (l *Link) pair() {
 	conn, channel, asked := f.pipe, f.channel, l.askedAbout
 	l.askedAbout = conn
 	f.mu.Unlock()
+	if conn != asked && l.followsRole() && !f.unlimited.Load() {
+		f.askIfReached(own, f.countable.Store)
+	}
 	switch {
 	case conn == nil || conn == asked || !r.cfg.Tracking:
 	case r.Clustered() || f.unlimited.Load():
@@ -50,7 +53,6 @@ func (l *Link) pair() {
 			case replies[0].IsError() || number(replies[0]) > 0:
 				l.paired(conn, own)
 			case !conn.closed():
-				l.distrust()
 				r.warnOfSeveralServers.Do(func() {
 					r.log.Warn("no copy is fresh until the node's connections reach the same server", "addr", l.master.addr, "db", l.db, "cause", errElsewhere)
 				})
@@ -74,8 +76,6 @@ func (l *Link) paired(conn, own *pipe) {
 	f.mu.Unlock()
 	if !current {
 		l.unpair()
-	} else if l.followsRole() && !f.unlimited.Load() {
-		f.askIfReached(own, func(reached bool) { f.countable.Store(reached) })
 	}
 	l.master.redis.Changed.Notify()
 }
@@ -85,24 +85,6 @@ func (l *Link) unpair() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	l.pairedWith, l.askedAbout = nil, nil
-	f.vouchFor(l)
-}
-
-// pairAgain has a connection that replaces the link's first show, before its first read, that it reaches the same server.
-func (l *Link) pairAgain() {
-	f := l.master.feed
-	f.mu.Lock()
-	l.askedAbout = nil
-	f.mu.Unlock()
-	l.pair()
-}
-
-// distrust ends the pairing of a connection that has replaced the link's first, and leads elsewhere.
-func (l *Link) distrust() {
-	f := l.master.feed
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	l.pairedWith = nil
 	f.vouchFor(l)
 }
 

@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -17,6 +16,8 @@ import (
 )
 
 const (
+	// ShortWire is the size up to which a call's Wire is copied, and so may be reused once the call has been answered.
+	ShortWire = 1 << 10
 	// largeBuffer is the size from which a read buffer is given up after use.
 	largeBuffer = 256 << 10
 	// slowestUpload is the bytes a second at which a request may be on its way, with no word from Redis.
@@ -43,6 +44,7 @@ type pipe struct {
 	master *Master
 	db     int
 	proto  resp.Protocol
+	made   local.Time
 	// shared is set if all clients use it.
 	shared *shared
 	// patient pipes carry a blocking command, so silence is no fault.
@@ -59,9 +61,10 @@ type pipe struct {
 	hangingUp    bool  // the sending side is closed after the calls so far
 	conn         net.Conn
 
-	id       atomic.Int64 // Redis's number for the connection
-	uploaded atomic.Int64 // bytes of the oldest call that went ahead of it
-	stalled  atomic.Bool  // a call has waited the timeout
+	id       atomic.Int64         // Redis's number for the connection
+	uploaded atomic.Int64         // bytes of the oldest call that went ahead of it
+	next     atomic.Pointer[pipe] // see successor
+	stalled  atomic.Bool          // a call has waited the timeout
 	work     chan struct{}
 	joined   chan struct{} // a call has been queued
 	ready    chan struct{} // closed once it is connected
@@ -76,7 +79,7 @@ type pipe struct {
 }
 
 func (m *Master) newPipe(db int, proto resp.Protocol) *pipe {
-	p := &pipe{master: m, db: db, proto: proto, work: make(chan struct{}, 1), joined: make(chan struct{}, 1), ready: make(chan struct{})}
+	p := &pipe{master: m, db: db, proto: proto, made: local.Now(), work: make(chan struct{}, 1), joined: make(chan struct{}, 1), ready: make(chan struct{})}
 	p.ctx, p.cancel = context.WithCancel(m.redis.ctx)
 	return p
 }
@@ -87,7 +90,7 @@ func (p *pipe) Send(call *Call) {
 	call.queued = cmp.Or(call.queued, call.Sent)
 	p.mu.Lock()
 	// A write stays behind those that are here, which may be its client's.
-	passOn, err := p.replaced && (!p.shared.writes || !call.Stay && p.oldest == nil && p.err == errReplaced), p.err //nolint:errorlint // it is never wrapped
+	passOn, err := p.replaced && (!p.shared.writes || errors.Is(p.err, errReplaced)), p.err
 	idle, mayBeStreaming := p.unsent == nil, p.replaced || p.shared == nil
 	if !passOn && err == nil {
 		p.enqueue(call)
@@ -95,7 +98,7 @@ func (p *pipe) Send(call *Call) {
 	p.mu.Unlock()
 	switch {
 	case passOn:
-		p.shared.current().Send(call)
+		p.successor().Send(call)
 	case err != nil:
 		call.Receiver.Received(nil, &Failure{Cause: err})
 	case idle:
@@ -209,12 +212,7 @@ func (p *pipe) connect() (conn net.Conn, err error) {
 }
 
 func (p *pipe) write(conn net.Conn) {
-	size := 64 << 10
-	if p.shared == nil {
-		size = 4 << 10
-	}
-	out := bufio.NewWriterSize(conn, size)
-	var wires [][]byte
+	var out outbound
 	for {
 		select {
 		case <-p.ctx.Done():
@@ -224,7 +222,8 @@ func (p *pipe) write(conn net.Conn) {
 		runtime.Gosched() // let the other clients that are ready add to this write
 		p.mu.Lock()
 		for call := p.unsent; call != nil; call = call.next {
-			call.written, wires = true, append(wires, call.Wire)
+			call.written = true
+			out.add(call.Wire)
 		}
 		p.unsent = nil
 		hangingUp := p.hangingUp
@@ -232,12 +231,7 @@ func (p *pipe) write(conn net.Conn) {
 			p.oldest, p.last = nil, nil
 		}
 		p.mu.Unlock()
-		for _, wire := range wires {
-			_, _ = out.Write(wire) // Flush repeats the error
-		}
-		clear(wires)
-		wires = wires[:0]
-		if err := out.Flush(); err != nil {
+		if err := out.flush(conn); err != nil {
 			p.close(err)
 			return
 		}
@@ -290,7 +284,7 @@ func (p *pipe) dequeue(call *Call) {
 
 func (p *pipe) answer(call *Call, replies []resp.Value) {
 	p.dequeue(call)
-	call.Sent = max(call.Sent, p.began)
+	call.Sent, call.Dialled = max(call.Sent, p.began), p.made
 	for _, reply := range replies {
 		if reply.IsError() && p.refused(call, reply) {
 			return

@@ -22,7 +22,7 @@ type Private struct {
 
 // Borrow lends a connection that was made no earlier than since. With patient, its calls may wait for ever.
 func (m *Master) Borrow(db int, proto resp.Protocol, patient bool, since local.Time) Private {
-	fits := func(p *pipe) bool { return p.db == db && p.proto == proto && p.patient == patient && p.began >= since }
+	fits := func(p *pipe) bool { return p.db == db && p.proto == proto && p.patient == patient && p.made >= since }
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.idle = slices.DeleteFunc(m.idle, (*pipe).closed)
@@ -92,12 +92,6 @@ func (c Private) Master() *Master { return c.pipe.master }
 
 // ID is Redis's number for the connection, or 0 until it is made.
 func (c Private) ID() int64 { return c.pipe.id.Load() }
-
-// Epoch is the master's at the start of the loan.
-func (c Private) Epoch() uint64 { return c.epoch }
-
-// Began is when the connection was made. It may be asked once a reply has come.
-func (c Private) Began() local.Time { return c.pipe.began }
 
 // Spoil has Return close the connection, if it is on loan now. Any goroutine may call it.
 func (c Private) Spoil() {

@@ -25,6 +25,8 @@ func (l *Link) appendRead(wire []byte, name string, want value.Want) (_ []byte, 
 type Lookup struct {
 	Name string
 	Want value.Want
+	// Largest, unless 0, is as for a Call.
+	Largest int
 	// Found stays nil if Redis does not say what it holds.
 	Found *Found
 
@@ -39,9 +41,9 @@ func (l *Link) ReadAll(lookups []*Lookup, untilDead bool) {
 		var call Call
 		for _, k := range group {
 			call.Wire, k.commands = l.appendRead(call.Wire, k.Name, k.Want)
-			call.Count += k.commands
+			call.Count, call.Largest = call.Count+k.commands, call.Largest+k.Largest
 		}
-		calls[i] = begin(l, call, patience(untilDead))
+		calls[i] = begin(l, call, onStall(!untilDead))
 	}
 	for i, group := range groups {
 		if _, _ = calls[i].result(); calls[i].err != nil {

@@ -83,7 +83,7 @@ func (r *Redis) follow(from *pipe, call *Call, reply resp.Value) bool {
 	call.Detoured = true
 	code := reply.Code()
 	if code == "TRYAGAIN" { // its keys are split between two masters for now
-		if call.hasty {
+		if call.noRetry {
 			return false // a fence that does not exist yet would wait for the whole migration
 		}
 		// The pauses grow, and add up to dead_after.
@@ -150,7 +150,7 @@ func (p *pipe) detour(to *Master, call *Call) {
 // withAsking puts ASKING before each command, or before a whole transaction. If
 // the result is refused too, the plain call starts over from where it was.
 func withAsking(from *pipe, to *Master, call *Call) *Call {
-	asked := &Call{Stay: true}
+	asked := &Call{Stay: true, Largest: call.Largest, Account: call.Account, Streams: call.Streams, queued: call.queued}
 	var isAsking []bool
 	transaction := bytes.HasPrefix(call.Wire, Multi)
 	for rest := call.Wire; len(rest) > 0; {
@@ -172,6 +172,7 @@ func withAsking(from *pipe, to *Master, call *Call) *Call {
 				replies = append(replies, reply)
 			}
 		}
+		call.Rest = asked.Rest
 		call.Receiver.Received(replies, err)
 	})
 	return asked

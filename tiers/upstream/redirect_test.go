@@ -59,7 +59,7 @@ func TestWhatIsNoRedirectionIsTheReply(t *testing.T) {
 		command, reply string
 	}{
 		"a call that stays":                {Call{Stay: true}, "GET k", redirection("MOVED", "k", "b:1")},
-		"a hasty call":                     {Call{hasty: true}, "DEL {k}1 {k}2", "-" + splitKeys + "\r\n"},
+		"a call that is not to be retried": {Call{noRetry: true}, "DEL {k}1 {k}2", "-" + splitKeys + "\r\n"},
 		"a script's, of another slot":      {Call{}, "EVAL s 1 k", redirection("MOVED", "other", "b:1")},
 		"a script's, to the same server":   {Call{}, "EVAL s 1 k", redirection("MOVED", "k", "a:1")},
 		"a script's TRYAGAIN, for one key": {Call{}, "EVAL s 1 k", "-" + splitKeys + "\r\n"},

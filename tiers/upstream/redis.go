@@ -32,7 +32,7 @@ type Events interface {
 	Flushed()
 	// Unheard says that the changes under a prefix are no longer reported.
 	Unheard(prefix string)
-	// Notice is a message from [Link.Notify].
+	// Notice is a message from [Link.Publish].
 	Notice(message []byte)
 	// Down says that changes may have gone unheard, or may from now on.
 	Down()

@@ -78,7 +78,7 @@ func (r *Redis) unlink(link *Link, names []string) error {
 	var calls []*awaited
 	for _, group := range Group(r, names, func(name string) string { return name }) {
 		wire := resp.AppendCommand(nil, append([]string{"UNLINK"}, group...)...)
-		calls = append(calls, begin(link.Writes(), Call{Wire: wire, Count: 1}, patient))
+		calls = append(calls, begin(link.Writes(), Call{Wire: wire, Count: 1}, keepWaiting))
 	}
 	for _, call := range calls {
 		if _, err := call.result(); err != nil {

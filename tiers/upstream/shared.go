@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"bytes"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -51,7 +50,7 @@ func (s *shared) current() *pipe {
 		return s.link.master.unreachable
 	default:
 		p = s.newPipe()
-		s.link.master.checkSameServer(p)
+		s.link.checkSameServer(p)
 		s.pipe.Store(p)
 		p.start()
 	}
@@ -92,6 +91,15 @@ func (p *pipe) leave() {
 	p.replaced, p.draining = true, true
 }
 
+// successor takes the calls of a pipe that has been replaced. For writes it is always the same, so that they keep their order.
+func (p *pipe) successor() *pipe {
+	if !p.shared.writes {
+		return p.shared.current()
+	}
+	p.next.CompareAndSwap(nil, p.shared.current())
+	return p.next.Load()
+}
+
 // handOver leaves a shared pipe to the large reply that is arriving on it. The reads
 // behind that reply are sent again elsewhere. The writes have been run, so they wait for it.
 // See TestReadsBehindALargeReplyAreSentAgain.
@@ -109,7 +117,7 @@ func (p *pipe) handOver(large *Call) {
 	apart := make(map[*quota.Account]*pipe)
 	for call := p.cutAfter(large); call != nil; {
 		next, again, sameClient := call.next, call.moved, call.Account != nil && call.Account == large.Account
-		call.moved, call.Wire = true, bytes.Clone(call.Wire) // this pipe's writer may still be at it
+		call.moved = true
 		// Large replies that kept displacing each other would cost Redis the square of their number.
 		switch {
 		case call.Streams && (again || sameClient):

@@ -1,9 +1,12 @@
 package upstream
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"slices"
 	"strings"
 	"testing"
 
@@ -185,5 +188,38 @@ func TestTheIdleConnectionThatHasWaitedLongestMakesRoom(t *testing.T) {
 	}
 	if last.Return(); !loans[0].pipe.closed() || loans[1].pipe.closed() || m.Borrow(0, resp.RESP2, false, 0) != last {
 		t.Error("the last one did not take the first one's place")
+	}
+}
+
+func TestAMovedCallsWireMayBeReused(t *testing.T) {
+	var out outbound
+	client, server := net.Pipe()
+	short, long := bytes.Repeat([]byte("r"), ShortWire), bytes.Repeat([]byte("l"), ShortWire+1)
+	want := slices.Concat(short, long, short)
+	for _, wire := range [][]byte{short, long, short} {
+		out.add(wire)
+	}
+	clear(short)
+	go func() {
+		_ = out.flush(client)
+		client.Close()
+	}()
+	if got, _ := io.ReadAll(server); !bytes.Equal(got, want) {
+		t.Error("other bytes were written")
+	}
+}
+
+func TestWritesKeepToOneSuccessor(t *testing.T) {
+	f := newFake(t, conf.Upstream{})
+	first := f.link().Writes().(*pipe)
+	first.leave()
+	first.spent()
+	send(first, Call{}, "SET k 1")
+	one := f.expect("a:1 SET k 1")
+	f.link().Writes().(*pipe).leave()
+	send(first, Call{}, "SET k 2")
+	one.reply("+OK\r\n")
+	if f.expect("a:1 SET k 2").conn != one.conn {
+		t.Error("the second write could have overtaken the first")
 	}
 }

@@ -1,0 +1,61 @@
+package tiers
+
+import (
+	"tiercache/internal/resp"
+	"tiercache/tiers/local"
+	"tiercache/tiers/route"
+	"tiercache/tiers/upstream"
+)
+
+// Effect is what a write does to its keys, as far as that matters here.
+type Effect uint8
+
+// The effects.
+const (
+	Alters   Effect = iota // may leave a value with no TTL
+	Expiring               // leaves a value with a TTL
+	Deletes
+	SetsTTL
+	Anything // a script or a transaction, which may change or delete
+)
+
+// Request is what a client asks of Redis.
+type Request struct {
+	route.Need
+	// Wire is Count encoded commands. Of their replies, the last is the client's.
+	Wire  []byte
+	Count int
+	// Whole says that the reply is needed in one piece, however large.
+	Whole bool
+	// Uploaded says that the request has gone ahead on its connection, and Wire is only its end.
+	Uploaded bool
+	// Stay keeps it on its connection, whatever Redis Cluster says.
+	Stay bool
+	Changes
+}
+
+// Changes is what a request may do to keys.
+type Changes struct {
+	// ReadOnly says that it does not matter whether a lost command was run.
+	ReadOnly bool
+	Writes   []local.Key
+	Effect   Effect
+	// Flush says that any key may change.
+	Flush bool
+	// Undeclared says that keys besides Writes may change, as in a script.
+	Undeclared bool
+	// Value, if set, is what a plain SET stores, encoded. It lives for TTLMillis, unless that is 0.
+	Value     []byte
+	TTLMillis int64
+}
+
+// Result is what became of a request.
+type Result struct {
+	// Reply is Redis's, or an error reply of our own. If Rest is set, it is only the start.
+	Reply resp.Value
+	Rest  *upstream.Rest
+	// Failed says that Redis gave no reply.
+	Failed bool
+	// Redirected says that Redis Cluster ran none of it, since its slot has moved.
+	Redirected bool
+}

@@ -1,0 +1,75 @@
+package tiers
+
+import (
+	"time"
+
+	"tiercache/internal/resp"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
+)
+
+// How a plain SET leaves its value as a copy, for an outage.
+
+// ownValue is what a SET needs to leave a copy.
+type ownValue struct {
+	link    *upstream.Link
+	guard   *guard
+	reports uint32 // the guard's, before the command was sent
+}
+
+// guardValue comes before the command is sent.
+func (c *Command) guardValue() {
+	if c.Value != nil && len(c.keys) == 1 && (c.hasLoaderKeys || c.t.Caches(c.keys[0].key.Name())) {
+		key := c.keys[0].key
+		c.link = c.Master.Link(c.DB)
+		c.link.Track(key.Name())
+		s := c.t.shardOf(key)
+		s.Lock()
+		defer s.Unlock()
+		c.guard = s.hold(key)
+		c.reports = c.guard.reports
+	}
+}
+
+// storeValue keeps the value of a SET for an outage, unless an invalidation or another write came since it was sent.
+// The copy is not fresh: Redis reports the SET too, and that report may stand for a later write as well.
+func (c *Command) storeValue() (stored bool) {
+	g := c.guard
+	if g == nil {
+		return false
+	}
+	stored = string(c.Reply) == string(resp.OK) && !c.call.Detoured
+	b, facts := c.firstKey[0].binding, local.Facts{Born: c.call.Sent, Expires: local.Never, Kind: value.String}
+	hearing := c.link.Hears(g.key.Name(), c.call.Sent)
+	stored = stored && hearing != upstream.Deaf
+	facts.Source, facts.Unconfirmed = c.link.Source(), hearing != upstream.Untracked
+	refreshAt := local.Never
+	if c.TTLMillis > 0 {
+		facts.Expires = upstream.ExpiryAfter(c.call.Sent, c.TTLMillis)
+	}
+	if stored {
+		c.link.KeepTracking(g.key.Name(), facts.Expires)
+	}
+	if b != nil {
+		c.t.Filters.Add(b.Loader, g.key.Name())
+		facts.Loader, refreshAt = b.number, facts.Expires.Add(-b.refreshWindow(time.Duration(facts.Expires-facts.Born)))
+	}
+
+	g.shard.Lock()
+	reports := g.reports - c.reports
+	if stored = stored && !g.detached && reports <= 1; stored {
+		g.shard.detach(g.key)
+		old := c.t.L1.Peek(g.key)
+		if e := c.t.L1.Put(g.key, c.Value, facts, refreshAt); e != nil {
+			c.t.L1.PassEcho(old, e)
+			e.MarkSet(reports == 0 && hearing == upstream.Complete)
+		}
+	}
+	g.release()
+	g.shard.Unlock()
+	if stored {
+		c.t.observer.Changed(g.key.Name())
+	}
+	return stored
+}
