@@ -1,6 +1,9 @@
 package server
 
-import "tiercache/internal/resp"
+import (
+	"tiercache/internal/resp"
+	"tiercache/server/reply"
+)
 
 // getBatch is how many GETs are looked up together.
 const getBatch = 64
@@ -51,37 +54,46 @@ func (c *conn) serveGets(hitsOnly bool) bool {
 	if c.cache.Begin(); count > 1 {
 		c.cache.Prefetch(hashes[:count])
 	}
+	// The output and the counts stay in locals over a run of small hits, which is worth a tenth of the speed.
+	cache, out, first, taken := c.cache, c.out.Lend(), 0, 0
 	for i := range count {
 		size := int(sizes[i].request)
-		name := input[size-2-int(sizes[i].name) : size-2]
-		input = input[size:]
+		name := input[taken+size-2-int(sizes[i].name) : taken+size-2]
 		value, hit := []byte(nil), false
-		if !c.cache.BehindWrite(hashes[i]) {
-			value, hit = c.cache.Get(c.db, name, hashes[i])
+		if !cache.BehindWrite(hashes[i]) {
+			value, hit = cache.Get(c.db, name, hashes[i])
 		}
 		if value == nil {
 			value = c.proto.Null()
 		}
-		if hit && c.out.Append(value) {
-			c.sock.Consume(size)
-			c.ran++
+		if hit && len(out)+len(value) < reply.Large {
+			out, taken = append(out, value...), taken+size
 			continue
 		}
-		result := done
+		c.endRun(out, taken, i-first)
 		switch {
 		case hit:
-			c.out.Send(value)
+			c.consume(size, c.reply(value))
 		case hitsOnly:
 			return false
 		default:
-			result = c.missedGet(name)
+			c.consume(size, c.missedGet(name))
 		}
-		if c.consume(size, result); !c.out.Admits() {
-			break
+		if !c.out.Admits() {
+			return true
 		}
-		c.cache.Begin()
+		cache.Begin()
+		input, out, first, taken = c.sock.Unread(), c.out.Lend(), i+1, 0
 	}
+	c.endRun(out, taken, count-first)
 	return true
+}
+
+// endRun accounts for the small hits since the last request that was none.
+func (c *conn) endRun(out []byte, taken, hits int) {
+	c.out.TakeBack(out)
+	c.sock.Consume(taken)
+	c.ran += uint64(hits)
 }
 
 var getName = []byte("GET")

@@ -2,6 +2,7 @@ package server
 
 import (
 	"slices"
+	"sync"
 
 	"tiercache/internal/quota"
 	"tiercache/server/reply"
@@ -31,6 +32,21 @@ type pendingRead struct {
 
 	soleKey  [1]local.Key
 	soleRead [1]tiers.Read
+}
+
+var pendingReads = sync.Pool{New: func() any { return new(pendingRead) }}
+
+func newPendingRead(s *session, read *cachedRead) *pendingRead {
+	p := pendingReads.Get().(*pendingRead)
+	p.s, p.read = s, read
+	return p
+}
+
+// finish lets the writes behind it go, and recycles it.
+func (p *pendingRead) finish() {
+	p.s.cache.EndReading(p.reading)
+	*p = pendingRead{}
+	pendingReads.Put(p)
 }
 
 // add notes a key that no copy has answered.
@@ -88,7 +104,7 @@ func (p *pendingRead) copyStandsIn() bool {
 // Render reads what is still missing, and sends the reply.
 func (p *pendingRead) Render() {
 	s := p.s
-	defer s.cache.EndReading(p.reading)
+	defer p.finish()
 	if f := p.beside; f != nil && !p.copyStandsIn() {
 		if a := &p.started[0].Answer; a.Withheld == 0 {
 			s.cache.Count(a)

@@ -115,7 +115,8 @@ func (redisBackend) readPlain(s *session, r *request) outcome {
 
 // startRead has the command's one key take the read path. beside, unless nil, is the command as it has gone to Redis.
 func startRead(s *session, r *request, beside *forwarded) outcome {
-	p := &pendingRead{s: s, read: r.read, beside: beside}
+	p := newPendingRead(s, r.read)
+	p.beside = beside
 	if rest := r.afterKeys(); len(rest) > 0 {
 		p.args = cloneArgs(rest)
 	}
@@ -156,7 +157,8 @@ func readMany(s *session, r *request) outcome {
 		}
 		return done
 	}
-	p := &pendingRead{s: s, read: r.read, answers: answers, keys: make([]local.Key, len(answers))}
+	p := newPendingRead(s, r.read)
+	p.answers, p.keys = answers, make([]local.Key, len(answers))
 	for _, index := range missed {
 		p.add(index, r.args[r.keys[index]])
 	}

@@ -81,7 +81,7 @@ func renderStrlen(s *session, answers []tiers.Answer, _ [][]byte) {
 
 func renderMGet(s *session, answers []tiers.Answer, _ [][]byte) {
 	for i := range answers {
-		if failsValues(&answers[i]) {
+		if answers[i].Err != nil && failsValues(&answers[i]) {
 			s.out.Send(answers[i].Err)
 			return
 		}
@@ -94,11 +94,11 @@ func renderMGet(s *session, answers []tiers.Answer, _ [][]byte) {
 
 // sendElement sends a key's part of an MGET, where a key of another type is nil.
 func sendElement(s *session, a *tiers.Answer) {
-	if refusalAs(value.String, a) != nil {
-		sendValue(s, nil)
-	} else {
-		sendValue(s, a.Body)
+	body := a.Body
+	if len(body) == 0 || refusalAs(value.String, a) != nil {
+		body = s.proto.Null()
 	}
+	s.out.Send(body)
 }
 
 func renderExists(s *session, answers []tiers.Answer, _ [][]byte) {

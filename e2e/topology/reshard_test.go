@@ -173,6 +173,15 @@ func TestSlotMoves(t *testing.T) {
 		m.finish()
 	})
 
+	t.Run("a write that is too large to hold follows its slot", func(t *testing.T) {
+		m := beginMigration(t, c, "large", added)
+		if reply := node.Do("SET", "large", strings.Repeat("x", 9<<20)); reply.IsError() {
+			t.Fatal(reply.String())
+		}
+		m.finish()
+		expect(t, added, "STRLEN large", strconv.Itoa(9<<20))
+	})
+
 	t.Run("a cached key that is changed on its new master is seen", func(t *testing.T) {
 		expect(t, node, "SET moving 1", "OK")
 		cache(t, node, "moving", "1")

@@ -41,7 +41,7 @@ func (in *inbox) add(message []byte) bool {
 		}
 		in.paid += due
 	}
-	if n := len(in.pushes); n == 0 || len(in.pushes[n-1]) >= large {
+	if n := len(in.pushes); n == 0 || len(in.pushes[n-1]) >= Large {
 		in.pushes = append(in.pushes, nil)
 	}
 	last := &in.pushes[len(in.pushes)-1]

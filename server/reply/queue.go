@@ -21,8 +21,8 @@ const (
 )
 
 const (
-	// large is the size from which a reply is written from where it is, and not copied.
-	large = 32 << 10
+	// Large is the size from which a reply is written from where it is, and not copied.
+	Large = 32 << 10
 	// fullOutput is how much is gathered before it is written, and how much may wait behind a slow reply.
 	fullOutput  = 128 << 10
 	firstOutput = 2 << 10
@@ -106,14 +106,11 @@ func (q *Queue) FreeBuffers() bool {
 	return q.out == nil
 }
 
-// Append is the hit path's Send, for a reply that is small. It reports whether it was.
-func (q *Queue) Append(reply []byte) bool {
-	if len(*q.tail)+len(reply) >= large {
-		return false
-	}
-	*q.tail = append(*q.tail, reply...)
-	return true
-}
+// Lend gives the hit path the output, to append replies to while it stays under Large. TakeBack must be the next call.
+func (q *Queue) Lend() []byte { return *q.tail }
+
+// TakeBack ends the loan.
+func (q *Queue) TakeBack(out []byte) { *q.tail = out }
 
 // Send appends a reply, or a part of one, that nobody will change.
 func (q *Queue) Send(reply []byte) {
@@ -122,12 +119,12 @@ func (q *Queue) Send(reply []byte) {
 		q.largest = max(q.largest, len(reply))
 	}
 	switch {
-	case len(reply) < large && len(*q.tail) <= 2*fullOutput:
+	case len(reply) < Large && len(*q.tail) <= 2*fullOutput:
 		*q.tail = append(*q.tail, reply...)
 	case !inTurn || q.state.hurried:
 		q.account.Charge(len(reply))
 		q.Add(finished{q, reply}, 0)
-	case len(reply) < large:
+	case len(reply) < Large:
 		q.Flush()
 		*q.tail = append(*q.tail, reply...)
 	default:

@@ -65,11 +65,13 @@ func TestRepliesLeaveInOrderWheneverTheyAreReady(t *testing.T) {
 		var want strings.Builder
 		var waiting []*late
 		for i := range 100 {
-			text := fmt.Sprint(i, strings.Repeat(".", []int{1, 1, 1, large - 3, large, fullOutput}[random.IntN(6)]))
+			text := fmt.Sprint(i, strings.Repeat(".", []int{1, 1, 1, Large - 3, Large, fullOutput}[random.IntN(6)]))
 			switch want.WriteString(text); {
 			case random.IntN(2) == 0:
 				waiting = append(waiting, r.later(text))
-			case !r.Append([]byte(text)):
+			case len(r.Lend())+len(text) < Large:
+				r.TakeBack(append(r.Lend(), text...))
+			default:
 				r.Send([]byte(text))
 			}
 			if at := random.IntN(2*len(waiting) + 1); at < len(waiting) {
@@ -133,12 +135,12 @@ func TestNothingRunsPastWhatMayWaitBehindASlowReply(t *testing.T) {
 }
 
 func TestAPollerNeverWaitsForTheClient(t *testing.T) {
-	r, text := newRig(), strings.Repeat(".", large)
+	r, text := newRig(), strings.Repeat(".", Large)
 	r.Attend(true)
 	r.Send([]byte("abc"))
 	r.Send([]byte(text))
 	r.FlushNow(func([]byte) int { return 1 })
-	if r.wantSent(t, ""); r.FreeBuffers() || r.pool.Used() != large {
+	if r.wantSent(t, ""); r.FreeBuffers() || r.pool.Used() != Large {
 		t.Fatal("the rest is not kept and paid for")
 	}
 	r.Attend(false)

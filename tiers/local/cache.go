@@ -252,6 +252,12 @@ func (c *Cache) PassEcho(old, e *Entry) {
 // Peek returns the key's copy, fresh or stale, or nil. It does not count as a use.
 func (c *Cache) Peek(key Key) *Entry {
 	hash := c.Hash(key)
+	first, second := c.front.Load().cells(hash)
+	for _, e := range [...]*Entry{first.Load(), second.Load()} { // a miss has just looked there, so it costs little
+		if e != nil && e.Key() == key && e.quickUntil.load() != 0 {
+			return c.afterRules(e)
+		}
+	}
 	found, ok := c.values.GetEntryQuietly(hash)
 	if !ok {
 		found, ok = c.absent.GetEntryQuietly(hash)

@@ -57,6 +57,7 @@ func (r *Reader) Prefetch(hashes []uint64) {
 	for _, hash := range hashes {
 		if e := front[hash&uint64(len(front)-1)].Load(); e != nil {
 			last := min(int(e.keyLen)+int(e.bodyLen)-1, 128)
+			touched += byte(e.Born) // the header may begin a line earlier
 			touched += *(*byte)(unsafe.Add(unsafe.Pointer(e), headerBytes+last))
 			touched += *(*byte)(unsafe.Add(unsafe.Pointer(e), headerBytes+last/2))
 		}
