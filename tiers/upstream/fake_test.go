@@ -11,6 +11,7 @@ import (
 
 	"tiercache/conf"
 	"tiercache/internal/resp"
+	"tiercache/internal/testbed"
 	"tiercache/tiers/local"
 )
 
@@ -107,7 +108,11 @@ func readCommands(conn net.Conn, into chan<- string) {
 // expect takes the next command, which is like "a:1 GET k".
 func (f *fake) expect(want string) command {
 	f.t.Helper()
-	c := <-f.commands
+	var c command
+	select {
+	case c = <-f.commands:
+	case <-time.After(testbed.Patience):
+	}
 	if got := c.addr + " " + c.text; got != want {
 		f.t.Fatalf("got %q, want %q", got, want)
 	}
