@@ -254,17 +254,28 @@ func (t *transaction) appendUnsent(s *session, wire []byte) (_ []byte, count int
 	return wire, count
 }
 
-// beginInRedis gives the transaction a connection, and reports false if there is no descriptor for it.
-func (t *transaction) beginInRedis(s *session) bool {
+// beginInRedis gives the transaction a connection on which Redis has taken MULTI, or returns why not.
+func (t *transaction) beginInRedis(s *session) (refusal resp.Value) {
+	if t.conn != nil {
+		return nil
+	}
 	if s.watch != nil {
 		t.conn = &s.watch.conn
+	} else if !s.srv.withDescriptor(func() { t.conn = new(s.tiers.Redis.AnyMaster().Borrow(s.db, s.proto, false, 0)) }) {
+		s.out.Close()
+		return errTooManyClients
 	}
-	return t.conn != nil || s.srv.withDescriptor(func() { t.conn = new(s.tiers.Redis.AnyMaster().Borrow(s.db, s.proto, false, 0)) })
+	t.begun = true
+	if reply, _ := upstream.Do(*t.conn, "MULTI"); reply.IsError() { // what follows would run at once
+		t.conn.Close()
+		return reply
+	}
+	return nil
 }
 
 // sendAhead waits until Redis has queued the commands. If the connection fails, EXEC finds that.
 func (t *transaction) sendAhead(wire []byte, count int) {
-	if t.begun = true; count == 0 {
+	if count == 0 {
 		return
 	}
 	for _, reply := range upstream.DoEncoded(*t.conn, wire, count) {

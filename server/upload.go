@@ -6,7 +6,6 @@ import (
 
 	"tiercache/internal/quota"
 	"tiercache/internal/resp"
-	"tiercache/tiers"
 	"tiercache/tiers/route"
 	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
@@ -121,8 +120,8 @@ func (u *upload) run(limit int) outcome {
 // queue has Redis begin the transaction, and queue the request behind its earlier ones.
 func (u *upload) queue(t *transaction, limit int) outcome {
 	s := u.s
-	if !t.beginInRedis(s) {
-		return unsent(s, tiers.ErrNoDescriptor)
+	if u.refusal = t.beginInRedis(s); t.conn == nil {
+		return s.reply(u.refusal)
 	}
 	u.to = *t.conn
 	t.sendAhead(t.appendUnsent(s, nil))

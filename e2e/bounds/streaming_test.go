@@ -344,3 +344,14 @@ func TestAHugeWriteInATransactionIsPassedOnAndRunsOnlyAtExec(t *testing.T) {
 		t.Errorf("the loader key's TTL is %d", ttl)
 	}
 }
+
+func TestAHugeWriteDoesNotRunIfRedisRefusesItsMulti(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, setup{})
+	s.redis.Do("ACL", "SETUSER", "default", "-multi")
+	s.want(s.polite, step{command{"MULTI"}, ok}, step{command{"INCR", "count"}, "+QUEUED\r\n"})
+	if refused, exec := s.polite.Do("SET", "upload", hugeValue()), s.polite.Do("EXEC"); refused.Code() != "NOPERM" || exec.Code() != "EXECABORT" {
+		t.Errorf("got %.60q and %.60q", refused, exec)
+	}
+	s.want(s.polite, step{command{"DBSIZE"}, integer(0)})
+}

@@ -115,32 +115,34 @@ func (m *Master) addressLeadsToAMaster() bool {
 // checkSameServer is the first call on a shared pipe that is made later than the link. The address may lead to a
 // new master by now, while the old one has not been demoted: reads must not stay on one as writes go to the other.
 // See TestReadsAndWritesStayTogetherWhenTheAddressMoves.
-func (l *Link) checkSameServer(p *pipe) (canTell bool) {
+func (l *Link) checkSameServer(p *pipe) {
 	m := l.master
-	if canTell = m.feed.countable.Load(); canTell {
-		m.feed.askIfReached(p, func(reached bool) {
-			if !reached && p.isMaster {
-				m.redis.leave(m, true)
-			} else if !reached && p == l.copies.pipe.Load() {
-				l.unpair()
-			}
-		})
-	}
-	return canTell
+	m.feed.askIfReached(p, m.feed.countable.Load(), func(reached, known bool) {
+		switch {
+		case reached:
+		case known && p.isMaster:
+			m.redis.leave(m, true)
+		case p == l.copies.pipe.Load(): // it has replaced the first, and proves nothing of the others
+			l.unpair()
+			l.pair()
+			l.outlastOthers(p)
+		}
+	})
 }
 
-// askIfReached tells answer whether p leads to the feed's server, if Redis says. Unlike a PUBLISH, a pause does not hold it back.
-func (f *feed) askIfReached(p *pipe, answer func(reached bool)) {
+// askIfReached tells answer whether p leads to the feed's server, if that can be known. Unlike a PUBLISH, a pause does not hold it back.
+func (f *feed) askIfReached(p *pipe, allowed bool, answer func(reached, known bool)) {
 	f.mu.Lock()
 	conn, wire := f.pipe, resp.AppendCommand(nil, "PUBSUB", "SHARDNUMSUB", f.channel)
 	f.mu.Unlock()
-	if conn == nil {
+	if conn == nil || !allowed {
+		answer(false, false)
 		return
 	}
 	p.Send(&Call{Wire: wire, Count: 1, Stay: true, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {
-		if orReplyError(replies, err) == nil && !conn.closed() {
+		if err == nil {
 			counts := replies[0].Elements()
-			answer(len(counts) == 2 && number(counts[1]) > 0)
+			answer(len(counts) == 2 && number(counts[1]) > 0, !replies[0].IsError() && !conn.closed())
 		}
 	})})
 }

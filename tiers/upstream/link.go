@@ -153,10 +153,8 @@ func (l *Link) carryOn(old *pipe) (start func()) {
 	old.keeper = nil
 	next := l.renew()
 	l.master.redis.learned.CompareAndSwap(old, next)
-	if l.master.redis.hasOneAddress() && !l.checkSameServer(next) {
-		l.unpair()
-		l.pair()
-		l.outlastOthers(next)
+	if l.master.redis.hasOneAddress() {
+		l.checkSameServer(next)
 	}
 	return func() { l.master.redis.spawn(func() { l.run(next) }) }
 }

@@ -37,8 +37,15 @@ func (l *Link) pair() {
 	conn, channel, asked := f.pipe, f.channel, l.askedAbout
 	l.askedAbout = conn
 	f.mu.Unlock()
-	if conn != asked && l.followsRole() && !f.unlimited.Load() {
-		f.askIfReached(own, f.countable.Store)
+	if conn != asked && conn != nil && l.followsRole() {
+		f.askIfReached(own, !f.unlimited.Load(), func(reached, _ bool) {
+			if reached {
+				f.countable.Store(true)
+				for _, each := range *l.master.links.Load() {
+					each.eachOther(each.checkSameServer) // they may have been made while there was no feed
+				}
+			}
+		})
 	}
 	switch {
 	case conn == nil || conn == asked || !r.cfg.Tracking:

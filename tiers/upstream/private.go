@@ -116,9 +116,9 @@ func (c Private) HangUp() {
 func (c Private) Return() {
 	m := c.pipe.master
 	m.mu.Lock()
-	// In a new epoch the address may lead to another server.
+	// In a new epoch, or for a connection that is older than the link, the address may lead to another server.
 	unwanted := c.pipe
-	if m.borrowed[c.pipe] && !m.retired() && c.epoch == m.Epoch() {
+	if m.borrowed[c.pipe] && !m.retired() && c.epoch == m.Epoch() && int64(c.pipe.made) >= m.witnessSince.Load() {
 		// The one that has waited longest makes room, or a burst of one kind would keep the others out for good.
 		if unwanted, m.idle = nil, append(m.idle, c.pipe); len(m.idle) > maxIdle {
 			unwanted = m.idle[0]

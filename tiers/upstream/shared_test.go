@@ -223,3 +223,14 @@ func TestWritesKeepToOneSuccessor(t *testing.T) {
 		t.Error("the second write could have overtaken the first")
 	}
 }
+
+func TestNoOlderConnectionOutlastsAFirstOneThatProvesNothing(t *testing.T) {
+	f := newFake(t, conf.Upstream{}) // whose servers do not say who subscribes
+	writes, loan := f.link().Writes(), f.AnyMaster().Borrow(0, resp.RESP2, false, 0)
+	large := send(f.link(), Call{Largest: testLargest}, "GET large")
+	_ = f.expect("a:1 GET large").write(fmt.Sprintf("$%d\r\n", longestSkipped))
+	<-large.done
+	if loan.Return(); !loan.pipe.closed() || f.link().Writes() == writes {
+		t.Error("an older connection is still in use")
+	}
+}
