@@ -163,8 +163,10 @@ func clientsReply(replies []resp.Value) resp.Value {
 func (c *Command) takeReply(replies []resp.Value, err error) {
 	c.Failed, c.Rest, c.Redirected = err != nil, c.call.Rest, slices.ContainsFunc(replies, upstream.IsRedirection)
 	switch {
-	case c.Uploaded && c.Redirected: // it cannot be sent again
-		c.Reply, c.Failed = ErrNotApplied, true
+	case c.Uploaded && c.Redirected && c.t.Redis.Clustered(): // it cannot be sent again
+		if c.Reply, c.Failed = ErrNotApplied, true; c.Effect == Anything { // a script may have made that up
+			c.Reply = ErrUncertain
+		}
 	case err == nil && string(replies[len(replies)-1]) == string(resp.OK):
 		c.Reply = resp.OK
 	case err == nil:
