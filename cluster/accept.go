@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"tiercache/internal/change"
 )
 
 // maxHandshakes bounds the connections that have not yet proved the secret.
@@ -113,7 +115,7 @@ func (c *Cluster) admit(greeting hello, cn *conn) (*peer, error) {
 		}
 	}
 	if p.lagging && greeting.Lagged {
-		poke(p.redial)
+		change.Poke(p.redial)
 	}
 	return p, nil
 }

@@ -280,11 +280,3 @@ func nextPort(addr string) string {
 	n, _ := strconv.Atoi(port)
 	return net.JoinHostPort(host, strconv.Itoa(n+1))
 }
-
-// poke wakes the goroutine that waits on a channel of capacity one.
-func poke(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}

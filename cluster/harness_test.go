@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"tiercache/conf"
+	"tiercache/internal/change"
 	"tiercache/internal/testbed"
 )
 
@@ -251,7 +252,7 @@ func newGate(t *testing.T) *gate {
 }
 
 func (g *gate) pass() {
-	poke(g.reached)
+	change.Poke(g.reached)
 	<-g.opened.Done()
 }
 
@@ -264,7 +265,7 @@ func (g *gate) holdNotes(n *node) {
 func (g *gate) holdRequests(n *node) {
 	answer := n.service.OnRequest
 	n.service.OnRequest = func(ctx context.Context, request []byte) ([]byte, error) {
-		poke(g.reached)
+		change.Poke(g.reached)
 		select {
 		case <-g.opened.Done():
 		case <-ctx.Done():

@@ -149,7 +149,7 @@ func (c *Cluster) publish() {
 	if len(c.peers) == 0 {
 		c.solitude.CompareAndSwap(accompanied, alone)
 	}
-	poke(c.changed)
+	change.Poke(c.changed)
 }
 
 func (c *Cluster) peerNamed(name string) *peer {

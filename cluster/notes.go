@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sort"
 	"time"
+
+	"tiercache/internal/change"
 )
 
 const forever = time.Duration(math.MaxInt64)
@@ -73,7 +75,7 @@ func (c *Cluster) logNote(id ServiceID, note []byte, done func()) bool {
 		}
 		if p.awaited {
 			awaited = true
-			poke(p.noted)
+			change.Poke(p.noted)
 		} else {
 			p.missed = true
 		}

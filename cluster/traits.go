@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+
+	"tiercache/internal/change"
 )
 
 // Traits are what a node says about itself, so that the others need not assume that it is like them.
@@ -26,7 +28,7 @@ func (c *Cluster) SetTraits(traits Traits) {
 	c.traits = traitSet{c.traits.Version + 1, traits}
 	c.publish()
 	for _, p := range c.peers {
-		poke(p.traitsChanged)
+		change.Poke(p.traitsChanged)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"tiercache/cluster"
+	"tiercache/internal/change"
 	"tiercache/loader"
 )
 
@@ -89,10 +90,7 @@ func (j *job) recheck() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.interrupt() // what this run has stored so far may be gone too
-	select {
-	case j.returned <- struct{}{}:
-	default:
-	}
+	change.Poke(j.returned)
 }
 
 // maintain takes a turn at the start, whenever Redis returns, and after a failed run of its own.

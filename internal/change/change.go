@@ -43,3 +43,11 @@ func (s *Signal) Await(ctx context.Context, reached func() bool) bool {
 	}
 	return true
 }
+
+// Poke wakes the one goroutine that waits, or next waits, on a channel of capacity one. It never blocks.
+func Poke(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"tiercache/cluster"
+	"tiercache/internal/change"
 )
 
 const (
@@ -151,7 +152,7 @@ func (f *follower) review() {
 		}
 		f.retry = min(max(2*f.retry, firstRetry), lastRetry)
 		f.failure, f.retryAt = state.failure, time.Now().Add(f.retry)
-		time.AfterFunc(f.retry, func() { poke(f.w.wake) })
+		time.AfterFunc(f.retry, func() { change.Poke(f.w.wake) })
 		f.end(&f.current)
 	case state.following():
 		f.failure = nil

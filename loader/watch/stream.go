@@ -184,7 +184,7 @@ func (s *stream) advance(p position) {
 	if s.purgePending {
 		s.pending.end.Position = position{Log: p.Log}
 	}
-	poke(s.wake)
+	change.Poke(s.wake)
 }
 
 // keepInspecting outlasts a query that fails: a lock that holds up the catalog does not hold up the stream.
@@ -233,7 +233,7 @@ func (s *stream) refresh(ctx context.Context) error {
 		}
 	}
 	s.pending.end.Shapes = now
-	poke(s.wake)
+	change.Poke(s.wake)
 	return nil
 }
 
@@ -300,14 +300,6 @@ func (s *stream) checkpointAt(ctx context.Context, p position) *checkpoint {
 		case <-ctx.Done():
 			return nil
 		}
-	}
-}
-
-// poke wakes the goroutine that waits on a channel of capacity one.
-func poke(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
 	}
 }
 

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"tiercache/cluster"
+	"tiercache/internal/change"
 	"tiercache/loader"
 )
 
@@ -133,7 +134,7 @@ func (w *Watcher) Close() {
 			f.election.Leave()
 		}
 		w.mu.Unlock()
-		poke(w.wake)
+		change.Poke(w.wake)
 		<-w.done
 		w.stopping.Wait()
 	})

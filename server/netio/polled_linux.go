@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 	"unsafe"
+
+	"tiercache/internal/change"
 )
 
 // polledTransport is a socket that a poller watches.
@@ -50,10 +52,7 @@ func (s *polledTransport) serve() {
 }
 
 func (s *polledTransport) wake() {
-	select {
-	case s.news <- struct{}{}:
-	default:
-	}
+	change.Poke(s.news)
 }
 
 func (s *polledTransport) interrupt() {

@@ -3,6 +3,8 @@ package reply
 import (
 	"sync/atomic"
 	"time"
+
+	"tiercache/internal/change"
 )
 
 const (
@@ -34,10 +36,7 @@ func (b *Bell) Notify() {
 
 // Ring says that there is news of any other kind.
 func (b *Bell) Ring() {
-	select {
-	case b.signal <- struct{}{}:
-	default:
-	}
+	change.Poke(b.signal)
 	if b.listening.Load() && b.listening.Swap(false) {
 		b.interrupt()
 	}

@@ -157,7 +157,7 @@ func (q *Queue) Stream(rest Rest) (whole bool) {
 	if q.Flush(); q.state.cut {
 		rest.Discard()
 	} else if _, err := rest.WriteTo(q.client); err != nil {
-		q.state.closing, q.state.cut = true, true
+		q.cutOff()
 	}
 	return !q.state.cut
 }
@@ -246,8 +246,10 @@ func (q *Queue) Closing() bool { return q.state.closing }
 // Disconnect is Close in place of the reply whose turn it is.
 func (q *Queue) Disconnect() {
 	q.Flush()
-	q.state.closing, q.state.cut = true, true
+	q.cutOff()
 }
+
+func (q *Queue) cutOff() { q.state.closing, q.state.cut = true, true }
 
 // Cut reports that nothing more is written.
 func (q *Queue) Cut() bool { return q.state.cut }
@@ -270,6 +272,6 @@ func (q *Queue) write(p []byte) {
 		return
 	}
 	if _, err := q.client.Write(p); err != nil {
-		q.state.closing, q.state.cut = true, true
+		q.cutOff()
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"tiercache/conf"
+	"tiercache/internal/change"
 	"tiercache/tiers/value"
 )
 
@@ -153,10 +154,7 @@ func (c *Cache) maintain() {
 }
 
 func (c *Cache) wantWork() {
-	select {
-	case c.wanted <- struct{}{}:
-	default:
-	}
+	change.Poke(c.wanted)
 }
 
 // Close stops the background work.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"tiercache/internal/change"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 )
@@ -90,7 +91,7 @@ func (f *feed) masterIsUp() {
 		f.renewPrefixes(nil)
 	}
 	f.mu.Unlock()
-	poke(f.wake)
+	change.Poke(f.wake)
 }
 
 // close ends the present connection.

@@ -5,6 +5,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
+
+	"tiercache/internal/change"
 )
 
 // What finding the masters through Sentinel and through Redis Cluster have in common.
@@ -23,4 +25,4 @@ func (r *Redis) lookupClient(addr, username, password string) *redis.Client {
 func (r *Redis) lookupTimeout() time.Duration { return 2 * r.cfg.Timeout }
 
 // lookAgain has a Redis Cluster's masters looked up now.
-func (r *Redis) lookAgain() { poke(r.doubt) }
+func (r *Redis) lookAgain() { change.Poke(r.doubt) }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"tiercache/internal/change"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 )
@@ -102,10 +103,10 @@ func (p *pipe) Send(call *Call) {
 	case err != nil:
 		call.Receiver.Received(nil, &Failure{Cause: err})
 	case idle:
-		poke(p.work)
+		change.Poke(p.work)
 	}
 	if mayBeStreaming {
-		poke(p.joined)
+		change.Poke(p.joined)
 	}
 }
 
@@ -118,13 +119,6 @@ func (p *pipe) enqueue(call *Call) {
 	}
 	if p.last = call; p.unsent == nil {
 		p.unsent = call
-	}
-}
-
-func poke(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
 	}
 }
 

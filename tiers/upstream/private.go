@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"tiercache/internal/change"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 )
@@ -109,7 +110,7 @@ func (c Private) HangUp() {
 	c.pipe.mu.Lock()
 	c.pipe.hangingUp = true
 	c.pipe.mu.Unlock()
-	poke(c.pipe.work)
+	change.Poke(c.pipe.work)
 }
 
 // Return gives back a connection on which no call waits and no state is left.

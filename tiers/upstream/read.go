@@ -46,7 +46,7 @@ func (l *Link) ReadAll(lookups []*Lookup, untilDead bool) {
 		calls[i] = begin(l, call, onStall(!untilDead))
 	}
 	for i, group := range groups {
-		if _, _ = calls[i].result(); calls[i].err != nil {
+		if <-calls[i].done; calls[i].err != nil {
 			continue
 		}
 		replies := calls[i].replies

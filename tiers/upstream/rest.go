@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 
+	"tiercache/internal/change"
 	"tiercache/internal/quota"
 	"tiercache/tiers/local"
 )
@@ -66,7 +67,7 @@ func (r *Rest) take() (chunk []byte, end error) {
 	defer r.mu.Unlock()
 	if len(r.waiting) > 0 {
 		chunk, r.waiting[0], r.waiting = r.waiting[0], nil, r.waiting[1:]
-		poke(r.emptied)
+		change.Poke(r.emptied)
 	}
 	return chunk, r.end
 }
@@ -84,8 +85,8 @@ func (r *Rest) Discard() {
 		r.free(chunk)
 	}
 	r.waiting, r.end = nil, errDiscarded
-	poke(r.emptied)
-	poke(r.filled)
+	change.Poke(r.emptied)
+	change.Poke(r.filled)
 }
 
 // put reports whether the bytes are still wanted.
@@ -106,7 +107,7 @@ func (r *Rest) put(bytes []byte) bool {
 		n := min(len(bytes), chunkSize-len(*last))
 		*last, bytes = append(*last, bytes[:n]...), bytes[n:]
 	}
-	poke(r.filled)
+	change.Poke(r.filled)
 	return r.end == nil
 }
 
@@ -116,7 +117,7 @@ func (r *Rest) finish(cause error) {
 	if r.end == nil {
 		r.end = cause
 	}
-	poke(r.filled)
+	change.Poke(r.filled)
 }
 
 func (r *Rest) full() bool {
