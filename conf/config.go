@@ -26,6 +26,7 @@ type Config struct {
 	Cluster   *Cluster             `yaml:"cluster"`
 	Databases map[string]*Database `yaml:"databases"`
 	Loaders   map[string]*Loader   `yaml:"loaders"`
+	Computed  map[string]*Computed `yaml:"computed"`
 	SpreadTTL []Spread             `yaml:"spread_ttl"`
 	Limits    Limits               `yaml:"limits"`
 	Log       Log                  `yaml:"log"`
@@ -181,6 +182,35 @@ type Loader struct {
 	Bloom    *Bloom            `yaml:"bloom"`
 	Warm     *Warm             `yaml:"warm"`
 	Watch    []Watch           `yaml:"watch"`
+
+	Name string `yaml:"-"`
+}
+
+// Computed names keys whose values the application makes itself, and SETs after a miss.
+type Computed struct {
+	Key    string           `yaml:"key"`
+	Params map[string]Param `yaml:"params"`
+	// DB is the Redis database number.
+	DB int `yaml:"db"`
+
+	// Holders is how many readers are told nil for one miss.
+	Holders int `yaml:"holders"`
+	// Lease is the longest that a computation is expected to take.
+	Lease time.Duration `yaml:"lease"`
+	// Wait is the longest that a reader waits for another's computation.
+	Wait time.Duration `yaml:"wait"`
+	// WaitShared is the longest that a waiting read holds up other commands on its connection.
+	WaitShared time.Duration `yaml:"wait_shared"`
+	// RefreshAhead tells one reader nil near the end of a much-read key, while the rest get the value.
+	RefreshAhead bool `yaml:"refresh_ahead"`
+	// Jitter is taken off the application's TTL at random.
+	Jitter Jitter `yaml:"jitter"`
+
+	// Database is empty without Watch, and is filled in when there is only one.
+	Database string  `yaml:"database"`
+	Watch    []Watch `yaml:"watch"`
+	// Settle repeats each delete after this long, for a lagging SQL replica.
+	Settle time.Duration `yaml:"settle"`
 
 	Name string `yaml:"-"`
 }

@@ -36,6 +36,13 @@ func (l *Loader) setDefaults() {
 	}
 }
 
+func (p *Computed) setDefaults() {
+	*p = Computed{
+		Holders: 2, Lease: 5 * time.Second, Wait: 800 * time.Millisecond, WaitShared: 50 * time.Millisecond,
+		RefreshAhead: true, Jitter: Jitter{Fraction: 0.1},
+	}
+}
+
 func (b *Bloom) setDefaults() { *b = Bloom{ErrorRate: 0.001, Rebuild: time.Hour, VerifyRate: 100} }
 
 func (w *Warm) setDefaults() { w.Rate = 10000 }

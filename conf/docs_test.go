@@ -48,9 +48,10 @@ func TestManualListsEveryFieldWithItsDefault(t *testing.T) {
 	leaves(reflect.ValueOf(new(Config)), "", fields)
 
 	manual := read(t, "../docs/configuration.md")
-	loaders := strings.Index(manual, "\n## Loaders")
+	general, loaders, _ := strings.Cut(manual, "\n## Loaders")
+	loaders, computed, _ := strings.Cut(loaders, "\n## Computed keys")
 	row := regexp.MustCompile("(?m)^\\| `(.+?)` \\| (.+?) \\|( yes)? \\|")
-	for prefix, text := range map[string]string{"": manual[:loaders], "loaders.NAME.": manual[loaders:]} {
+	for prefix, text := range map[string]string{"": general, "loaders.NAME.": loaders, "computed.NAME.": computed} {
 		for _, cells := range row.FindAllStringSubmatch(text, -1) {
 			path := prefix + cells[1]
 			field, exists := fields[path]

@@ -47,10 +47,8 @@ func engineOf(url Secret) Engine {
 func (c *Config) completeLoader(f *faults, name string) {
 	l, path := c.Loaders[name], "loaders."+name
 	l.Name = name
-	f.require(plainName.MatchString(name), path, plainNameRule)
-	f.require(l.Key != "", path+".key", required)
+	c.checkPattern(f, l, path)
 	f.require(strings.TrimSpace(l.Query) != "", path+".query", required)
-	f.require(l.DB == 0 || c.Upstream == nil || c.Upstream.Cluster == nil, path+".db", "must be 0: Redis Cluster has no other database")
 	f.require(l.TTL >= time.Millisecond, path+".ttl", "must be at least 1ms: a loaded value always expires")
 	if l.Jitter.Span > 0 && l.Jitter.Span >= l.TTL {
 		f.add(path+".jitter", "must be less than ttl (%v), which it is taken off", l.TTL)
@@ -62,32 +60,38 @@ func (c *Config) completeLoader(f *faults, name string) {
 		f.require(l.Missing == nil, path+".missing", notText)
 		f.require(l.Fallback == nil, path+".fallback", notText)
 	}
+	engine := c.chooseDatabase(f, &l.Database, path+".database", "load from")
+	f.require(len(l.Settings) == 0 || engine == "" || engine == Postgres, path+".settings", "needs Postgres")
+	l.checkExtras(f, path)
+	checkWatch(f, l.Watch, engine, path+".watch")
+}
+
+// checkPattern checks what names a loader, or a computed pattern, and its keys.
+func (c *Config) checkPattern(f *faults, l *Loader, path string) {
+	f.require(plainName.MatchString(l.Name), path, plainNameRule)
+	f.require(l.Key != "", path+".key", required)
+	f.require(l.DB == 0 || c.Upstream == nil || c.Upstream.Cluster == nil, path+".db", "must be 0: Redis Cluster has no other database")
 	for _, name := range slices.Sorted(maps.Keys(l.Params)) {
 		p := l.Params[name]
 		f.require(p.Min == nil || p.Max == nil || *p.Min <= *p.Max, path+".params."+name+".max", "is less than min")
 	}
-	if engine := c.chooseDatabase(f, l, path+".database"); engine != "" {
-		f.require(len(l.Settings) == 0 || engine == Postgres, path+".settings", "needs Postgres")
-		f.require(len(l.Watch) == 0 || engine != SQLite, path+".watch", "needs Postgres or MySQL: SQLite has no change stream")
-	}
-	l.checkExtras(f, path)
 }
 
-// chooseDatabase returns the engine of the loader's database, if it has one.
-func (c *Config) chooseDatabase(f *faults, l *Loader, path string) Engine {
+// chooseDatabase fills in name if there is only one database, and returns the engine of the one named, if any.
+func (c *Config) chooseDatabase(f *faults, name *string, path, purpose string) Engine {
 	names := slices.Sorted(maps.Keys(c.Databases))
-	if l.Database == "" && len(names) == 1 {
-		l.Database = names[0]
+	if *name == "" && len(names) == 1 {
+		*name = names[0]
 	}
-	switch d := c.Databases[l.Database]; {
+	switch d := c.Databases[*name]; {
 	case d != nil:
 		return d.Engine
 	case len(names) == 0:
-		f.add(path, "there is no database to load from; add one under databases")
-	case l.Database == "":
+		f.add(path, "there is no database to %s; add one under databases", purpose)
+	case *name == "":
 		f.add(path, "is required when there are several: %s", strings.Join(names, ", "))
 	default:
-		f.add(path, "is not in databases; %s", suggest(l.Database, names))
+		f.add(path, "is not in databases; %s", suggest(*name, names))
 	}
 	return ""
 }
@@ -107,8 +111,12 @@ func (l *Loader) checkExtras(f *faults, path string) {
 		f.require(w.Keys != "", path+".warm.keys", required)
 		f.require(w.Rate > 0, path+".warm.rate", positive)
 	}
-	for i, w := range l.Watch {
-		at := index(path+".watch", i)
+}
+
+func checkWatch(f *faults, rules []Watch, engine Engine, path string) {
+	f.require(len(rules) == 0 || engine != SQLite, path, "needs Postgres or MySQL: SQLite has no change stream")
+	for i, w := range rules {
+		at := index(path, i)
 		f.require(w.Table != "", at+".table", required)
 		f.require(len(w.Params) == 0 || w.Keys == "", at, "takes params or keys, not both")
 	}

@@ -28,25 +28,29 @@ var guardedSettings = []string{
 type compiler struct {
 	*Loader
 	cfg    *conf.Config
-	engine conf.Engine
+	engine conf.Engine // that runs the query; empty for a computed pattern
 }
 
-func compile(cfg *conf.Config, name string, d *Database, log *slog.Logger) (*Loader, error) {
-	l := &Loader{Name: name, Conf: cfg.Loaders[name], Database: d, log: log.With("loader", name)}
+// compile completes a Loader that has only its name, its configuration and its database.
+func (l *Loader) compile(cfg *conf.Config, log *slog.Logger) error {
+	l.log = log.With("loader", l.Name)
 	l.formatter.format = l.Conf.Format
 	l.backlog = backlog{loader: l, size: 1}
 	l.warnings.Interval = 10 * time.Second
-	c := compiler{l, cfg, d.Conf.Engine}
+	c := compiler{Loader: l, cfg: cfg}
+	if l.Computed == nil {
+		c.engine = l.Database.Conf.Engine
+	}
 	for _, step := range []func() error{c.key, c.params, c.reach, c.mainQuery, c.settings, c.batchQuery, c.scans, c.watches, c.spelling, c.fingerprint} {
 		if err := step(); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return l, nil
+	return nil
 }
 
 func (c compiler) errorf(field, format string, args ...any) error {
-	return c.cfg.Errorf("loaders."+c.Name+"."+field, format, args...)
+	return c.cfg.Errorf(c.Path(field), format, args...)
 }
 
 func (c compiler) unknownParam(field, name string) error {
@@ -123,15 +127,17 @@ func (c compiler) template(field, query string) (template, error) {
 }
 
 func (c compiler) mainQuery() error {
+	if c.Computed != nil {
+		return nil
+	}
 	t, err := c.template("query", c.Conf.Query)
 	if err != nil {
 		return err
 	}
 	c.query = t.bind(c.pattern.names(), 1)
-	engine := c.Database.Conf.Engine
-	words := tokenize(engine, c.Conf.Query)
+	words := tokenize(c.engine, c.Conf.Query)
 	for i, name := range c.pattern.names() {
-		if usageOf(engine, words, name).ordered {
+		if usageOf(c.engine, words, name).ordered {
 			c.ordered = append(c.ordered, i)
 		}
 		if len(indexes(t.names, func(other string) bool { return other == name })) > 1 {
@@ -230,9 +236,10 @@ func (c compiler) watches() error {
 	return nil
 }
 
-// spelling is the one that holds until the database has been asked.
+// spelling is the one that holds until the database has been asked. A computed
+// pattern has no query to ask about, so its text parameters stay as their columns have them.
 func (c compiler) spelling() error {
-	c.speller.learns = c.pattern.hasText()
+	c.speller.learns = c.Computed == nil && c.pattern.hasText()
 	c.speller.refreshes.Interval = spellingLife
 	plain := slices.Repeat([]comparison{{lenient: c.engine == conf.MySQL}}, len(c.pattern.params))
 	c.speller.latest.Store(newSpelling(c.pattern, plain))

@@ -27,10 +27,14 @@ const (
 	Background                 // a refresh or a warm-up, which gives way
 )
 
-// Loader loads the keys of one pattern.
+// Loader loads the keys of one pattern. A computed pattern is a Loader with no
+// query: it names keys, and must not be asked to load or describe one.
 type Loader struct {
-	Name     string
-	Conf     *conf.Loader
+	Name string
+	Conf *conf.Loader
+	// Computed is nil for a SQL loader. Otherwise Conf is derived from it.
+	Computed *conf.Computed
+	// Database is nil for a computed pattern that has no watch.
 	Database *Database
 	// Fingerprint is equal on two nodes if they load the same bytes for the
 	// same keys. It does not depend on credentials or hosts.
@@ -114,7 +118,7 @@ func (l *Loader) record(row Row, err error) (Row, error) {
 		l.counters.absent.Add(1)
 	}
 	if err != nil {
-		return Row{}, fmt.Errorf("loader %s: %w", l.Name, err)
+		return Row{}, fmt.Errorf("%s: %w", l.Title(), err)
 	}
 	return row, nil
 }
@@ -122,6 +126,22 @@ func (l *Loader) record(row Row, err error) (Row, error) {
 // warn logs at most one line every few seconds.
 func (l *Loader) warn(message string, err error) {
 	l.warnings.Do(func() { l.log.Warn(message, "error", err) })
+}
+
+// Title names the pattern and its kind in a message, as in "loader product".
+func (l *Loader) Title() string {
+	if l.Computed != nil {
+		return "computed pattern " + l.Name
+	}
+	return "loader " + l.Name
+}
+
+// Path returns the path of one of the pattern's fields in the configuration.
+func (l *Loader) Path(field string) string {
+	if l.Computed != nil {
+		return "computed." + l.Name + "." + field
+	}
+	return "loaders." + l.Name + "." + field
 }
 
 // Prefix returns the literal text that all of the loader's keys begin with.

@@ -13,11 +13,13 @@ import (
 	"tiercache/conf"
 )
 
-// Set is the loaders and databases of one configuration. It does not change.
+// Set is the loaders, computed patterns and databases of one configuration. It does not change.
 type Set struct {
 	log       *slog.Logger
 	members   *atomic.Int64 // shared with the Sets that it is reloaded as
-	loaders   []*Loader     // by name
+	patterns  []*Loader     // by name
+	loaders   []*Loader     // those of them that have a query
+	computed  []*Loader     // the others
 	databases []*Database   // by name
 	// firstBytes spares most plain keys a look at every pattern.
 	firstBytes [256]bool
@@ -43,21 +45,37 @@ func (s *Set) Reload(cfg *conf.Config) (*Set, error) {
 		}
 		next.databases = append(next.databases, d)
 	}
-	for _, name := range slices.Sorted(maps.Keys(cfg.Loaders)) {
-		d := next.database(cfg.Loaders[name].Database)
-		l := s.Named(name)
-		if l == nil || l.Database != d || !reflect.DeepEqual(l.Conf, cfg.Loaders[name]) {
-			var err error
-			if l, err = compile(cfg, name, d, s.log); err != nil {
-				return nil, err
-			}
+	for _, l := range next.declared(cfg) {
+		if old := s.Named(l.Name); old != nil && old.sameAs(l) {
+			l = old
+		} else if err := l.compile(cfg, s.log); err != nil {
+			return nil, err
 		}
 		if err := next.add(l); err != nil {
-			return nil, cfg.Errorf("loaders."+name+".key", "%w", err)
+			return nil, cfg.Errorf(l.Path("key"), "%w", err)
 		}
 	}
+	slices.SortFunc(next.patterns, func(a, b *Loader) int { return strings.Compare(a.Name, b.Name) })
 	next.countLoaders(+1, s)
 	return next, nil
+}
+
+// declared lists cfg's loaders and then its computed patterns, each by name and not yet compiled.
+func (s *Set) declared(cfg *conf.Config) (all []*Loader) {
+	declare := func(name string, c *conf.Loader, computed *conf.Computed) {
+		all = append(all, &Loader{Name: name, Conf: c, Computed: computed, Database: s.database(c.Database)})
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Loaders)) {
+		declare(name, cfg.Loaders[name], nil)
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Computed)) {
+		declare(name, cfg.Computed[name].AsLoader(), cfg.Computed[name])
+	}
+	return all
+}
+
+func (l *Loader) sameAs(other *Loader) bool {
+	return l.Database == other.Database && reflect.DeepEqual(l.Conf, other.Conf) && reflect.DeepEqual(l.Computed, other.Computed)
 }
 
 func (s *Set) reloadDatabase(name string, c *conf.Database) (*Database, error) {
@@ -72,15 +90,20 @@ func (s *Set) reloadDatabase(name string, c *conf.Database) (*Database, error) {
 }
 
 func (s *Set) add(l *Loader) error {
-	for _, other := range s.loaders {
+	for _, other := range s.patterns {
 		if other.Conf.DB != l.Conf.DB {
 			continue
 		}
 		if example, found := overlap(l.pattern, other.pattern); found {
-			return fmt.Errorf("it overlaps %s of the loader %s: both can match a key such as %q", other.Conf.Key, other.Name, example)
+			return fmt.Errorf("it overlaps %s of the %s: both can match a key such as %q", other.Conf.Key, other.Title(), example)
 		}
 	}
-	s.loaders = append(s.loaders, l)
+	s.patterns = append(s.patterns, l)
+	if l.Computed == nil {
+		s.loaders = append(s.loaders, l)
+	} else {
+		s.computed = append(s.computed, l)
+	}
 	for b := range s.firstBytes {
 		if prefix := l.Prefix(); prefix == "" || prefix[0] == byte(b) {
 			s.firstBytes[b] = true
@@ -91,12 +114,15 @@ func (s *Set) add(l *Loader) error {
 
 // countLoaders tells the budgets about the loaders that other lacks.
 func (s *Set) countLoaders(change int, other *Set) {
-	for _, l := range s.loaders {
-		if other == nil || other.Named(l.Name) != l {
+	for _, l := range s.patterns {
+		if l.queries() && (other == nil || other.Named(l.Name) != l) {
 			l.Database.budget.countLoaders(change)
 		}
 	}
 }
+
+// queries reports whether the pattern ever takes a slot of its database's budget.
+func (l *Loader) queries() bool { return l.Computed == nil || len(l.watchQueries) > 0 }
 
 // Monitor has each database report, until it is closed, whether it can be reached. It does not block.
 func (s *Set) Monitor() {
@@ -123,13 +149,13 @@ func (s *Set) CloseUnshared(other *Set) {
 	})
 }
 
-// Match returns the loader of a key in the Redis database db, or nil if the key
-// is plain. It allocates nothing and keeps no reference to key.
+// Match returns the loader or computed pattern of a key in the Redis database db, or
+// nil if the key is plain. It allocates nothing and keeps no reference to key.
 func (s *Set) Match(db int, key string) *Loader {
 	if key == "" || !s.firstBytes[key[0]] {
 		return nil
 	}
-	for _, l := range s.loaders {
+	for _, l := range s.patterns {
 		if l.Conf.DB == db {
 			if why, _ := l.pattern.split(key, nil); why == matches {
 				return l
@@ -139,34 +165,43 @@ func (s *Set) Match(db int, key string) *Loader {
 	return nil
 }
 
-// WhyPlain says in a sentence why no loader has the key, or returns "" if one does.
+// WhyPlain says in a sentence why no pattern has the key, or returns "" if one does.
 func (s *Set) WhyPlain(db int, key string) string {
 	if s.Match(db, key) != nil {
 		return ""
 	}
 	reason, longest := "it matches no loader's pattern", -1
-	for _, l := range s.loaders {
+	if len(s.computed) > 0 {
+		reason += ", and no computed one"
+	}
+	for _, l := range s.patterns {
 		switch why, q := l.pattern.split(key, nil); {
 		case why == matches:
-			return fmt.Sprintf("it matches %s of the loader %s, but that is for Redis database %d", l.Conf.Key, l.Name, l.Conf.DB)
+			return fmt.Sprintf("it matches %s of the %s, but that is for Redis database %d", l.Conf.Key, l.Title(), l.Conf.DB)
 		case q != nil && l.Conf.DB == db && len(l.Conf.Key) > longest:
-			reason = fmt.Sprintf("it resembles %s of the loader %s, but %s %s", l.Conf.Key, l.Name, q.name, why)
+			reason = fmt.Sprintf("it resembles %s of the %s, but %s %s", l.Conf.Key, l.Title(), q.name, why)
 			longest = len(l.Conf.Key)
 		}
 	}
 	return reason
 }
 
-// All returns the loaders in order of name. The caller must not change the slice.
+// All returns the SQL loaders in order of name. The caller must not change the slice.
 func (s *Set) All() []*Loader { return s.loaders }
+
+// Computed returns the computed patterns in order of name. The caller must not change the slice.
+func (s *Set) Computed() []*Loader { return s.computed }
+
+// Patterns returns both kinds in order of name. The caller must not change the slice.
+func (s *Set) Patterns() []*Loader { return s.patterns }
 
 // Databases returns the databases in order of name. The caller must not change the slice.
 func (s *Set) Databases() []*Database { return s.databases }
 
-// Named returns the loader of that name, or nil.
+// Named returns the loader or computed pattern of that name, or nil.
 func (s *Set) Named(name string) *Loader {
-	if i, found := slices.BinarySearchFunc(s.loaders, name, func(l *Loader, name string) int { return strings.Compare(l.Name, name) }); found {
-		return s.loaders[i]
+	if i, found := slices.BinarySearchFunc(s.patterns, name, func(l *Loader, name string) int { return strings.Compare(l.Name, name) }); found {
+		return s.patterns[i]
 	}
 	return nil
 }
