@@ -1,6 +1,9 @@
 package conf
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // AsLoader gives the settings that a computed pattern shares with a loader. It has no query, and no TTLs.
 func (p *Computed) AsLoader() *Loader {
@@ -17,6 +20,7 @@ func (c *Config) completeComputed(f *faults, name string) {
 	p.Name = name
 	f.require(c.Loaders[name] == nil, path, "a loader has this name too; commands and metrics need to tell them apart")
 	c.checkPattern(f, p.AsLoader(), path)
+	f.require(!strings.HasSuffix(p.Key, "*"), path+".key", "is a pattern, not a glob; write <rest:text> in place of the *")
 	f.require(p.Holders > 0, path+".holders", "must be at least 1: some reader has to compute the value")
 	f.require(p.Lease >= time.Millisecond, path+".lease", "must be at least 1ms")
 	if len(p.Watch) == 0 {

@@ -110,7 +110,7 @@ func TestExampleParsesAsItIsAndUncommented(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if c.TLS == nil || c.Cluster == nil || c.Loaders["product"].Bloom == nil {
+	if c.TLS == nil || c.Cluster == nil || c.Loaders["product"].Bloom == nil || c.Computed["pages"] == nil {
 		t.Errorf("the commented fields were not read: %+v", c)
 	}
 }

@@ -19,6 +19,8 @@ const (
 	withRedis = "upstream: {url: 'redis://r'}\n"
 	// withLoader is five lines, and ends inside the loader.
 	withLoader = "databases: {shop: {url: 'postgres://db/shop'}}\nloaders:\n  p:\n    key: p:<id:int>\n    query: SELECT 1\n"
+	// withComputed is three lines, and ends inside the pattern.
+	withComputed = "computed:\n  pages:\n    key: views/<rest:text>\n"
 )
 
 func parse(t *testing.T, text string) *Config {
@@ -261,7 +263,7 @@ func TestNeedsRestartNamesWhatSIGHUPCannotApply(t *testing.T) {
 		return fmt.Sprintf("tls: {cert: %q, key: %q}\n", certs.Cert, certs.Key)
 	}
 	old := parse(t, withTLS()+withRedis+"cluster: {secret: a}")
-	equal(t, old.NeedsRestart(parse(t, withTLS()+withRedis+withLoader+
+	equal(t, old.NeedsRestart(parse(t, withTLS()+withRedis+withLoader+withComputed+
 		"cluster: {secret: [b, a]}\npassword: p\nlog: {level: debug}\nlimits: {max_clients: 1}\nspread_ttl: {keys: a}\nl1: {exclude: []}")), nil)
 	equal(t, old.NeedsRestart(parse(t, "upstream: {url: 'redis://s'}\nl1: {memory: 1MB, exclude: a}\nlog: {format: json}")),
 		[]string{"tls", "upstream.url", "l1.memory", "l1.exclude", "cluster", "log.format"})

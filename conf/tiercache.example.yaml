@@ -53,6 +53,12 @@ loaders:
     ## Deletes a key when its row changes.
     # watch: [{table: products, params: {id: id}}]
 
+## Values that the application computes after a miss: a few readers are told nil, and the rest wait for their SET.
+# computed:
+#   pages:
+#     key: "views/<rest:text>"
+#     wait: 800ms                   # keep it under the clients' timeout
+
 ## Keeps plain keys that are written together from expiring together.
 # spread_ttl: [{keys: "page:*", jitter: 20%}]
 

@@ -21,7 +21,7 @@ func (s *Set) Check(ctx context.Context, report func(check.Result)) {
 			result.Remedy = fmt.Sprintf("see that the database is running, and that databases.%s.url has its address, name, user and password", d.Name)
 		}
 		report(result)
-		for _, l := range s.loaders {
+		for _, l := range s.patterns {
 			if l.Database == d && result.Err == nil {
 				l.check(ctx, report)
 			}
@@ -33,6 +33,25 @@ func (s *Set) Check(ctx context.Context, report func(check.Result)) {
 type columnCheck func(names []string) (remedy string, err error)
 
 func (l *Loader) check(ctx context.Context, report func(check.Result)) {
+	prepared := l.Computed == nil && l.checkQueries(ctx, report)
+	for _, f := range append(l.scanFields(), l.watchFields()...) {
+		s, names, err := l.keysStatement(f.query)
+		if err != nil { // compile has ruled this out
+			report(check.Result{What: l.Title() + ": " + f.field, Err: err, Remedy: "correct the SQL"})
+			continue
+		}
+		report(l.vet(ctx, f.field, s, slices.Repeat([]arg{{null: true}}, len(names)), func(names []string) (string, error) {
+			_, err := l.pattern.keyColumns(names)
+			return "select one column for each of the key's parameters, named after it with AS", err
+		}))
+	}
+	if prepared && l.speller.learns && (l.Conf.Bloom != nil || len(l.Conf.Watch) > 0) {
+		report(l.checkSpelling(ctx))
+	}
+}
+
+// checkQueries vets the queries that load values, and reports whether the main one has columns.
+func (l *Loader) checkQueries(ctx context.Context, report func(check.Result)) (prepared bool) {
 	var single []string
 	if name := l.keyedNamespace(); name != "" {
 		report(check.Result{What: fmt.Sprintf("loader %s: query not prepared, since each key has its own %s", l.Name, name)})
@@ -57,20 +76,7 @@ func (l *Loader) check(ctx context.Context, report func(check.Result)) {
 			return "select the query's columns in the same order, and the column that batch.by names", err
 		}))
 	}
-	for _, f := range append(l.scanFields(), l.watchFields()...) {
-		s, names, err := l.keysStatement(f.query)
-		if err != nil { // compile has ruled this out
-			report(check.Result{What: "loader " + l.Name + ": " + f.field, Err: err, Remedy: "correct the SQL"})
-			continue
-		}
-		report(l.vet(ctx, f.field, s, slices.Repeat([]arg{{null: true}}, len(names)), func(names []string) (string, error) {
-			_, err := l.pattern.keyColumns(names)
-			return "select one column for each of the key's parameters, named after it with AS", err
-		}))
-	}
-	if single != nil && l.speller.learns && (l.Conf.Bloom != nil || len(l.Conf.Watch) > 0) {
-		report(l.checkSpelling(ctx))
-	}
+	return single != nil
 }
 
 func (l *Loader) checkSpelling(ctx context.Context) check.Result {
@@ -86,7 +92,7 @@ func (l *Loader) checkSpelling(ctx context.Context) check.Result {
 // vet inspects one statement on a connection of its own.
 func (l *Loader) vet(ctx context.Context, field string, s *statement, sample []arg, columns columnCheck) check.Result {
 	d := l.Database
-	result := check.Result{What: fmt.Sprintf("loader %s: prepare %s", l.Name, field)}
+	result := check.Result{What: fmt.Sprintf("%s: prepare %s", l.Title(), field)}
 	var names []string
 	c, err := d.pool.connect(ctx, d.Conf.Timeout)
 	if err == nil {
@@ -95,7 +101,7 @@ func (l *Loader) vet(ctx context.Context, field string, s *statement, sample []a
 		defer cancel()
 		names, err = c.inspect(ctx, s, sample)
 	}
-	remedy := fmt.Sprintf("correct the SQL in loaders.%s.%s, or grant the database user SELECT on what it reads", l.Name, field)
+	remedy := fmt.Sprintf("correct the SQL in %s, or grant the database user SELECT on what it reads", l.Path(field))
 	switch {
 	case errors.Is(err, errWrites):
 		remedy = "use a plain SELECT: queries run read-only"

@@ -26,6 +26,11 @@ func config(t testing.TB, url, options string, loaders ...string) *conf.Config {
 	return cfg
 }
 
+// withComputed adds a computed section, of a line for each pattern, after the last of config's loaders.
+func withComputed(patterns ...string) string {
+	return "\ncomputed:\n  " + strings.Join(patterns, "\n  ")
+}
+
 // spec is a loader whose keys are name:<params>.
 func spec(name, params, query string, more ...string) string {
 	return fmt.Sprintf("%s: {key: %q, query: %q, %s}", name, name+":"+params, query, strings.Join(more, ", "))

@@ -33,7 +33,7 @@ func checkConfig(ctx context.Context, o options) error {
 	report(check.Result{What: "read the configuration", Err: err, Remedy: "correct that, and check again; nothing else was tried"})
 	if err == nil {
 		defer set.CloseUnshared(nil)
-		upstream.Check(ctx, cfg, report)
+		upstream.Check(ctx, withPatternsAsLoaders(cfg, set), report)
 		set.Check(ctx, report)
 		watch.Check(ctx, set, report)
 		for _, key := range o.keys {
@@ -57,21 +57,34 @@ func compile(o options) (*conf.Config, *loader.Set, error) {
 	return cfg, set, err
 }
 
+// withPatternsAsLoaders has Redis checked for computed keys too, which need the same commands as a loader's.
+func withPatternsAsLoaders(cfg *conf.Config, set *loader.Set) *conf.Config {
+	all := *cfg
+	all.Loaders = map[string]*conf.Loader{}
+	for _, l := range set.Patterns() {
+		all.Loaders[l.Name] = l.Conf
+	}
+	return &all
+}
+
 // tryKey runs the key's query, and stores the row nowhere.
 func tryKey(set *loader.Set, key string) check.Result {
-	for _, l := range set.All() {
+	for _, l := range set.Patterns() {
 		if set.Match(l.Conf.DB, key) != l {
 			continue
 		}
+		what := fmt.Sprintf("key %s: %s, in Redis database %d", printable(key), l.Title(), l.Conf.DB)
+		if l.Computed != nil {
+			return check.Result{What: what + "; the application sets its value"}
+		}
 		sql, params := l.Describe(key)
-		what := fmt.Sprintf("key %s: loader %s, in Redis database %d\nsql:    %s\nparams: %q",
-			printable(key), l.Name, l.Conf.DB, strings.Join(strings.Fields(sql), " "), params)
+		what += fmt.Sprintf("\nsql:    %s\nparams: %q", strings.Join(strings.Fields(sql), " "), params)
 		row, err := l.Load(key, loader.Waiting)
 		if err == nil {
 			what += "\nloads:  " + rowText(row, l.Conf)
 		}
 		return check.Result{What: what, Err: err, Remedy: fmt.Sprintf(
-			"mend any fault above, then run the statement by hand and correct loaders.%s.query or its format", l.Name)}
+			"mend any fault above, then run the statement by hand and correct %s or its format", l.Path("query"))}
 	}
 	return check.Result{What: fmt.Sprintf("key %s is plain, and loads nothing: %s", printable(key), set.WhyPlain(0, key))}
 }

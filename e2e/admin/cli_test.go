@@ -65,6 +65,16 @@ func TestCheckShowsWhatKeysWouldLoad(t *testing.T) {
 	equal(t, "the keyspace", len(redis.InfoSection("keyspace")), 0)
 }
 
+func TestCheckAsksRedisForComputedKeys(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	redis.Do("ACL", "SETUSER", "default", "resetkeys", "~tiercache:*")
+	config := fmt.Sprintf("upstream: {url: %q}\ncomputed: {pages: {key: 'views/<rest:text>'}}", redis.URL())
+	output, code := tiercache(t, "check", "--config", configFile(t, config), "views/a")
+	equal(t, "the exit code", code, 1)
+	contains(t, output, "allows fences", "ACL SETUSER default ~views/*", "ok    key views/a: computed pattern pages", "1 of ")
+}
+
 func TestCheckGivesARemedyForEachFault(t *testing.T) {
 	t.Parallel()
 	redis, db := testbed.StartRedis(t, testbed.Password("right")), stock(testbed.Postgres(t))

@@ -26,7 +26,7 @@ type plan struct {
 // targetID is equal on two nodes if the same changes outdate the same keys there.
 type targetID uint64
 
-// target is a watched loader. It outlives a reload that leaves its ID alone.
+// target is a watched loader or computed pattern. It outlives a reload that leaves its ID alone.
 type target struct {
 	id     targetID
 	name   string
@@ -48,7 +48,7 @@ type rule struct {
 // plans groups the watched loaders of set by database, keeping the targets of previous that still apply.
 func plans(set *loader.Set, previous map[targetID]*target) map[string]*plan {
 	all := map[string]*plan{}
-	for _, l := range set.All() {
+	for _, l := range set.Patterns() {
 		if len(l.Conf.Watch) == 0 {
 			continue
 		}
@@ -133,11 +133,11 @@ func spell(spelling *loader.Spelling, rows map[string]struct{}) map[string]struc
 
 // Validate reports the first watch entry that cannot name its loader's keys.
 func Validate(cfg *conf.Config, set *loader.Set) error {
-	for _, l := range set.All() {
+	for _, l := range set.Patterns() {
 		for i, w := range l.Conf.Watch {
 			for _, name := range l.Params() {
 				if w.Keys == "" && w.Params[name] == "" {
-					return cfg.Errorf(fmt.Sprintf("loaders.%s.watch[%d]", l.Name, i),
+					return cfg.Errorf(l.Path(fmt.Sprintf("watch[%d]", i)),
 						"want keys, or params with the column of %s that holds the key's parameter %s", w.Table, name)
 				}
 			}

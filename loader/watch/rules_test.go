@@ -2,6 +2,7 @@ package watch
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"tiercache/internal/testbed"
@@ -26,4 +27,35 @@ func TestPostgresColumnsBecomeTheKeysThatFindThem(t *testing.T) {
 	r.await("purge name") // keys in the old spelling would stay
 	r.Exec("INSERT INTO t (name) VALUES ('Eve')")
 	r.await("name:eve")
+}
+
+func TestComputedKeysAreSpeltAsTheirColumns(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		r.loaders = `computed:
+  pages:
+    key: views/<name:text>
+    watch:
+      - {table: products, params: {name: name}}
+      - {table: brands, keys: SELECT name FROM products WHERE brand_id = :id}
+  cards: {key: "card:<id:int>", watch: [{table: products, params: {id: id}}]}
+  logos: {key: "logo:<name:text>", watch: [{table: brands, keys: "SELECT lower(:name)"}]}
+  unwatched: {key: "other:<id:int>"}
+`
+		if r.Engine == "postgres" {
+			r.Exec("ALTER TABLE products REPLICA IDENTITY FULL")
+		}
+		r.follow()
+		r.expect("INSERT INTO products VALUES (1, 7, 'Café: A/b ')", "views/Café: A/b ", "card:1")
+		r.expect("INSERT INTO brands VALUES (7, 'Acme')", "views/Café: A/b ", "logo:acme")
+		r.expect("UPDATE products SET name = 'mug'", "views/Café: A/b ", "views/mug", "card:1")
+	})
+}
+
+func TestValidateNamesAComputedPatternsRule(t *testing.T) {
+	const url = "postgres://app@127.0.0.1/shop"
+	r := &rig{t: t, Database: &testbed.Database{URL: url}, watchURL: url}
+	r.loaders = "computed:\n  pages: {key: 'views/<rest:text>', watch: [{table: products}]}"
+	if err := Validate(r.compile()); err == nil || !strings.Contains(err.Error(), ":6: computed.pages.watch[0]: want keys, or params") {
+		t.Errorf("got %v", err)
+	}
 }
