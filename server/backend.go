@@ -7,6 +7,7 @@ import (
 	"tiercache/conf"
 	"tiercache/internal/resp"
 	"tiercache/tiers"
+	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 )
 
@@ -94,7 +95,9 @@ func (noUpstream) run(s *session, r *request) outcome {
 		return s.reply(needsUpstream(r.args[0]))
 	case refusal != nil:
 		return s.reply(refusal)
-	case !s.out.Empty():
+	case r.isComputedGetEx(s) && r.asGet() != nil && !s.tiers.HasCopy(local.KeyOf(s.db, r.args[1])):
+		return readCached(s, r.asGet())
+	case !s.out.Settled() || overtakesReadAlone(s, r):
 		return wait
 	}
 	r.args = adjustTTL(s, s.db, r)

@@ -73,6 +73,7 @@ const (
 	namesChannels          // what Redis lists as its keys are none
 	readsPatterns          // it reads keys that it names only by BY and GET
 	writesAnyway           // Redis flags it read-only, but it changes its keys
+	mayRemove              // it may leave a key absent, though it is no delete
 	anyMaster              // it has no keys, and one master of a Redis Cluster answers for all
 )
 

@@ -120,7 +120,9 @@ func (c *conn) execute() {
 			break
 		}
 	}
-	c.count()
+	if c.count(); c.leases != nil {
+		reviewLeases(&c.session)
+	}
 }
 
 func (c *conn) count() {

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"slices"
+
 	"tiercache/internal/resp"
 	"tiercache/tiers"
 	"tiercache/tiers/route"
@@ -37,7 +39,9 @@ func execInRedis(s *session, t *transaction) outcome {
 		return s.reply(errCrossSlot)
 	}
 	for i := range t.queued {
-		if q := &t.queued[i]; q.loadsKeys() {
+		if q := &t.queued[i]; readsReplaced(s, q.db, &q.request) {
+			return s.reply(errReplaced)
+		} else if q.loadsKeys() {
 			if _, refusal := load(s, q.db, &q.request, q.loaderKeys); refusal != nil {
 				return s.reply(refusal)
 			}
@@ -77,7 +81,11 @@ func prepareTransaction(s *session, t *transaction) *forwarded {
 			f.Effect = tiers.Anything
 		}
 	}
-	f.Wire, f.Count = t.appendUnsent(s, make([]byte, 0, t.size+32))
+	plan := t.planSent
+	plan.changes = slices.Clone(plan.changes) // it may have to wait, and be planned again
+	f.Wire, f.Count = t.appendUnsent(s, make([]byte, 0, t.size+32), &plan)
+	plan.needsRedis = plan.needsRedis || t.conn != nil || s.watch != nil
+	plan.applyTo(f, len(t.queued))
 	f.Wire = append(f.Wire, upstream.Exec...)
 	f.Count, f.Undeclared = f.Count+1, f.Undeclared && !f.Flush
 	watched := s.watch != nil
@@ -101,15 +109,15 @@ func prepareTransaction(s *session, t *transaction) *forwarded {
 }
 
 // appendUnsent encodes the commands that Redis has yet to get, MULTI among them, and counts them.
-func (t *transaction) appendUnsent(s *session, wire []byte) (_ []byte, count int) {
+func (t *transaction) appendUnsent(s *session, wire []byte, plan *computedPlan) (_ []byte, count int) {
 	if !t.begun {
 		wire, count = append(wire, upstream.Multi...), 1
 	}
 	for i := t.sent; i < len(t.queued); i, count = i+1, count+1 {
 		if q := &t.queued[i]; q.inMulti != nil {
-			wire = resp.AppendCommand(wire, "PING") // keeps its place in the reply
+			wire, plan.needsRedis = resp.AppendCommand(wire, "PING"), true // keeps its place in the reply
 		} else {
-			wire = q.encode(wire, adjustTTL(s, q.db, &q.request))
+			wire = q.encode(wire, plan.add(s, q.db, &q.request, adjustTTL(s, q.db, &q.request)))
 		}
 	}
 	return wire, count

@@ -22,6 +22,10 @@ func (redisBackend) run(s *session, r *request) outcome {
 	switch loads := r.loads() && len(positions) > 0; {
 	case refusal != nil:
 		return s.reply(refusal)
+	case r.isComputedGetEx(s):
+		return getExComputed(s, r)
+	case readsReplaced(s, s.db, r):
+		return s.reply(errReplaced)
 	case loads && !s.out.Empty():
 		return wait
 	case s.tiers.Redis.Clustered() && r.spansMasters(s):
@@ -49,14 +53,28 @@ func forward(f *forwarded, r *request) outcome {
 func send(f *forwarded, last bool) outcome {
 	s := f.s
 	f.epoch = f.Master.Epoch()
-	if err := s.cache.Do(&s.out, &f.Command); err != nil {
+	if err := do(s, &f.Command); err != nil {
 		return unsent(s, err)
 	}
 	f.await()
-	if last {
+	if last || f.last {
 		s.out.Suspend()
 	}
 	return done
+}
+
+// do sends a command, or all the parts of one.
+func do(s *session, parts ...*tiers.Command) error {
+	if slices.ContainsFunc(parts, s.leases.overtakesRead) {
+		return tiers.ErrOutOfTurn
+	}
+	if err := s.cache.Do(&s.out, parts...); err != nil {
+		return err
+	}
+	for _, part := range parts {
+		s.leases.sent(part, s.commandNumber())
+	}
+	return nil
 }
 
 // sendReserved is send for a command that has its connection already.
@@ -83,6 +101,7 @@ type forwarded struct {
 	s          *session
 	firstWrite [1]local.Key
 	spoils     bool // it leaves state on its connection
+	last       bool // nothing more runs until it is answered
 	// logged says that a later WAIT speaks for it. Then epoch is the master's as it was sent.
 	logged bool
 	epoch  uint64
@@ -116,8 +135,9 @@ func (f *forwarded) goTo(place upstream.Place) {
 // prepare also encodes the command, given its arguments as adjusted, and notes what it writes.
 func prepare(s *session, r *request, args [][]byte) *forwarded {
 	f := newForwarded(s, r)
-	f.Wire, f.Count, f.Changes = r.encode(f.Wire, args), 1, r.changes(s, s.db, f.firstWrite[:0])
-	if r.stores != nil {
+	var plan computedPlan
+	f.Wire, f.Count, f.Changes = r.encode(f.Wire, plan.add(s, s.db, r, args)), 1, r.changes(s, s.db, f.firstWrite[:0])
+	if plan.applyTo(f, 0); r.stores != nil && len(plan.changes) == 0 {
 		r.stores(f, args)
 	}
 	return f

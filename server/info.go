@@ -204,6 +204,14 @@ func tiercacheInfo(s *session) section {
 		text("bloom_bytes", bytes), text("bloom_verified", verified), text("bloom_found_by_verify", found), text("bloom_false_positives", falsePositives),
 		text("held_bytes", s.srv.quota.Used()), text("goroutines", runtime.NumGoroutine()),
 	)
+	for event := range tiers.LeaseEvents {
+		var count uint64
+		for _, counts := range stats.Leases {
+			count += counts[event]
+		}
+		fields = append(fields, text("computed_"+event.String(), count))
+	}
+	fields = append(fields, text("computed_open", stats.OpenLeases))
 	for _, d := range t.Loaders().Databases() {
 		st := d.Stats()
 		fields = append(fields, field{"database_" + d.Name, fmt.Sprintf("reachable=%s,breaker=%s,slots=%d,in_use=%d,held=%d,queued=%d,statements=%d,sharers=%d",

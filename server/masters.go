@@ -39,9 +39,9 @@ func (g *gathered) add(r *request, place upstream.Place) *forwarded {
 func (g *gathered) send(last bool) outcome {
 	commands := make([]*tiers.Command, len(g.parts))
 	for i, part := range g.parts {
-		commands[i] = &part.Command
+		commands[i], last = &part.Command, last || part.last
 	}
-	if err := g.s.cache.Do(&g.s.out, commands...); err != nil {
+	if err := do(g.s, commands...); err != nil {
 		return unsent(g.s, err)
 	}
 	if g.s.out.Add(g, len(g.parts)); last {

@@ -153,6 +153,8 @@ func awaitedLink(s *session, r *request) *upstream.Link {
 	case s.tiers.Redis.AllUp():
 		s.patience.spentOn = 0
 		return nil
+	case memoryTakes(s, r):
+		return nil
 	case name == "exec" && s.transaction != nil:
 		for i := range s.transaction.queued {
 			if link := awaitedLink(s, &s.transaction.queued[i].request); link != nil {
@@ -167,12 +169,25 @@ func awaitedLink(s *session, r *request) *upstream.Link {
 	}
 	for _, at := range r.keys {
 		key := local.KeyOf(s.db, r.args[at])
-		answerable := r.read != nil && s.tiers.CanReadInOutage(key, r.read.want) || r.is(loadsFirst) && s.tiers.LoaderOf(s.db, key.Name()) != nil
+		answerable := r.read != nil && s.tiers.CanReadInOutage(key, r.read.want) || r.is(loadsFirst) && s.tiers.Loaders().Match(s.db, key.Name()) != nil
 		if link := downLink(s.tiers.Redis.Link(key)); link != nil && !answerable {
 			return link
 		}
 	}
 	return nil
+}
+
+// memoryTakes reports a write, or the EXEC of writes, that computed keys let do without Redis.
+func memoryTakes(s *session, r *request) bool {
+	var plan computedPlan
+	if t := s.transaction; t == nil || r.spec.Name != "exec" {
+		plan.add(s, s.db, r, r.args)
+	} else {
+		for i := range t.queued {
+			plan.add(s, t.queued[i].db, &t.queued[i].request, t.queued[i].args)
+		}
+	}
+	return plan.absorbed(s)
 }
 
 func downLink(link *upstream.Link) *upstream.Link {

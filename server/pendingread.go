@@ -30,8 +30,14 @@ type pendingRead struct {
 	// beside is the command itself, as it has gone to Redis. Then the read only keeps a copy, or has one stand in.
 	beside *forwarded
 
-	soleKey  [1]local.Key
-	soleRead [1]tiers.Read
+	// computed is those of the keys that it may be told nil for: see waitingread.go.
+	computed         []local.Key
+	number           uint64 // of its command
+	pressed, rereads bool
+
+	soleKey    [1]local.Key
+	soleAnswer [1]tiers.Answer
+	soleRead   [1]tiers.Read
 }
 
 var pendingReads = sync.Pool{New: func() any { return new(pendingRead) }}
@@ -44,7 +50,9 @@ func newPendingRead(s *session, read *cachedRead) *pendingRead {
 
 // finish lets the writes behind it go, and recycles it.
 func (p *pendingRead) finish() {
-	p.s.cache.EndReading(p.reading)
+	if p.s.cache.EndReading(p.reading); len(p.computed) > 0 {
+		endLeasing(p.s, p)
+	}
 	*p = pendingRead{}
 	pendingReads.Put(p)
 }
@@ -54,13 +62,39 @@ func (p *pendingRead) add(index int, name []byte) {
 	s := p.s
 	p.keys[index] = local.KeyOf(s.db, name)
 	if p.beside == nil {
-		isLoaderKey := s.tiers.LoaderOf(s.db, view(name)) != nil
-		p.reading = route.Reading{Plain: p.reading.Plain || !isLoaderKey, Loader: p.reading.Loader || isLoaderKey}
+		l := s.tiers.Loaders().Match(s.db, view(name))
+		if l != nil && l.Computed != nil {
+			if !p.read.passesValues {
+				l = nil
+			} else {
+				p.computed = append(p.computed, p.keys[index])
+			}
+		}
+		p.reading = route.Reading{Plain: p.reading.Plain || l == nil, Loader: p.reading.Loader || l != nil}
 	}
 }
 
-// start reads the first window of keys.
+// start gives the command its place, and reads its keys.
 func (p *pendingRead) start(missed int) {
+	p.begin()
+	p.startReads(missed, &p.s.out)
+	notifications := len(p.started)
+	if p.beside != nil {
+		notifications++
+	}
+	p.s.out.Add(p, notifications)
+}
+
+// begin has the writes behind it wait.
+func (p *pendingRead) begin() {
+	if p.s.cache.BeginReading(p.reading); len(p.computed) > 0 {
+		p.number = p.s.commandNumber()
+		beginLeasing(p.s, p)
+	}
+}
+
+// startReads reads the first window of keys.
+func (p *pendingRead) startReads(missed int, done tiers.Bell) {
 	s := p.s
 	if p.started = p.soleRead[:0]; missed > 1 {
 		p.started = make([]tiers.Read, 0, min(missed, reply.MostWindow))
@@ -68,21 +102,20 @@ func (p *pendingRead) start(missed int) {
 	for i, key := range p.keys {
 		switch {
 		case key == "":
-		case p.answers != nil && p.read.passesValues && s.tiers.Oversized(s.tiers.L1.Hash(key)):
+		case p.answers != nil && p.read.passesValues && s.tiers.Oversized(s.tiers.L1.Hash(key)) && p.leasingOf(key, false) == tiers.NoLease:
 			p.answers[i].Withheld = tiers.TooLarge
 		case len(p.started) == reply.MostWindow:
 			p.answers[i].Withheld = tiers.NotRead
 		default:
-			p.started = append(p.started, tiers.Read{Key: key, Want: p.read.wantOf(s, key), Account: s.replies})
-			s.cache.Read(&p.started[len(p.started)-1], &s.out)
+			leasing := p.leasingOf(key, true)
+			p.rereads = p.rereads || leasing == tiers.AfterEarlyNil
+			p.started = append(p.started, tiers.Read{Key: key, Want: p.read.wantOf(s, key), Account: s.replies, Leasing: leasing})
+			s.cache.Read(&p.started[len(p.started)-1], done)
 		}
 	}
-	notifications := len(p.started)
-	if p.beside != nil {
-		notifications++
+	if p.pressed {
+		p.eachUnanswered(s.cache.Press)
 	}
-	s.cache.BeginReading(p.reading)
-	s.out.Add(p, notifications)
 }
 
 // Ready reports that the reads which were started are done.
@@ -116,7 +149,7 @@ func (p *pendingRead) Render() {
 		s.cache.Finish(&f.Command, true)
 	}
 	if p.answers == nil {
-		p.answers, s.sole[0] = s.sole[:], tiers.Answer{}
+		p.answers = p.soleAnswer[:]
 	}
 	next := 0
 	for i, key := range p.keys {
@@ -125,6 +158,9 @@ func (p *pendingRead) Render() {
 		}
 	}
 	p.started, p.soleRead[0].Answer = nil, tiers.Answer{}
+	if len(p.computed) > 0 {
+		p.noteNils()
+	}
 	if p.readWhileThereIsRoom() || slices.ContainsFunc(p.answers, func(a tiers.Answer) bool { return failsValues(&a) }) {
 		p.read.answer(s, p.answers, p.args)
 	} else {
@@ -153,7 +189,7 @@ func (p *pendingRead) readWindow(first, size int, account *quota.Account, whole 
 	var answers []*tiers.Answer
 	for i := first; i < len(p.answers) && len(reads) < size; i++ {
 		if a := &p.answers[i]; a.Withheld != 0 && (whole || a.Withheld != tiers.TooLarge) {
-			reads = append(reads, &tiers.Read{Key: p.keys[i], Want: p.read.wantOf(p.s, p.keys[i]), Account: account, Whole: whole})
+			reads = append(reads, &tiers.Read{Key: p.keys[i], Want: p.read.wantOf(p.s, p.keys[i]), Account: account, Whole: whole, Leasing: p.leasingOf(p.keys[i], false)})
 			answers = append(answers, a)
 		}
 	}

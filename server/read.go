@@ -62,7 +62,7 @@ func readCached(s *session, r *request) outcome {
 		return readMany(s, r)
 	}
 	switch answer := &s.sole[0]; {
-	case !answerFromCopy(s, answer, r.args[r.keys[0]], r.read.want):
+	case s.leases.rereadsEarly() && s.leases.rereadKey == local.KeyOf(s.db, r.args[r.keys[0]]), !answerFromCopy(s, answer, r.args[r.keys[0]], r.read.want):
 		return readMissed(s, r)
 	case !r.read.accepts(answer): // all that is known is that only Redis can answer
 		return s.srv.backend.run(s, r)
@@ -80,8 +80,9 @@ func answerFromCopy(s *session, answer *tiers.Answer, name []byte, want value.Wa
 
 // readMissed starts the read of a command's one key.
 func readMissed(s *session, r *request) outcome {
-	switch name := r.args[r.keys[0]]; {
-	case s.tiers.LoaderOf(s.db, view(name)) == nil:
+	name := r.args[r.keys[0]]
+	switch l := s.tiers.Loaders().Match(s.db, view(name)); {
+	case l == nil, l.Computed != nil && !r.read.passesValues && !s.tiers.Distrusts(local.KeyOf(s.db, name)):
 		return s.srv.backend.readPlain(s, r)
 	case s.cache.BehindWrite(s.cache.Hash(s.db, name)), r.read.noLoad && s.cache.Loading(): // a TTL would overtake the load
 		return wait
@@ -174,6 +175,9 @@ func readAndWait(s *session, db int, r *request, positions []int, read *cachedRe
 		for i := range reads {
 			key := local.KeyOf(db, r.args[positions[i]])
 			reads[i] = &tiers.Read{Key: key, Want: read.wantOf(s, key), Whole: true}
+			if read.passesValues && s.tiers.ComputedOf(db, key.Name()) != nil {
+				reads[i].Leasing = tiers.Insists
+			}
 		}
 		s.cache.ReadAll(reads)
 		for _, done := range reads {

@@ -28,6 +28,7 @@ type session struct {
 	watch       *watch
 	subscriber  *subscriber
 	tracking    *tracking
+	leases      *leases
 
 	ran  uint64          // commands not yet counted
 	sole [1]tiers.Answer // for the read of one key
@@ -35,12 +36,20 @@ type session struct {
 
 // onlyLooksUp reports that a GET needs no more than its key's copy.
 func (s *session) onlyLooksUp() bool {
-	return s.access.authed && s.transaction == nil && s.watch == nil && s.tracking == nil && s.subscriber == nil
+	return s.access.authed && s.transaction == nil && s.watch == nil && s.tracking == nil && s.subscriber == nil && !s.leases.rereadsEarly()
 }
 
 func (s *session) setProtocol(proto resp.Protocol) {
 	s.proto = proto
 	s.identity.update(func(i *identity) { i.proto = proto })
+}
+
+// currentDB is that of the next command.
+func (s *session) currentDB() int {
+	if s.transaction != nil {
+		return s.transaction.db
+	}
+	return s.db
 }
 
 func (s *session) setDB(db int) {

@@ -112,7 +112,11 @@ func set(s *session, name, value []byte, o setOptions) resp.Value {
 			next.Expires = old.Expires
 		}
 		if o.nx && old.Value != nil || o.xx && old.Value == nil {
-			reply, next = s.proto.Null(), nil
+			next = nil
+		}
+		next, won := fillAlone(s, local.KeyOf(s.db, name), value, o, old, next)
+		if !won {
+			reply = s.proto.Null()
 		}
 		if o.get {
 			if reply = valueOrNull(s, old); reply.IsError() {
@@ -135,8 +139,8 @@ func aloneSet(s *session, r *request) resp.Value {
 }
 
 // unitOf reads the unit from the name of a command such as PSETEX or EXPIREAT, which spread_ttl may have changed.
-func unitOf(r *request) string {
-	name, unit := strings.ToLower(string(r.args[0])), "ex"
+func unitOf(args [][]byte) string {
+	name, unit := strings.ToLower(string(args[0])), "ex"
 	if name[0] == 'p' {
 		unit = "px"
 	}
@@ -147,7 +151,7 @@ func unitOf(r *request) string {
 }
 
 func aloneSetEx(s *session, r *request) resp.Value {
-	expires, refusal := deadline(unitOf(r), r.args[2], r.spec.Name, true)
+	expires, refusal := deadline(unitOf(r.args), r.args[2], r.spec.Name, true)
 	if refusal != nil {
 		return refusal
 	}
@@ -277,7 +281,7 @@ func retime(s *session, name []byte, expires local.Time, allowed func(old local.
 }
 
 func aloneExpire(s *session, r *request) resp.Value {
-	expires, refusal := deadline(unitOf(r), r.args[2], r.spec.Name, false)
+	expires, refusal := deadline(unitOf(r.args), r.args[2], r.spec.Name, false)
 	var nx, xx, gt, lt bool
 	options := map[string]*bool{"nx": &nx, "xx": &xx, "gt": &gt, "lt": &lt}
 	for _, arg := range r.args[3:] {

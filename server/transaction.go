@@ -20,10 +20,11 @@ type transaction struct {
 	needsNode bool
 
 	// conn is set once an upload has begun the transaction in Redis. Then queued[:sent] are there.
-	conn    *upstream.Private
-	sent    int
-	begun   bool
-	refusal resp.Value // of one of those, for Redis's state
+	conn     *upstream.Private
+	sent     int
+	planSent computedPlan
+	begun    bool
+	refusal  resp.Value // of one of those, for Redis's state
 }
 
 type queuedCommand struct {

@@ -24,6 +24,9 @@ func copiesCanAnswer(s *session, t *transaction) bool {
 	if !slices.ContainsFunc(t.queued, func(q queuedCommand) bool { return len(q.loaderKeys) < len(q.keys) }) {
 		return true
 	}
+	if name, want, ok := t.soleKey(); ok && want == value.WantString && s.tiers.ComputedOf(s.db, view(name)) != nil { // so that its nil is counted
+		return true
+	}
 	place, oneSlot := placeOf(s, t)
 	hashes := slices.ContainsFunc(t.queued, func(q queuedCommand) bool { return q.read.want == value.WantSmallHash })
 	return place.Master.Link(s.db).Down() || !oneSlot && !hashes

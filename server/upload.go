@@ -63,7 +63,8 @@ func (c *conn) planUpload() *upload {
 		}
 	}
 	switch {
-	case clustered && !r.is(anyMaster) && (len(r.keys) == 0 || isRedirected(s, r.args[r.keys[0]])),
+	case r.merge != nil && len(s.tiers.Loaders().Computed()) > 0, len(computedKeys(s, s.currentDB(), r)) > 0, // what Redis is sent depends on them
+		clustered && !r.is(anyMaster) && (len(r.keys) == 0 || isRedirected(s, r.args[r.keys[0]])),
 		s.transaction != nil && !s.tiers.Redis.AllUp(): // it may be up by EXEC
 		return nil
 	}
@@ -124,7 +125,7 @@ func (u *upload) queue(t *transaction, limit int) outcome {
 		return s.reply(u.refusal)
 	}
 	u.to = *t.conn
-	t.sendAhead(t.appendUnsent(s, nil))
+	t.sendAhead(t.appendUnsent(s, nil, &t.planSent))
 	end, err := u.passOn(t.db, limit)
 	if err != nil || u.refusal != nil {
 		t.aborted = true

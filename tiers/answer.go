@@ -22,12 +22,13 @@ const (
 	FromAbsent                 // a remembered "no such key"
 	FromBloom                  // the Bloom filter's "no such row"
 	FromFallback               // the loader's fallback
+	FromLease                  // nil, for a reader that is to compute the value
 	FromError
 	Origins // how many there are
 )
 
 func (o Origin) String() string {
-	return [Origins]string{"l1", "redis", "sql", "stale", "absent", "bloom", "fallback", "error"}[o]
+	return [Origins]string{"l1", "redis", "sql", "stale", "absent", "bloom", "fallback", "lease", "error"}[o]
 }
 
 // Withheld is why a read must be made again when its reply is due.
@@ -52,7 +53,9 @@ type Answer struct {
 	FieldsExpire bool
 	// InRedis says that Redis was seen to hold what the answer does.
 	InRedis bool
-	Origin  Origin
+	// Early says that a nil hides a value which is near its end.
+	Early  bool
+	Origin Origin
 	// Withheld says why there is no answer yet. Nothing else is then set.
 	Withheld Withheld
 	loader   uint16

@@ -100,7 +100,7 @@ func TestFloodOfFlushesLeavesOtherDatabases(t *testing.T) {
 	n.build([]byte("l1: {max_age: 1h}"))
 	n.L1.Close() // no sweep keeps up
 	n.observer = n
-	n.Update(local.KeyOf(0, "k"), func(Stored) (Stored, bool) { return Stored{[]byte("$1\r\nv\r\n"), local.Never}, true })
+	n.Update(local.KeyOf(0, "k"), func(Stored) (Stored, bool) { return Stored{Value: []byte("$1\r\nv\r\n"), Expires: local.Never}, true })
 	for i := range 400 {
 		n.Flush(max(1, i-200)) // one database, and then many
 	}

@@ -107,6 +107,8 @@ type Read struct {
 	Account *quota.Account
 	// Whole says that no value is Withheld.
 	Whole bool
+	// Leasing counts only for a computed key.
+	Leasing Leasing
 	// Answer is set once Done reports true.
 	Answer
 
@@ -115,6 +117,8 @@ type Read struct {
 	asked    local.Time
 	next     *Read // the flight's next waiter
 	finished atomic.Bool
+	waits    atomic.Bool
+	leasing
 }
 
 // Done reports whether the Answer is set.
@@ -128,6 +132,9 @@ func (r *Read) finish(answer Answer, paid bool) {
 		r.Account.Charge(len(answer.Body))
 	default:
 		answer = Answer{Withheld: NoRoom}
+	}
+	if r.pattern != nil {
+		r.countLease(&answer)
 	}
 	done := r.done
 	r.Answer = answer
@@ -143,6 +150,9 @@ func Affords(account *quota.Account, a *Answer) bool {
 // Read starts r, which takes the whole read path.
 func (c *Client) Read(r *Read, done Notifier) {
 	r.caller, r.done = c.caller, done
+	if r.Leasing != NoLease {
+		r.beginLeasing(c.t.bindingOf(r.Key))
+	}
 	c.Missed(r.Key)
 	c.t.track(r.Key)
 	c.t.read(r)

@@ -24,6 +24,7 @@ type Command struct {
 	Result
 
 	t       *Tiers
+	host    string // its client's
 	done    Notifier
 	call    upstream.Call
 	written route.Written
@@ -40,7 +41,9 @@ type Command struct {
 type invalidation struct {
 	keys          []writtenKey
 	firstKey      [1]writtenKey
-	hasLoaderKeys bool
+	hasLoaderKeys bool // or computed ones
+	absorbed      bool // the nodes' memory has taken it, in Redis's place
+	doubtsSets    bool // Redis has not taken its SETs of computed keys, and nor has memory
 	repeated      bool // it is the second delete that settle asks for
 	// earlierSets are the keys of its client's unanswered SETs, whose reports could hide an undeclared change.
 	earlierSets []local.Key
@@ -49,6 +52,8 @@ type invalidation struct {
 type writtenKey struct {
 	key     local.Key
 	binding *binding
+	// changed says that it is among Computed, and deleted that it may be deleted there.
+	changed, deleted bool
 }
 
 // Done reports whether the Result is set.
@@ -76,14 +81,28 @@ func (c *Command) classify() {
 	for _, key := range c.Writes {
 		// Not Caches: other nodes may have other settings. See TestWriteIsSeenByANodeThatExcludesLess.
 		if b := rules.bindingOf(key.DB(), key.Name()); b != nil || cacheable(key.Name()) {
-			c.keys = append(c.keys, writtenKey{key, b})
+			c.keys = append(c.keys, writtenKey{key: key, binding: b})
 			c.hasLoaderKeys = c.hasLoaderKeys || b != nil
 		}
+	}
+	if len(c.Computed) == 0 {
+		return
+	}
+	deleted := make(map[local.Key]bool, len(c.Computed))
+	for _, change := range c.Computed {
+		deleted[change.Key] = deleted[change.Key] || !change.sets()
+	}
+	for i := range c.keys {
+		k := &c.keys[i]
+		k.deleted, k.changed = deleted[k.key]
 	}
 }
 
 // senderFor keeps a call about key in order with the command, where that can be.
 func (c *Command) senderFor(key local.Key) upstream.Sender {
+	if c.Unsent {
+		return unreachable{}
+	}
 	if key.DB() != c.DB {
 		return c.t.link(key).Writes()
 	}
@@ -108,7 +127,7 @@ func (c *Command) deleteFences() {
 	}
 	del := []string{"DEL"}
 	for _, k := range c.keys {
-		if k.binding == nil {
+		if !k.binding.queries() && !k.deleted { // a computed key's second SET is as good as its first
 			continue
 		}
 		// While a slot moves, Redis Cluster puts off a DEL of several keys, and the command would overtake it.
@@ -119,7 +138,7 @@ func (c *Command) deleteFences() {
 		}
 	}
 	switch {
-	case len(del) == 1:
+	case len(del) == 1 || c.Unsent:
 	case !c.Uploaded:
 		c.sendBeside(c.Via, del...)
 	default: // its own connection is in the middle of the request
@@ -135,7 +154,7 @@ func (c *Command) limitTTLs(via func(local.Key) upstream.Sender) {
 		return
 	}
 	for _, key := range c.Writes {
-		if b := c.t.bindingOf(key); b != nil {
+		if b := c.t.bindingOf(key); b.queries() {
 			c.sendBeside(via(key), "PEXPIRE", key.Name(), strconv.FormatInt(LifeMillis(b.Loader), 10), "NX")
 		}
 	}
@@ -192,22 +211,26 @@ func (c *Command) changedNothing() bool {
 	if c.Flush {
 		return c.Effect != Anything && c.Reply.IsError() && !NotTaken(c.Reply)
 	}
-	return c.Effect == SetsTTL && c.Reply.IsError() && string(c.Reply) != string(ErrUncertain)
+	return c.Effect == SetsTTL && (c.Reply.IsNull() && c.Rest == nil || c.Reply.IsError() && string(c.Reply) != string(ErrUncertain))
 }
 
 func (c *Command) invalidateHere() {
 	for _, k := range c.keys {
-		c.t.invalidate(k.key, k.binding)
+		if k.changed {
+			c.t.invalidateSecondHand(k.key)
+		} else {
+			c.t.invalidate(k.key, k.binding)
+		}
 	}
 }
 
 // rememberDeletes notes the loader keys that must be deleted later: once Redis is back, or once a replica has caught up.
 func (c *Command) rememberDeletes() {
 	for _, k := range c.keys {
-		if k.binding != nil && c.refused.Load() {
+		if k.binding.queries() && c.refused.Load() {
 			c.t.deleteLater(k.key, k.binding)
 		}
-		if k.binding != nil && k.binding.Conf.Settle > 0 && (c.Effect == Deletes || c.Effect == Anything) && !c.repeated {
+		if k.binding.queries() && k.binding.Conf.Settle > 0 && (c.Effect == Deletes || c.Effect == Anything) && !c.repeated {
 			c.t.repeats.add(k.key, k.binding.Loader)
 		}
 	}
@@ -220,7 +243,7 @@ func (c *Command) announceDeletes() {
 	}
 	var keys []local.Key
 	for _, k := range c.keys {
-		if k.binding != nil {
+		if k.binding.queries() {
 			keys = append(keys, k.key)
 		}
 	}
@@ -241,15 +264,30 @@ func (c *Command) invalidateElsewhere(then func()) {
 			c.t.Peers.Broadcast(cluster.Tiers, note, nil)
 			note = note[:1]
 		}
-		note = appendInvalidation(note, k.key, invalidationKind(k.binding != nil, c.refused.Load()))
+		note = appendInvalidation(note, k.key, c.invalidationKind(k))
 	}
 	c.t.Peers.Broadcast(cluster.Tiers, note, then)
+}
+
+func (c *Command) invalidationKind(k writtenKey) byte {
+	switch {
+	case k.changed && !c.doubtsSets:
+		return changeNoted
+	case !k.binding.queries():
+		return noFence
+	case c.refused.Load():
+		return deleteOwed
+	}
+	return fenceDeleted
 }
 
 // finish ends one of the waits. The last lets the client have its reply.
 func (c *Command) finish() {
 	if c.waits.Add(-1) > 0 {
 		return
+	}
+	if c.absorbed {
+		c.acknowledgeFromMemory()
 	}
 	done := c.done
 	c.t.counts.forwards.observe(local.Now().Sub(c.call.Sent))

@@ -44,6 +44,11 @@ func (t *Tiers) startDelete(keys []local.Key, repeated, tryRedis bool) (done <-c
 		if c.DB, c.repeated, c.Via = group[0].DB(), repeated, (unreachable{}); tryRedis && !link.Down() {
 			c.Via = link.Writes()
 		}
+		for _, key := range group {
+			if t.bindingOf(key).computes() {
+				c.Computed = append(c.Computed, ComputedChange{Key: key, Act: ActDelete})
+			}
+		}
 		all.Add(1)
 		t.forward(c, nil, &all)
 	}
@@ -75,7 +80,10 @@ func (t *Tiers) purgeInstead(keys iter.Seq[local.Key]) {
 
 type unreachable struct{}
 
-func (unreachable) Send(call *upstream.Call) { call.Receiver.Received(nil, errStalled) }
+func (unreachable) Send(call *upstream.Call) {
+	call.Sent = local.Now()
+	call.Receiver.Received(nil, errStalled)
+}
 
 func keysOf(l *loader.Loader, names []string) []local.Key {
 	keys := make([]local.Key, len(names))
@@ -83,6 +91,14 @@ func keysOf(l *loader.Loader, names []string) []local.Key {
 		keys[i] = local.KeyOf(l.Conf.DB, name)
 	}
 	return keys
+}
+
+func namesOf(keys []local.Key) []string {
+	names := make([]string, len(keys))
+	for i, key := range keys {
+		names[i] = key.Name()
+	}
+	return names
 }
 
 // watchSink is the write path, as the change stream uses it.

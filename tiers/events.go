@@ -40,6 +40,7 @@ func (e redisEvents) Unheard(prefix string) {
 }
 
 func (e redisEvents) Up(reconnected bool) {
+	e.t.redisReturned.Store(int64(local.Now()))
 	e.t.observer.Flushed()
 	if reconnected {
 		e.t.warmer.RedisReturned()

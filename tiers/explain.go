@@ -18,9 +18,15 @@ func (t *Tiers) Explain(key local.Key) string {
 	}
 	line("key", "%q in database %d", key.Name(), key.DB())
 	b := t.bindingOf(key)
-	if b == nil {
+	switch {
+	case b == nil:
 		line("loader", "none: %s", t.Loaders().WhyPlain(key.DB(), key.Name()))
-	} else {
+	case b.computes():
+		line("loader", "%s (%s, computed by the application, holders %d)", b.Name, b.Conf.Key, b.Computed.Holders)
+		line("owner", "%s", t.explainOwner(key, b))
+		line("leases", "%s", t.explainLeases(key))
+		line("fills", "%s", explainFills(b))
+	default:
 		sql, params := b.Describe(key.Name())
 		line("loader", "%s (%s, format %s, database %s, ttl %v)", b.Name, b.Conf.Key, b.Conf.Format, b.Database.Name, b.Conf.TTL)
 		line("sql", "%s", strings.Join(strings.Fields(sql), " "))
@@ -43,6 +49,31 @@ func (t *Tiers) explainOwner(key local.Key, b *binding) string {
 		}
 	}
 	return name
+}
+
+func (t *Tiers) explainLeases(key local.Key) string {
+	state, s, waiting := t.leases.State(key, local.Now()), t.shardOf(key), 0
+	s.Lock()
+	if g := s.find(key); g != nil && g.waiting != nil {
+		waiting = len(g.waiting.reads)
+	}
+	s.Unlock()
+	text := fmt.Sprintf("%d unanswered, %d waiting on this node", state.Unanswered, waiting)
+	if state.Void {
+		text += "; a delete has overtaken them, so SETs are discarded"
+	}
+	if state.Passing {
+		text += "; it was not filled in time, so nobody waits until it is"
+	}
+	return text
+}
+
+func explainFills(b *binding) string {
+	usual, patience := time.Duration(b.loadTime.Load()), fromClient{b}.patience()
+	if usual == 0 {
+		return fmt.Sprintf("none timed yet, so one is awaited for %v", patience)
+	}
+	return fmt.Sprintf("usually in %v, so one is awaited for %v", rounded(usual), rounded(patience))
 }
 
 func (t *Tiers) explainCopy(key local.Key, b *binding) string {

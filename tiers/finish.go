@@ -42,8 +42,10 @@ func (f *flight) answer(waiters *Read, answer Answer) {
 		// The key may have expired between Redis's reply and this reader's joining.
 		// See TestReadThatJoinsAfterTheExpiryAsksAgain.
 		case f.binding == nil && answer.Origin == FromRedis && r.asked > max(answer.Expires, f.call.Sent),
+			f.binding.computes() && answer.Kind == value.String && r.asked > max(answer.Expires, f.began, f.call.Sent),
 			answer.Withheld != 0 && r.Whole:
 			f.t.read(r)
+			defer f.t.startLoads()
 		default:
 			r.finish(answer, answer.Origin == FromRedis && r.Account == f.call.Account)
 		}
@@ -110,7 +112,7 @@ func (f *flight) keepFound(found *upstream.Found) *local.Entry {
 		if !f.loads || found.Kind == value.Absent { // that Redis lacks it says nothing of the row
 			return nil
 		}
-		facts.Loader, refreshAt = f.binding.number, f.binding.refreshAt(found.Expires)
+		facts.Loader, refreshAt = f.binding.number, f.binding.source.refreshAt(f.t, f.key, found.Body, found.Expires)
 	}
 	if found.Detoured || hearing == upstream.Deaf && f.binding == nil {
 		f.remove()
@@ -130,19 +132,12 @@ func (f *flight) keepFound(found *upstream.Found) *local.Entry {
 	return kept
 }
 
-func (b *binding) refreshAt(expires local.Time) local.Time {
-	if expires == local.Never {
-		return expires
-	}
-	return expires.Add(-b.refreshWindow(b.Conf.TTL))
-}
-
 // finishFromCopy spares a load if the key's copy can stand in for Redis, and either says "no such
 // row" or could not be replaced there anyway. lacks is Redis's word that it lacks the key, if it gave one.
 func (f *flight) finishFromCopy(lacks *upstream.Found) bool {
 	return f.finishIf(func() (Answer, bool) {
 		e := f.t.copyOf(f.key, f.binding, standIn)
-		if e == nil || e.Kind != value.Absent && lacks != nil && f.link.Fillable() && f.link.Takes(len(e.Body())) {
+		if e == nil || e.Kind != value.Absent && lacks != nil && f.canReplace(e) {
 			return Answer{}, false
 		}
 		if e.Kind == value.Absent && lacks != nil && !lacks.Detoured && !f.overtaken() && f.link.Hears(f.key.Name(), lacks.Sent) >= upstream.Complete {
@@ -152,6 +147,14 @@ func (f *flight) finishFromCopy(lacks *upstream.Found) bool {
 		}
 		return answerOf(e, false), true
 	})
+}
+
+// canReplace reports whether a load would put a value in Redis, which lacks the key, in place of the copy.
+func (f *flight) canReplace(e *local.Entry) bool {
+	if f.binding.computes() && (!e.Unheld() || f.t.servesFromMemory(e, local.Now())) {
+		return !e.Unheld()
+	}
+	return f.link.Fillable() && f.link.Takes(len(e.Body()))
 }
 
 // finishLoaded answers with a load that Redis has not confirmed.
@@ -209,6 +212,8 @@ func confirm(link *upstream.Link, stored []*claim) {
 			f.finishLoaded(c.result)
 		case found.Kind == value.Absent: // deleted since
 			f.finish(c.result.answer(f.binding), f.remove)
+		case f.binding.computes():
+			f.finishFound(found, FromRedis)
 		default:
 			f.finishFound(found, FromSQL)
 		}

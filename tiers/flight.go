@@ -42,7 +42,7 @@ type flight struct {
 
 func (t *Tiers) planFlight(key local.Key, want value.Want) *flight {
 	f := &flight{t: t, key: key, binding: t.bindingOf(key), link: t.link(key), want: want, began: local.Now()}
-	if f.binding != nil && want != value.WantTTL {
+	if f.binding.queries() && want != value.WantTTL || f.binding.computes() && want == value.WantString {
 		f.loads, f.want, f.terms.due = true, f.binding.want, whenAbsent
 	}
 	return f
@@ -54,11 +54,17 @@ func (t *Tiers) copyOrFlight(r *Read) *flight {
 	s.Lock()
 	defer s.Unlock()
 	f := t.planFlight(r.Key, r.Want)
-	r.asked = cmp.Or(r.asked, f.began)
+	r.asked, r.rank = cmp.Or(r.asked, f.began), 0
 	e, worth := f.copy(f.began)
 	if worth == fresh || worth == whileReloading || worth == standIn && !f.trustsRedis() {
+		if f.binding.computes() && f.hideIfDue(s, e, r) != nil {
+			return f
+		}
 		r.finish(answerOf(e, worth == fresh), false)
 		return f.refreshIfDue(s, e)
+	}
+	if s.joinWaiting(r, f.began) {
+		return nil
 	}
 	f.hadCopy = e != nil
 	return f.joinOrLead(s, r)
@@ -67,17 +73,28 @@ func (t *Tiers) copyOrFlight(r *Read) *flight {
 // refreshIfDue returns f if it is to reload, in the background, a copy that was served near or past its end.
 // It needs the shard's lock.
 func (f *flight) refreshIfDue(s *shard, e *local.Entry) *flight {
-	switch now := f.began; {
-	case f.loads && now >= e.Expires:
+	switch {
+	case !f.loads:
+	case f.binding.computes(): // a read that cannot be told nil leaves that to the next
+	case f.began >= e.Expires:
 		f.terms.background, f.hadCopy = true, true
 		return f.joinOrLead(s, nil)
-	case f.loads && e.Postpone(now, now.Add(max(e.Expires.Sub(now)*2/3, 50*time.Millisecond))):
-		// Another node may have refreshed the key already. Its TTL would then be well above ours.
-		f.terms = loadTerms{due: e.Expires.Sub(now)*5/4 + f.binding.Conf.TTL/20, background: true}
-		f.guard, f.refreshes, f.hadCopy = s.hold(f.key), true, true
+	case f.postpones(e):
+		f.beginRefresh(s, e)
 		return f
 	}
 	return nil
+}
+
+// postpones reports whether the copy's refresh is due, and this flight's to ask for.
+func (f *flight) postpones(e *local.Entry) bool {
+	return e.Postpone(f.began, f.began.Add(max(e.Expires.Sub(f.began)*2/3, 50*time.Millisecond)))
+}
+
+func (f *flight) beginRefresh(s *shard, e *local.Entry) {
+	// Another node may have refreshed the key already. Its TTL would then be well above ours.
+	f.terms = loadTerms{due: e.Expires.Sub(f.began)*5/4 + max(f.binding.Conf.TTL/20, 10*time.Millisecond), background: true}
+	f.guard, f.refreshes, f.hadCopy = s.hold(f.key), true, true
 }
 
 // joinOrLead has r, if any, wait for the key's flight, and returns f if that is to be it. It needs the shard's lock.
@@ -101,7 +118,7 @@ func (f *flight) joinOrLead(s *shard, r *Read) *flight {
 
 // largest is the size past which the value is left for its readers to stream. Only SQL could stand in for a loader key's.
 func (f *flight) largest() int {
-	if f.binding != nil {
+	if f.binding.queries() {
 		return math.MaxInt
 	}
 	return max(f.t.L1.Largest(), largestHeld)

@@ -71,6 +71,7 @@ func (c *Client) Send(cmd *Command, done Notifier) {
 	if len(cmd.Wire) > quota.Free {
 		c.account.Charge(len(cmd.Wire))
 	}
+	cmd.host = c.caller.host
 	c.t.forward(cmd, c.account, done)
 }
 

@@ -36,8 +36,12 @@ func (t *Tiers) worthOf(e *local.Entry, b *binding, now local.Time) worth {
 	// A row from Redis may have been deleted there while nothing was heard.
 	suspect := e.Doubted() || isRow && !e.Unheld() && t.L1.MissedChanges(e)
 	switch {
+	case b.computes() && e.Unheld() && t.L1.MissedChanges(e) && !t.servesFromMemory(e, now):
+		return worthless
 	case live && !suspect:
 		return standIn
+	case b.computes():
+		return worthless
 	case isRow && !suspect && now < e.Expires.Add(b.Conf.StaleWhileRevalidate):
 		return whileReloading
 	case live && !e.Doubted(), isRow && b.Conf.StaleIfError > 0 && now < e.Expires.Add(b.Conf.StaleIfError):

@@ -36,6 +36,7 @@ type guard struct {
 
 	flights [value.Wants]*flight // the reads that others may join
 	load    *load                // this node's load, as the key's owner
+	waiting *waiting             // for a computed key's fill
 }
 
 func (t *Tiers) shardOf(key local.Key) *shard { return &t.shards[t.L1.Hash(key)%shardCount] }
@@ -75,6 +76,7 @@ func (s *shard) detach(key local.Key) {
 	at := s.place(key)
 	if g := *at; g != nil {
 		*at, g.next, g.detached = g.next, nil, true
+		g.waiting.end()
 	}
 }
 
@@ -85,6 +87,7 @@ func (s *shard) detach(key local.Key) {
 func (g *guard) reported() {
 	g.reports++
 	clear(g.flights[:])
+	g.waiting.end()
 }
 
 // invalidate makes this node forget a key that was written.
@@ -110,6 +113,7 @@ func (t *Tiers) outdate(rule local.Rule) {
 }
 
 func (t *Tiers) outdateLocked(rule local.Rule) {
+	t.leases.VoidAll(rule.CoversKey)
 	for i := range t.shards {
 		for g := t.shards[i].guards; g != nil; {
 			next := g.next

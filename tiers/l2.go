@@ -109,6 +109,7 @@ func (t noL2) has(b *binding, keys []local.Key) ([]bool, error) {
 func (t noL2) delete(keys []local.Key, repeated bool) {
 	for _, key := range keys {
 		b := t.bindingOf(key)
+		t.leases.Void(key)
 		t.invalidate(key, b)
 		t.wrote(key, b, !repeated)
 	}

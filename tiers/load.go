@@ -3,9 +3,8 @@ package tiers
 import (
 	"time"
 
-	"tiercache/conf"
 	"tiercache/internal/resp"
-	"tiercache/loader"
+	"tiercache/tiers/lease"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
@@ -21,6 +20,8 @@ type loadTerms struct {
 	background bool
 	// forRedis marks a load that is only wanted for its fill, which the asker could make.
 	forRedis bool
+	// ask is a computed key's readers.
+	ask *lease.Ask
 }
 
 // loaded is the result of a load.
@@ -31,11 +32,15 @@ type loaded struct {
 	born    local.Time
 	expires local.Time
 	outcome upstream.Outcome
-	kept    bool // this node holds it as its own copy
+	kept    bool        // this node holds it as its own copy
+	grant   lease.Grant // for a computed key that is absent
 }
 
 func (l *loaded) answer(b *binding) Answer {
 	answer := Answer{Kind: l.kind, Body: l.body, Expires: l.expires, Origin: FromSQL}
+	if b.computes() {
+		answer.Origin = FromStale
+	}
 	if l.kind == value.Absent {
 		answer.Body = b.missing
 	}
@@ -70,6 +75,9 @@ func collect(claims []*claim) chan *claim {
 func claimsOf(flights []*flight) []*claim {
 	claims := make([]*claim, len(flights))
 	for i, f := range flights {
+		if f.binding.computes() {
+			f.terms.ask = f.askForNils()
+		}
 		claims[i] = &claim{key: f.key, binding: f.binding, terms: f.terms, flight: f}
 	}
 	return claims
@@ -85,6 +93,7 @@ type load struct {
 	own    *loaded  // see ownCopy
 
 	fence   upstream.Fence
+	fills   bool // the fence has its content
 	content [1][]byte
 	row     loaded
 	queried chan<- *load
@@ -120,7 +129,7 @@ func (t *Tiers) runLoads(link *upstream.Link, loads []*load) {
 			t.endLoad(l, l.own)
 		default:
 			l.queried, queries = queried, queries+1
-			l.binding.Start(l.key.Name(), l.terms.priority(), l)
+			l.binding.source.start(t, l)
 		}
 	}
 	for rows := range inGroups(queried, queries, stepGrace) {
@@ -131,7 +140,7 @@ func (t *Tiers) runLoads(link *upstream.Link, loads []*load) {
 func (t *Tiers) fill(link *upstream.Link, rows []*load) {
 	var fences []*upstream.Fence
 	for _, l := range rows {
-		if l.row.err == nil && l.fence.Held() {
+		if l.fills && l.fence.Held() {
 			fences = append(fences, &l.fence)
 		}
 	}
@@ -142,13 +151,6 @@ func (t *Tiers) fill(link *upstream.Link, rows []*load) {
 	}
 }
 
-func (terms loadTerms) priority() loader.Priority {
-	if terms.background {
-		return loader.Background
-	}
-	return loader.Waiting
-}
-
 // joinOrBeginLoad returns nil if it has joined.
 func (t *Tiers) joinOrBeginLoad(c *claim) *load {
 	s := t.shardOf(c.key)
@@ -157,6 +159,10 @@ func (t *Tiers) joinOrBeginLoad(c *claim) *load {
 	l := &load{claim: c, row: loaded{born: local.Now()}}
 	// A reload has overtaken the asker. See TestLoadByAReplacedLoaderIsNotKept.
 	if b := c.binding; t.rules.Load().bindings[b.Loader] != b && !sameAnswers(b, t.bindingOf(c.key)) {
+		return l
+	}
+	if c.binding.computes() { // each asker has readers of its own
+		l.guard, l.own = s.hold(c.key), t.ownCopy(c)
 		return l
 	}
 	if g := s.find(c.key); g != nil && g.load != nil {
@@ -179,21 +185,9 @@ func (t *Tiers) takeFences(link *upstream.Link, loads []*load) {
 		}
 	}
 	link.Take(fences, life)
-}
-
-// Loaded takes the query's result.
-func (l *load) Loaded(row loader.Row, err error) {
-	if b, now := l.binding, local.Now(); err != nil {
-		l.row.err = loadError(b, err)
-	} else {
-		b.loadTook(now.Sub(l.row.born))
-		l.fence.Content, l.fence.TTL = l.encode(row), b.Conf.NegativeTTL
-		if l.row.kind != value.Absent {
-			l.fence.TTL = b.Conf.Jitter.Shorten(b.Conf.TTL)
-		}
-		l.row.expires = now.Add(l.fence.TTL)
+	for link, keys := range groupBy(t.leases.Spent(), t.link) { // so that a flood of absent keys does not fill Redis
+		link.DropFences(namesOf(keys))
 	}
-	l.queried <- l
 }
 
 // endLoad keeps what Redis has not, and answers the claims.
@@ -201,7 +195,7 @@ func (t *Tiers) endLoad(l *load, result *loaded) {
 	if g := l.guard; g != nil {
 		g.shard.Lock()
 		notInRedis := result.outcome == upstream.Unfenced || result.outcome == upstream.Stored && result.kind == value.Absent
-		if notInRedis && !g.detached && result.err == nil && result != l.own {
+		if notInRedis && !g.detached && result.err == nil && result != l.own && !l.binding.computes() {
 			t.keepLoaded(l.key, l.binding, result, true)
 			result.kept = true
 		}
@@ -236,20 +230,6 @@ func (t *Tiers) ownCopy(c *claim) *loaded {
 	return &loaded{kind: e.Kind, body: e.Body(), born: e.Born, expires: e.Expires, outcome: upstream.Unfenced, kept: true}
 }
 
-// encode sets the result to the row as a copy holds it, and returns the row as a fill takes it.
-func (l *load) encode(row loader.Row) (content [][]byte) {
-	switch format := l.binding.Conf.Format; {
-	case format == conf.FormatHash && len(row.Fields) > 0:
-		l.row.kind, l.row.body = value.Hash, value.HashBody(row.Fields)
-		return row.Fields
-	case !row.Found || format == conf.FormatHash || format == conf.FormatRows && string(row.Value) == noRows:
-		l.row.kind = value.Absent
-		return nil
-	}
-	l.row.kind, l.row.body = value.String, value.StringBody(row.Value)
-	return append(l.content[:0], row.Value)
-}
-
 // keepLoaded stores a copy that Redis does not vouch for. It needs the shard's lock.
 func (t *Tiers) keepLoaded(key local.Key, b *binding, l *loaded, own bool) {
 	if l.expires <= local.Now() {
@@ -258,14 +238,14 @@ func (t *Tiers) keepLoaded(key local.Key, b *binding, l *loaded, own bool) {
 	}
 	// A refresh that Redis would not take. The next read would fetch Redis's value
 	// again, find it due again, and so run one query after another until it expires.
-	if l.outcome == upstream.Unfenced {
+	if l.outcome == upstream.Unfenced && !b.computes() {
 		if e := t.copyOf(key, b, fresh); e != nil && e.Kind != value.Absent && !e.Unconfirmed {
 			return
 		}
 	}
 	refreshAt := local.Never
 	if l.kind != value.Absent {
-		refreshAt = b.refreshAt(l.expires)
+		refreshAt = b.source.refreshAt(t, key, l.body, l.expires)
 	}
 	t.L1.Put(key, l.answer(b).Body, local.Facts{
 		Born: l.born, Expires: l.expires, Source: t.link(key).Source(), Loader: b.number, Kind: l.kind, Unconfirmed: true, Own: own,

@@ -2,8 +2,10 @@ package tiers
 
 import (
 	"encoding/binary"
+	"math"
 	"time"
 
+	"tiercache/tiers/lease"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
@@ -18,6 +20,8 @@ const (
 	noteFlush      byte = 2
 	notePurge      byte = 3
 	noteMaster     byte = 4 // then which master Sentinel has chosen
+	noteNils       byte = 5
+	noteChange     byte = 6
 )
 
 const maxNote = 64 << 10
@@ -27,17 +31,8 @@ const (
 	noFence      byte = 0 // the writer knows no loader for the key, and so deleted no fence
 	fenceDeleted byte = 1
 	deleteOwed   byte = 2 // Redis did not take the write
+	changeNoted  byte = 3 // a computed key, whose noteChange has come before
 )
-
-func invalidationKind(loaderKey, refused bool) byte {
-	switch {
-	case !loaderKey:
-		return noFence
-	case refused:
-		return deleteOwed
-	}
-	return fenceDeleted
-}
 
 func appendText[T ~string | []byte](b []byte, text T) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
@@ -48,6 +43,10 @@ func appendBool(b []byte, on bool) []byte {
 		return append(b, 1)
 	}
 	return append(b, 0)
+}
+
+func appendDuration(b []byte, d time.Duration) []byte {
+	return binary.AppendUvarint(b, uint64(max(d, 0)))
 }
 
 func appendInvalidation(note []byte, key local.Key, kind byte) []byte {
@@ -95,6 +94,8 @@ func (d *decoder) upTo(most byte) byte {
 }
 
 func (d *decoder) text() []byte { return d.take(d.number()) }
+func (d *decoder) count() int   { return int(min(d.number(), math.MaxInt32)) }
+func (d *decoder) bool() bool   { return d.number() == 1 }
 func (d *decoder) more() bool   { return !d.bad && len(d.rest) > 0 }
 
 func (d *decoder) duration() time.Duration {
@@ -113,20 +114,24 @@ func (d *decoder) key() local.Key {
 func encodeLoadRequest(key local.Key, fingerprint uint64, terms loadTerms) []byte {
 	b := binary.AppendUvarint(appendText(make([]byte, 0, len(key)+32), key), fingerprint)
 	b = binary.AppendUvarint(b, uint64(terms.due-whenAbsent))
-	return appendBool(appendBool(b, terms.background), terms.forRedis)
+	return appendAsk(appendBool(appendBool(b, terms.background), terms.forRedis), terms.ask)
 }
 
 func decodeLoadRequest(request []byte) (key local.Key, fingerprint uint64, terms loadTerms, ok bool) {
 	d := decoder{rest: request}
 	key, fingerprint = d.key(), d.number()
-	terms = loadTerms{due: d.duration() + whenAbsent, background: d.number() == 1, forRedis: d.number() == 1}
+	terms = loadTerms{due: d.duration() + whenAbsent, background: d.bool(), forRedis: d.bool()}
+	if d.more() && d.bool() {
+		terms.ask = d.ask()
+	}
 	return key, fingerprint, terms, !d.bad
 }
 
 func encodeLoaded(l *loaded, loadTime time.Duration, now local.Time) []byte {
 	b := appendText(make([]byte, 0, len(l.err)+len(l.body)+32), l.err)
 	b = appendText(append(b, byte(l.kind), byte(l.outcome)), l.body)
-	return binary.AppendUvarint(binary.AppendUvarint(b, uint64(max(l.expires.Sub(now), 0))), uint64(loadTime))
+	b = appendDuration(appendDuration(b, l.expires.Sub(now)), loadTime)
+	return appendDuration(binary.AppendUvarint(b, uint64(l.grant.Told)), l.grant.Wait)
 }
 
 // decodeLoaded counts the TTL from when the owner was asked, which errs on the early side.
@@ -137,6 +142,9 @@ func decodeLoaded(reply []byte, asked local.Time) (l *loaded, loadTime time.Dura
 		body: d.text(), born: asked,
 	}
 	l.expires, loadTime = asked.Add(d.duration()), d.duration()
+	if d.more() {
+		l.grant = lease.Grant{Told: d.count(), Wait: d.duration()}
+	}
 	if len(l.err) == 0 {
 		l.err = nil
 	}
@@ -152,7 +160,7 @@ func encodePurge(p *purge) []byte {
 func decodePurge(note []byte) (p *purge, ok bool) {
 	d := decoder{rest: note}
 	kind := d.number()
-	p = &purge{id: string(d.text()), loader: string(d.text()), glob: string(d.text()), keepStale: d.number() == 1}
+	p = &purge{id: string(d.text()), loader: string(d.text()), glob: string(d.text()), keepStale: d.bool()}
 	return p, !d.bad && kind == uint64(notePurge)
 }
 

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"tiercache/tiers/lease"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
@@ -18,6 +19,13 @@ func FuzzMessages(f *testing.F) {
 	f.Add(encodeLoadRequest(key, 7, loadTerms{due: time.Second, background: true, forRedis: true}))
 	f.Add(encodeLoaded(&loaded{kind: value.String, body: []byte("$1\r\nx\r\n"), expires: local.Never, outcome: upstream.Stored}, time.Second, 0))
 	f.Add(encodeLoaded(&loaded{err: errNoCopy}, 0, 0))
+	f.Add(encodeLoadRequest(key, 7, loadTerms{ask: &lease.Ask{Hosts: []string{"10.0.0.1", lease.Nobody}, Insisting: 1, Early: true}}))
+	f.Add(encodeLoaded(&loaded{grant: lease.Grant{Told: 2, Wait: time.Second}}, 0, 0))
+	f.Add(encodeNils(&lease.Nils{
+		Key: key, Guard: lease.Guard{Fence: "token", Hidden: "digest"}, Holders: 2, Begins: true, Due: time.Second,
+		Counts: []lease.Count{{Host: "10.0.0.1", N: 2, Life: time.Minute, Void: time.Second}},
+	})[1:])
+	f.Add(encodeChange(&changeNote{key: key, act: ActSetIfAbsent, owed: true, value: []byte("$1\r\nx\r\n"), set: lease.Set{Host: "10.0.0.1", Value: 7, TTL: time.Hour}})[1:])
 	f.Add(encodePurge(p))
 	f.Add(encodeScanRequest(p, 42))
 	f.Add(appendInvalidation(appendInvalidation([]byte{noteInvalidate}, key, deleteOwed), local.KeyOf(0, ""), noFence))
@@ -46,6 +54,19 @@ func FuzzMessages(f *testing.F) {
 			}
 			l2, took2, ok := decodeLoaded(newer(encodeLoaded(l, took, asked)), asked)
 			same(ok, []any{l2, took2}, []any{l, took})
+		}
+		d := decoder{rest: message}
+		if nils := d.nils(); !d.bad {
+			lease.NewBook().Record(nils, asked)
+			d = decoder{rest: newer(encodeNils(nils))[1:]}
+			nils2 := d.nils()
+			same(!d.bad, []any{nils2}, []any{nils})
+		}
+		d = decoder{rest: message}
+		if n := d.change(); !d.bad {
+			d = decoder{rest: newer(encodeChange(n))[1:]}
+			n2 := d.change()
+			same(!d.bad, []any{n2}, []any{n})
 		}
 		if p, ok := decodePurge(message); ok {
 			p2, ok := decodePurge(newer(encodePurge(p)))

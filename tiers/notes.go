@@ -9,7 +9,7 @@ import (
 // What this node does when another node tells it something.
 
 // noted applies another node's note.
-func (t *Tiers) noted(note []byte) {
+func (t *Tiers) noted(from string, note []byte) {
 	d := decoder{rest: note}
 	switch byte(d.number()) {
 	case noteFlush:
@@ -17,6 +17,14 @@ func (t *Tiers) noted(note []byte) {
 	case notePurge:
 		if p, ok := decodePurge(note); ok {
 			t.beginPurge(p)
+		}
+	case noteNils:
+		if nils := d.nils(); !d.bad {
+			t.leases.Record(nils, local.Now())
+		}
+	case noteChange:
+		if n := d.change(); !d.bad {
+			t.changedByPeer(from, n)
 		}
 	case noteMaster:
 		t.Redis.HearMaster(d.rest)
@@ -26,10 +34,13 @@ func (t *Tiers) noted(note []byte) {
 }
 
 func (t *Tiers) invalidatedByPeer(key local.Key, kind byte) {
+	switch b := t.bindingOf(key); {
+	case b.computes() && kind == changeNoted:
+		t.invalidateSecondHand(key)
 	// A writer that lacks our loader deleted no fence, so our load could still store the old row.
-	if b := t.bindingOf(key); b != nil && kind != fenceDeleted {
+	case b.queries() && kind != fenceDeleted, b.computes() && kind == deleteOwed:
 		t.deleteLater(key, b)
-	} else {
+	default:
 		t.invalidate(key, b)
 	}
 }
@@ -47,15 +58,21 @@ func (t *Tiers) handover() (notes []byte) {
 	for _, p := range t.purges.pending() {
 		notes = appendText(notes, encodePurge(&p.purge))
 	}
+	for _, nils := range t.leases.All(local.Now()) {
+		notes = appendText(notes, encodeNils(nils))
+	}
 	return notes
 }
 
 func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
 	for d := (decoder{rest: handover}); d.more(); {
-		t.noted(d.text())
+		t.noted("", d.text())
 	}
 	if !missedNotes {
 		return
+	}
+	if handover == nil {
+		t.leases.Unheard(local.Now().Add(t.rules.Load().longestLease))
 	}
 	// No report stands in for the invalidations of these. See TestMissedInvalidationsLeaveNoOldAnswer.
 	t.outdate(local.Rule{Name: "not in Redis", Copies: func(e *local.Entry) bool {
@@ -81,7 +98,7 @@ func (t *Tiers) notedFrom(from string, note []byte) {
 	if t.isStrayMaster(from, note) {
 		return
 	}
-	t.noted(note)
+	t.noted(from, note)
 	if t.rules.Load().anySettle && len(note) > 0 && note[0] == noteInvalidate {
 		t.repeatFor(from, note[1:])
 	}
@@ -103,13 +120,14 @@ func (t *Tiers) isStrayMaster(from string, note []byte) bool {
 // repeatFor repeats the deletes that their writer will not repeat late enough for this node's replica.
 // See TestLongestSettleCounts.
 func (t *Tiers) repeatFor(writer string, invalidations []byte) {
-	traits := t.Peers.TraitsOf(writer)
-	if traits == nil { // it does not say, and might repeat our repeats
-		return
-	}
 	decodeInvalidations(invalidations, func(key local.Key, _ byte) {
-		if b := t.bindingOf(key); b != nil && b.Conf.Settle > 0 && peers.Settle(traits, b.Name) < b.Conf.Settle {
+		if b := t.bindingOf(key); b.queries() && t.settlesLater(writer, b) {
 			t.repeats.add(key, b.Loader)
 		}
 	})
+}
+
+func (t *Tiers) settlesLater(writer string, b *binding) bool {
+	traits := t.Peers.TraitsOf(writer) // one that does not say might repeat our repeats
+	return traits != nil && peers.Settle(traits, b.Name) < b.Conf.Settle
 }

@@ -22,7 +22,7 @@ type ownerFunc func(key local.Key, b *binding, passOver []string) (node string)
 
 // ownerByHash chooses among the members that have this node's database for the key.
 func (t *Tiers) ownerByHash(key local.Key, b *binding, passOver []string) string {
-	node, _ := t.Peers.Sharing(b.Database.Name).Owner(string(key), passOver...)
+	node, _ := t.Peers.Sharing(b.source.group()).Owner(string(key), passOver...)
 	return node
 }
 
@@ -64,9 +64,9 @@ func (t *Tiers) askPeer(owner string, claims []*claim, passOver []string) {
 	case errors.Is(err, cluster.ErrUnreachable):
 		t.sendToOwners(left, append(slices.Clip(passOver), owner))
 	case errors.Is(err, cluster.ErrBusy):
-		refuse(left, overloaded, "the key's owner has too many loads under way")
+		t.refuse(left, overloaded, "the key's owner has too many loads under way")
 	case err != nil && ctx.Err() != nil:
-		refuse(left, loadFailed, "the key's owner did not answer in time")
+		t.refuse(left, loadFailed, "the key's owner did not answer in time")
 	case len(left) > 0 && len(left) < len(claims): // a reply was lost with its connection
 		t.askPeer(owner, left, passOver)
 	default:
@@ -74,10 +74,17 @@ func (t *Tiers) askPeer(owner string, claims []*claim, passOver []string) {
 	}
 }
 
-func refuse(claims []*claim, errorOf func(*binding, string) resp.Value, cause string) {
+// refuse spares the computed keys, whose nils cost no budget.
+func (t *Tiers) refuse(claims []*claim, errorOf func(*binding, string) resp.Value, cause string) {
+	var computed []*claim
 	for _, c := range claims {
-		c.end(&loaded{err: errorOf(c.binding, cause)})
+		if c.binding.computes() {
+			computed = append(computed, c)
+		} else {
+			c.end(&loaded{err: errorOf(c.binding, cause)})
+		}
 	}
+	t.beginLoads(computed)
 }
 
 // takeOwnersReply takes the claims that it answers out of the list, and returns the request
@@ -110,6 +117,7 @@ func (t *Tiers) takeOwnersReply(claims []*claim, reply []byte, asked local.Time)
 // limitLife holds what only this node's memory will keep to this node's TTLs, whatever the owner's are.
 func (l *loaded) limitLife(b *binding, asked local.Time) {
 	switch {
+	case b.computes(): // its TTL is the application's
 	case l.kind == value.Absent:
 		l.expires = min(l.expires, asked.Add(b.Conf.NegativeTTL))
 	case l.outcome == upstream.Unfenced:
@@ -117,7 +125,7 @@ func (l *loaded) limitLife(b *binding, asked local.Time) {
 	}
 }
 
-// longestLoad covers the queue, the query, and a wait for Redis on each side of them.
+// longestLoad covers the source, and a wait for Redis on each side of it.
 func (t *Tiers) longestLoad(b *binding) time.Duration {
-	return 2*b.Database.Conf.Timeout + 3*t.timeout
+	return b.source.longest() + 3*t.timeout
 }

@@ -30,6 +30,8 @@ func (f *flight) fromRedis(found *upstream.Found) {
 	case !f.loads:
 		f.finishFailed(errNoCopy)
 	case f.finishFromCopy(found): // a remembered absent row, or Redis cannot be filled
+	case f.binding.computes():
+		f.t.queueLoad(f)
 	case f.askFilter() == bloom.No:
 		f.finish(Answer{Kind: value.Absent, Body: f.binding.missing, Origin: FromBloom}, f.remove)
 	case !f.admitted():
@@ -47,6 +49,10 @@ func (t *Tiers) loadFlights(link *upstream.Link, flights []*flight) {
 			f, result := c.flight, c.result
 			if result.err != nil {
 				f.fail(resp.Value(result.err)) // the stale copy, else a slow Redis, else the fallback, else the error
+				continue
+			}
+			if f.binding.computes() && result.kind == value.Absent {
+				f.finishLeased(result.grant)
 				continue
 			}
 			t.Filters.Loaded(f.binding.Loader, f.key.Name(), f.verdict, result.kind != value.Absent)

@@ -31,6 +31,8 @@ type Request struct {
 	Uploaded bool
 	// Stay keeps it on its connection, whatever Redis Cluster says.
 	Stay bool
+	// Unsent says that Redis is down, and the request is not to wait for it.
+	Unsent bool
 	Changes
 }
 
@@ -47,6 +49,9 @@ type Changes struct {
 	// Value, if set, is what a plain SET stores, encoded. It lives for TTLMillis, unless that is 0.
 	Value     []byte
 	TTLMillis int64
+	// Computed is its SETs and deletes of computed keys. If it does nothing else, InOutage is its reply while Redis is down.
+	Computed []ComputedChange
+	InOutage resp.Value
 }
 
 // Result is what became of a request.

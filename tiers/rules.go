@@ -28,17 +28,23 @@ type rules struct {
 	// numbers gives each loader name ever seen its number in copies and counters.
 	numbers map[string]uint16
 	// prefixes are l1.prefixes and the loaders'.
-	prefixes  []string
-	anySettle bool // a loader has settle
+	prefixes     []string
+	anySettle    bool // a loader has settle
+	longestLease time.Duration
 }
 
-// binding is a loader, with what the tiers derive from it.
+// binding is a loader or a pattern of computed keys, with what the tiers derive from it.
 type binding struct {
 	*loader.Loader
 	number            uint16
 	want              value.Want
 	missing, fallback []byte // encoded
+	source            source
 	loadTime          atomic.Int64
+
+	// These are for computed keys.
+	slowFill atomic.Int64
+	leases   leaseCounts
 }
 
 func newRules(cfg *conf.Config, set *loader.Set, old *rules) *rules {
@@ -47,7 +53,7 @@ func newRules(cfg *conf.Config, set *loader.Set, old *rules) *rules {
 		maps.Copy(r.numbers, old.numbers)
 	}
 	r.prefixes = slices.Clone(cfg.L1.Prefixes)
-	for _, l := range set.All() {
+	for _, l := range set.Patterns() {
 		r.prefixes = append(r.prefixes, l.Prefix())
 		r.anySettle = r.anySettle || l.Conf.Settle > 0
 		if r.numbers[l.Name] == 0 {
@@ -58,6 +64,9 @@ func newRules(cfg *conf.Config, set *loader.Set, old *rules) *rules {
 		} else {
 			r.bindings[l] = newBinding(l, r.numbers[l.Name])
 		}
+		if b := r.bindings[l]; b.computes() {
+			r.longestLease = max(r.longestLease, b.source.longest())
+		}
 	}
 	return r
 }
@@ -66,7 +75,10 @@ const noRows = "[]"
 
 func newBinding(l *loader.Loader, number uint16) *binding {
 	b := &binding{Loader: l, number: number, want: value.WantString}
+	b.source = fromSQL{b}
 	switch {
+	case l.Computed != nil:
+		b.source = fromClient{b}
 	case l.Conf.Format == conf.FormatHash:
 		b.want = value.WantRow
 	case l.Conf.Format == conf.FormatRows:
@@ -110,11 +122,19 @@ func (t *Tiers) bindingOf(key local.Key) *binding {
 
 // fingerprint is equal on two nodes if they load the same bytes for b's keys from the same database.
 func (t *Tiers) fingerprint(b *binding) uint64 {
+	if b.computes() {
+		return b.Fingerprint
+	}
 	return b.Fingerprint ^ xxhash.Sum64String(t.vetter.Identity(b.Database))
 }
 
-// LoaderOf is the loader of a key, or nil for a plain key. It keeps no reference to name.
-func (t *Tiers) LoaderOf(db int, name string) *loader.Loader { return t.Loaders().Match(db, name) }
+// LoaderOf is the loader of a key, or nil for a plain or a computed one. It keeps no reference to name.
+func (t *Tiers) LoaderOf(db int, name string) *loader.Loader {
+	if l := t.Loaders().Match(db, name); l != nil && l.Computed == nil {
+		return l
+	}
+	return nil
+}
 
 // Caches reports whether a plain key may have a copy.
 func (t *Tiers) Caches(name string) bool {
@@ -160,5 +180,5 @@ func sameAnswers(a, b *binding) bool {
 		return a == b
 	}
 	return a.Fingerprint == b.Fingerprint && a.number == b.number && string(a.missing) == string(b.missing) &&
-		a.Database.Conf.URL == b.Database.Conf.URL
+		a.computes() == b.computes() && (a.computes() || a.Database.Conf.URL == b.Database.Conf.URL)
 }

@@ -90,7 +90,7 @@ func (t *Tiers) claimFor(request []byte) *claim {
 	}
 	// Nodes find Redis back one by one, and a warm-up starts with the first.
 	b := t.bindingOf(key)
-	if b == nil || t.fingerprint(b) != fingerprint || terms.forRedis && !t.link(key).Fillable() {
+	if b == nil || t.fingerprint(b) != fingerprint || b.computes() != (terms.ask != nil) || terms.forRedis && !t.link(key).Fillable() {
 		return nil
 	}
 	return &claim{key: key, binding: b, terms: terms}

@@ -20,7 +20,7 @@ type ownValue struct {
 
 // guardValue comes before the command is sent.
 func (c *Command) guardValue() {
-	if c.Value != nil && len(c.keys) == 1 && (c.hasLoaderKeys || c.t.Caches(c.keys[0].key.Name())) {
+	if c.Value != nil && len(c.keys) == 1 && !c.keys[0].binding.computes() && (c.hasLoaderKeys || c.t.Caches(c.keys[0].key.Name())) {
 		key := c.keys[0].key
 		c.link = c.Master.Link(c.DB)
 		c.link.Track(key.Name())

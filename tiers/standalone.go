@@ -14,6 +14,8 @@ import (
 type Stored struct {
 	Value   resp.Value
 	Expires local.Time
+	// Discarded says that there is none because a SET was not kept, which is no delete.
+	Discarded bool
 }
 
 var (
@@ -33,13 +35,16 @@ func (t *Tiers) Update(key local.Key, change func(Stored) (Stored, bool)) resp.V
 	facts := local.Facts{Born: now, Source: t.link(key).Source(), Unconfirmed: true}
 	var old Stored
 	if e := t.copyOf(key, b, fresh); e != nil && e.Kind != value.Absent {
-		old = Stored{e.Body(), e.Expires}
+		old = Stored{Value: e.Body(), Expires: e.Expires}
 	}
 	next, changed := change(old)
 	var refusal resp.Value
 	switch {
 	case !changed:
 	case next.Value == nil || next.Expires <= now:
+		if !next.Discarded {
+			t.leases.Void(key)
+		}
 		s.detach(key)
 		t.L1.Remove(key)
 	case !t.L1.Fits(key, next.Value):
@@ -48,15 +53,18 @@ func (t *Tiers) Update(key local.Key, change func(Stored) (Stored, bool)) resp.V
 		refusal = errNotKept
 	default:
 		facts.Expires, facts.Kind = next.Expires, value.KindOf(next.Value) // a loader's hash may be given a TTL
-		if b != nil {
+		refreshAt := local.Never
+		if b.queries() {
 			facts.Loader, facts.Expires = b.number, b.limit(next.Expires, now)
+		} else if b != nil {
+			facts.Loader, refreshAt = b.number, b.source.refreshAt(t, key, next.Value, next.Expires)
 		}
 		s.detach(key)
-		t.L1.Put(key, next.Value, facts, local.Never)
+		t.L1.Put(key, next.Value, facts, refreshAt)
 	}
 	s.Unlock()
 	if changed && refusal == nil {
-		t.wrote(key, b, next.Value == nil)
+		t.wrote(key, b, next.Value == nil && !next.Discarded)
 	}
 	return refusal
 }

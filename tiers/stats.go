@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 )
 
@@ -129,6 +130,9 @@ type Stats struct {
 	// OwedDeletes and PendingPurges wait for Redis.
 	OwedDeletes, PendingPurges int
 	Purges                     uint64
+	// Leases counts by the name of a pattern of computed keys. OpenLeases is the keys with unanswered nils, in the whole cluster.
+	Leases     map[string][LeaseEvents]uint64
+	OpenLeases int
 	// Links is empty with no upstream.
 	Links []upstream.LinkState
 }
@@ -162,6 +166,16 @@ func (t *Tiers) Stats() Stats {
 	}
 	for origin := range stats.Waits {
 		stats.Waits[origin] = t.counts.waits[origin].snapshot()
+	}
+	stats.Leases, stats.OpenLeases = make(map[string][LeaseEvents]uint64), t.leases.Open(local.Now())
+	for _, b := range t.rules.Load().bindings {
+		if b.computes() {
+			var counts [LeaseEvents]uint64
+			for event := range counts {
+				counts[event] = b.leases[event].Load()
+			}
+			stats.Leases[b.Name] = counts
+		}
 	}
 	stats.Links = t.Redis.Links()
 	return stats

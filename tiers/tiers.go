@@ -16,6 +16,7 @@ import (
 	"tiercache/cluster"
 	"tiercache/conf"
 	"tiercache/loader"
+	"tiercache/tiers/lease"
 	"tiercache/tiers/local"
 	"tiercache/tiers/peers"
 	"tiercache/tiers/upstream"
@@ -62,6 +63,8 @@ type Tiers struct {
 
 	shards [shardCount]shard
 
+	leases         *lease.Book
+	redisReturned  atomic.Int64 // a local.Time
 	pendingDeletes pendingDeletes
 	purges         pendingPurges
 	repeats        repeats
@@ -88,7 +91,7 @@ type Observer interface {
 
 // New registers with the cluster, which must not have started. Nothing connects before Start.
 func New(cfg *conf.Config, set *loader.Set, parts Parts, log *slog.Logger) (t *Tiers, err error) {
-	t = &Tiers{Parts: parts, log: log, timeout: cfg.Timeout(), inGroup: cfg.Cluster != nil}
+	t = &Tiers{Parts: parts, log: log, timeout: cfg.Timeout(), inGroup: cfg.Cluster != nil, leases: lease.NewBook()}
 	if t.l2 = (redisL2{t}); cfg.Upstream == nil {
 		t.Redis, t.l2 = upstream.None(t.L1), noL2{t}
 	} else if t.Redis, err = upstream.New(cfg.Upstream, t.L1, redisEvents{t}, log); err != nil {

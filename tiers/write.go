@@ -19,6 +19,9 @@ func (t *Tiers) forward(c *Command, account *quota.Account, done Notifier) {
 		c.call.Largest, c.call.Streams = largestHeld, true
 	}
 	c.calls.Store(2) // the command's, and one until all the others are sent
+	if c.Unsent {
+		c.Through = unreachable{}
+	}
 	c.classify()
 	c.guardValue()
 	c.deleteFences()
@@ -35,7 +38,7 @@ func (c *Command) Received(replies []resp.Value, err error) {
 	}
 	switch {
 	case c.changedNothing():
-		c.keys, c.Flush = nil, false
+		c.keys, c.Computed, c.Flush = nil, nil, false
 	case c.Flush:
 		c.t.outdate(everything)
 	}
@@ -51,6 +54,7 @@ func (c *Command) callEnded() {
 	if c.calls.Add(-1) > 0 {
 		return
 	}
+	c.noteChanges()
 	c.rememberDeletes()
 	c.announceDeletes()
 	c.waits.Store(1)

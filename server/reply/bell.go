@@ -62,7 +62,7 @@ func (q *Queue) Listen() bool {
 // WaitBriefly reports whether there may be news. Most replies come within it,
 // and a channel is much cheaper to wake than a read.
 func (q *Queue) WaitBriefly() bool {
-	if q.slow {
+	if q.slow || len(q.pending) == 0 { // a gap may be waiting for input
 		return false
 	}
 	limit := briefWait

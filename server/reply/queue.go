@@ -48,6 +48,7 @@ type Queue struct {
 
 	pending []queued
 	storage []queued // pending's array
+	gaps    []gap    // they come before the output
 	weight  int      // the keys and commands in flight
 	window  int
 	largest int // reply since the queue was last empty
@@ -75,8 +76,9 @@ var outputs = sync.Pool{New: func() any { return &output{ready: make([]byte, 0, 
 
 type queued struct {
 	Pending
-	after  int // the held output that comes before it
-	weight int
+	after   int // the held output that comes before it
+	weight  int
+	hurried bool // see setHeadAside
 }
 
 // Init readies the queue. account pays for its replies, and is reset whenever none is pending.
@@ -97,7 +99,7 @@ func (q *Queue) Attend(hurried bool) {
 
 // FreeBuffers gives the buffers back if nothing is left to write, and reports whether that is so.
 func (q *Queue) FreeBuffers() bool {
-	if o := q.out; o != nil && len(q.pending)+len(o.ready) == 0 {
+	if o := q.out; o != nil && len(q.pending)+len(q.gaps)+len(o.ready) == 0 {
 		if max(cap(o.ready), cap(o.held)) <= 4*fullOutput {
 			outputs.Put(o)
 		}
@@ -154,6 +156,7 @@ type Rest interface {
 // Stream is Send, from a Render, for the rest of a reply. It reports whether all of it was written.
 func (q *Queue) Stream(rest Rest) (whole bool) {
 	q.largest = windowBytes
+	q.closeGaps()
 	if q.Flush(); q.state.cut {
 		rest.Discard()
 	} else if _, err := rest.WriteTo(q.client); err != nil {
@@ -168,7 +171,7 @@ func (q *Queue) Add(reply Pending, notifications int) {
 		q.pending, q.tail = q.storage[:0], &q.out.held
 	}
 	grows := len(q.pending) == cap(q.pending)
-	q.pending = append(q.pending, queued{reply, len(q.out.held), max(notifications, 1)})
+	q.pending = append(q.pending, queued{Pending: reply, after: len(q.out.held), weight: max(notifications, 1)})
 	if grows {
 		q.storage = q.pending
 	}
@@ -177,26 +180,31 @@ func (q *Queue) Add(reply Pending, notifications int) {
 }
 
 // Empty reports that no reply is pending.
-func (q *Queue) Empty() bool { return len(q.pending) == 0 }
+func (q *Queue) Empty() bool { return len(q.pending)+len(q.gaps) == 0 }
 
 // HeadReady reports that Collect has something to do.
-func (q *Queue) HeadReady() bool { return len(q.pending) > 0 && q.pending[0].Ready() }
+func (q *Queue) HeadReady() bool {
+	return len(q.pending) > 0 && (q.pending[0].Ready() || q.headWaits() != nil) || q.gapReady()
+}
 
 // Collect renders the replies whose turn has come.
 func (q *Queue) Collect() {
-	if len(q.pending) == 0 {
-		q.state.suspended = false
+	if filled := q.fillGaps(); len(q.pending) == 0 {
+		q.state.suspended = q.BehindGaps() && !filled
 		return
 	}
 	o := q.out
 	for q.tail = &o.ready; len(q.pending) > 0; {
 		head := q.pending[0]
-		if o.release(head.after); !head.Ready() {
+		o.release(head.after)
+		ready := head.Ready()
+		if !ready && !q.setHeadAside() {
 			q.tail = &o.held
 			return
 		}
-		q.pending[0], q.pending = queued{}, q.pending[1:]
-		head.Render()
+		if q.pending[0], q.pending = (queued{}), q.pending[1:]; ready {
+			head.Render()
+		}
 		if q.weight -= head.weight; len(o.ready) > fullOutput {
 			q.Flush()
 		}
@@ -245,6 +253,7 @@ func (q *Queue) Closing() bool { return q.state.closing }
 
 // Disconnect is Close in place of the reply whose turn it is.
 func (q *Queue) Disconnect() {
+	q.closeGaps()
 	q.Flush()
 	q.cutOff()
 }
@@ -268,7 +277,7 @@ func (q *Queue) FlushNow(write func([]byte) int) {
 }
 
 func (q *Queue) write(p []byte) {
-	if len(p) == 0 || q.state.cut {
+	if len(p) == 0 || q.holdBehindGaps(p) || q.state.cut {
 		return
 	}
 	if _, err := q.client.Write(p); err != nil {

@@ -3,6 +3,7 @@ package peers
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"tiercache/cluster"
@@ -21,6 +22,7 @@ type Budget struct {
 	// The seeds count until as many nodes have met or gatherTime has passed.
 	mostMet  int
 	gathered bool
+	expected atomic.Int64
 }
 
 // NewBudget gives set its share at the first MembersChanged.
@@ -51,4 +53,8 @@ func (b *Budget) divideAfter(update func()) {
 		members = seeds
 	}
 	b.loaders.SetMembers(members)
+	b.expected.Store(int64(members))
 }
+
+// Expected counts the nodes that may be running, this one included.
+func (b *Budget) Expected() int { return int(b.expected.Load()) }

@@ -26,7 +26,7 @@ func (v *Vetter) publishTraits() {
 	for _, d := range set.Databases() {
 		traits[traitDatabase+d.Name] = v.Identity(d)
 	}
-	for _, l := range set.All() {
+	for _, l := range set.Patterns() {
 		if l.Conf.Settle > 0 {
 			traits[traitSettle+l.Name] = l.Conf.Settle.String()
 		}

@@ -87,8 +87,14 @@ func (v *Vetter) MembersChanged() {
 	v.news.Notify()
 }
 
+// SameRedis is the source of the members that need no database in common. No database can have this name.
+const SameRedis = "(redis)"
+
 // shares reports whether a member may load for this node, or give it a filter, a warm-up or a change stream.
 func (v *Vetter) shares(node, database string) bool {
+	if database == SameRedis {
+		return v.sharesRedis(node)
+	}
 	trait := traitDatabase + database
 	identity := v.cluster.TraitsOf(node)[trait]
 	return identity != "" && identity == v.cluster.TraitsOf(v.cluster.Name())[trait] && v.sharesRedis(node)
