@@ -33,7 +33,7 @@ func checkConfig(ctx context.Context, o options) error {
 	report(check.Result{What: "read the configuration", Err: err, Remedy: "correct that, and check again; nothing else was tried"})
 	if err == nil {
 		defer set.CloseUnshared(nil)
-		upstream.Check(ctx, withPatternsAsLoaders(cfg, set), report)
+		upstream.Check(ctx, cfg.Upstream, set.Patterns(), report)
 		set.Check(ctx, report)
 		watch.Check(ctx, set, report)
 		for _, key := range o.keys {
@@ -55,16 +55,6 @@ func compile(o options) (*conf.Config, *loader.Set, error) {
 	}
 	set, err := newLoaders(cfg, slog.New(slog.DiscardHandler))
 	return cfg, set, err
-}
-
-// withPatternsAsLoaders has Redis checked for computed keys too, which need the same commands as a loader's.
-func withPatternsAsLoaders(cfg *conf.Config, set *loader.Set) *conf.Config {
-	all := *cfg
-	all.Loaders = map[string]*conf.Loader{}
-	for _, l := range set.Patterns() {
-		all.Loaders[l.Name] = l.Conf
-	}
-	return &all
 }
 
 // tryKey runs the key's query, and stores the row nowhere.

@@ -27,6 +27,12 @@ A shop of 10,000 products is in %[3]s. Try:
   redis-cli -h %[1]s -p %[2]s TIERCACHE EXPLAIN product:1
   redis-cli -h %[1]s -p %[2]s INFO tiercache
 
+Keys that begin with page: are computed by the application, which here is you:
+
+  redis-cli -h %[1]s -p %[2]s GET page:home                  # nil, so this reader is to compute it
+  redis-cli -h %[1]s -p %[2]s GET page:home &                # this one waits, and computes nothing
+  redis-cli -h %[1]s -p %[2]s SET page:home Welcome EX 600   # and now it gets the value
+
 The dashboard is at http://%[4]s/
 `
 

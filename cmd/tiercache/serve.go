@@ -42,7 +42,7 @@ func runNode(ctx context.Context, load func() (*conf.Config, error), alongside f
 		webAddr = n.admin.Addr()
 		context.AfterFunc(ctx, n.admin.Stopping)
 	}
-	log.Info("serving", "listen", n.server.Addr().String(), "version", buildVersion(), "loaders", len(cfg.Loaders))
+	log.Info("serving", "listen", n.server.Addr().String(), "version", buildVersion(), "loaders", len(cfg.Loaders), "computed", len(cfg.Computed))
 
 	var running sync.WaitGroup
 	if alongside != nil {
@@ -54,8 +54,8 @@ func runNode(ctx context.Context, load func() (*conf.Config, error), alongside f
 			reload(load, n, level, log)
 		case <-ctx.Done():
 			log.Info("stopping")
+			running.Wait() // first, since it may have a SET left to send
 			n.stopServing()
-			running.Wait()
 			return nil
 		}
 	}
@@ -75,7 +75,7 @@ func reload(load func() (*conf.Config, error), n *node, level *slog.LevelVar, lo
 		log.Error("reload refused, and nothing was changed", "cause", err)
 		return
 	}
-	log.Info("reloaded", "loaders", len(next.Loaders))
+	log.Info("reloaded", "loaders", len(next.Loaders), "computed", len(next.Computed))
 	_ = level.UnmarshalText([]byte(next.Log.Level)) // conf has checked it
 }
 

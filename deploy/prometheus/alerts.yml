@@ -26,7 +26,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ $labels.instance }} cannot reach Redis at {{ $labels.addr }}'
-          description: Writes fail. Reads are answered from copies and loaders.
+          description: Writes fail, except those of computed keys. Reads are answered from copies and loaders.
 
       - alert: TiercacheRedisNotWritable
         expr: min without (db) (tiercache_redis_writable == 0 and tiercache_redis_up == 1)

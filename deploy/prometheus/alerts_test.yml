@@ -47,7 +47,7 @@ tests:
           - exp_labels: {severity: critical, instance: 'a', addr: 'r:6379'}
             exp_annotations:
               summary: a cannot reach Redis at r:6379
-              description: Writes fail. Reads are answered from copies and loaders.
+              description: Writes fail, except those of computed keys. Reads are answered from copies and loaders.
   - interval: 1m
     input_series:
       - {series: 'tiercache_redis_up{instance="a",addr="r:6379",db="0"}', values: 1x9 0 1x20}

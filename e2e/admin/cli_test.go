@@ -72,7 +72,7 @@ func TestCheckAsksRedisForComputedKeys(t *testing.T) {
 	config := fmt.Sprintf("upstream: {url: %q}\ncomputed: {pages: {key: 'views/<rest:text>'}}", redis.URL())
 	output, code := tiercache(t, "check", "--config", configFile(t, config), "views/a")
 	equal(t, "the exit code", code, 1)
-	contains(t, output, "allows fences", "ACL SETUSER default ~views/*", "ok    key views/a: computed pattern pages", "1 of ")
+	contains(t, output, "allows fences", "allows the keys of computed pattern pages", "ACL SETUSER default ~views/*", "ok    key views/a: computed pattern pages", "1 of ")
 }
 
 func TestCheckGivesARemedyForEachFault(t *testing.T) {
@@ -108,20 +108,16 @@ func TestDemoStartsWhileItsAdminPortIsTaken(t *testing.T) {
 	}
 	shop, dashboard := printed[1], printed[2]
 
-	commands := regexp.MustCompile(`(?m)^  (redis-cli [^#\n]+)`).FindAllStringSubmatch(demo.Log(), -1)
-	var replies string
-	for _, command := range commands {
-		output, _ := run(t, "", strings.Fields(command[1])...)
-		replies += output
-	}
-	contains(t, replies, `{"id":1,`, `[{"id":`, "loader: product", "tiercache_members:1")
+	commands := regexp.MustCompile(`(?m)^  redis-cli .*\n`).FindAllString(demo.Log(), -1)
+	replies, _ := run(t, strings.Join(commands, "")+"wait", "sh")
+	contains(t, replies, `{"id":1,`, `[{"id":`, "loader: product", "tiercache_members:1", "Welcome")
 	lacks(t, replies, "ERR")
 
 	code, _ := get(t, dashboard, "/")
 	equal(t, "the dashboard's status", code, http.StatusOK)
 	testbed.Eventually(t, "traffic", func() bool {
 		_, status := get(t, dashboard, "/api/status")
-		return strings.Contains(status, `"key":"category:2:cheapest"`)
+		return strings.Contains(status, `"key":"product:2"`) && strings.Contains(status, "computations a second saved")
 	})
 	equal(t, "the exit code", demo.Stop(), 0)
 	lacks(t, demo.Log(), "DATA RACE")

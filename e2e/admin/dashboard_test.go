@@ -51,20 +51,23 @@ func TestDashboardThroughARedisOutage(t *testing.T) {
 	t.Parallel()
 	const markup = `<img id="injected" src=x onerror="document.title='run'">`
 	redis := testbed.StartRedis(t)
-	node := testbed.StartNode(t, shopConfig(redis, stock(testbed.SQLite(t))))
+	node := testbed.StartNode(t, shopConfig(redis, stock(testbed.SQLite(t)))+`computed: {pages: {key: "page:<name:text>"}}`)
 	node.WaitInfo("tiercache_upstream", "up")
 	p := openPage(t, "http://"+node.Admin+"/")
 	conn := node.Dial()
 	conn.Do("SET", markup, "private-value")
+	conn.Do("SET", "page:home", "private-value")
 	for range 10 {
-		conn.Do("MGET", markup, "product:1")
+		conn.Do("MGET", markup, "product:1", "page:home")
 	}
 	p.waitText("hottest", markup)
 	p.waitText("diagnosis", "All is well")
 	p.waitText("loaders", "product:<id:int>")
+	p.waitText("computed", "page:<name:text>")
+	p.waitText("biggest", "page:homecomputed: pages")
 
 	redis.Kill()
-	p.waitText("diagnosis", "Redis is down")
+	p.waitText("diagnosis", "Redis is down: computed keys are read and written in memory")
 	p.waitText("parts", "Redisdown")
 	equal(t, "a load in the outage", conn.Do("GET", "product:2").String(), "name-2")
 	code, _ := get(t, node.Admin, "/readyz")

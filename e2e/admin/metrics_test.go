@@ -23,6 +23,7 @@ func TestMetrics(t *testing.T) {
 	node := testbed.StartNode(t, shopConfig(redis, db)+`    bloom: {keys: SELECT id FROM products, verify_rate: 0}
     warm: {keys: SELECT id FROM products WHERE id = 1}
     watch: [{table: products, params: {id: id}}]
+computed: {pages: {key: "page:<name:text>"}}
 `)
 	node.WaitInfo("tiercache_upstream", "up")
 	waitReady(t, node)
@@ -37,7 +38,7 @@ func TestMetrics(t *testing.T) {
 	}
 	testbed.Eventually(t, "the filter", func() bool { return scraped(`tiercache_bloom_state{loader="product",state="active"} 1`) })
 	conn := node.Dial()
-	for _, key := range []string{"product:2", "product:2", "product:2", "product:99999", "private-key"} {
+	for _, key := range []string{"product:2", "product:2", "product:2", "product:99999", "page:private-key", "private-key"} {
 		conn.Do("GET", key)
 	}
 	testbed.Eventually(t, "the last answer", func() bool { return scraped(`tiercache_answers_total{loader="",source="redis"} 1`) })
@@ -50,6 +51,8 @@ func TestMetrics(t *testing.T) {
 		`tiercache_database_slots{database="shop"} 20`,
 		`tiercache_database_breaker_state{database="shop",state="closed"} 1`,
 		`tiercache_watch_up{database="shop"} 1`,
+		`tiercache_answers_total{loader="pages",source="lease"} 1`+"\n",
+		`tiercache_computed_leases_total{pattern="pages"} 1`+"\n",
 		"tiercache_members 1",
 	)
 	lacks(t, metrics, "private-", "product:2")

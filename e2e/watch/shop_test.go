@@ -32,6 +32,15 @@ loaders:
     ttl: 1h
     watch:
       - {table: brands, params: {id: id}}
+computed:
+  page:
+    key: page:<id:int>
+    lease: 1m
+    watch: [{table: articles, params: {id: id}}]
+  replicated:
+    key: replicated:<id:int>
+    settle: %v
+    watch: [{table: articles, params: {id: id}}]
 `
 
 // products is how many ids the tests read, whether or not they have a row.
@@ -48,12 +57,13 @@ type shop struct {
 func openShop(t *testing.T, db *testbed.Database) *shop {
 	t.Helper()
 	db.Exec(`CREATE TABLE products (id int PRIMARY KEY, brand_id int, name varchar(40));
-		CREATE TABLE brands (id int PRIMARY KEY, name varchar(40)); INSERT INTO brands VALUES (1, 'acme'), (2, 'zenith')`)
+		CREATE TABLE brands (id int PRIMARY KEY, name varchar(40)); INSERT INTO brands VALUES (1, 'acme'), (2, 'zenith');
+		CREATE TABLE articles (id int PRIMARY KEY, edits int); INSERT INTO articles VALUES (1, 0), (2, 0)`)
 	if db.Engine == "postgres" {
-		db.Exec("CREATE PUBLICATION tiercache FOR TABLE products, brands")
+		db.Exec("CREATE PUBLICATION tiercache FOR TABLE products, brands, articles")
 	}
 	s := &shop{t: t, db: db, stream: testbed.StartProxy(t, db.Addr), redis: testbed.StartRedis(t)}
-	s.nodes = testbed.StartCluster(t, 3, fmt.Sprintf(config, s.redis.URL(), db.URL, db.URLAt(s.stream.Addr)))
+	s.nodes = testbed.StartCluster(t, 3, fmt.Sprintf(config, s.redis.URL(), db.URL, db.URLAt(s.stream.Addr), settle))
 	s.follower()
 	return s
 }

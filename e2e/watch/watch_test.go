@@ -23,6 +23,8 @@ func TestEveryTierFollowsSQL(t *testing.T) {
 			s := openShop(t, start(t))
 			s.eachKindOfChange()
 			s.rollback()
+			s.computedKeys()
+			s.computedKeysSettle()
 			s.schemaChange()
 			s.rollingRestart()
 			s.streamCut()

@@ -39,6 +39,12 @@ loaders:
     query: SELECT id, name, price_cents FROM products WHERE category = :id ORDER BY price_cents, id LIMIT 3
     format: rows
     ttl: 1m
+computed:
+  pages:
+    key: page:<name:text>
+    holders: 1
+    lease: 1m # long enough for a person to type the SET
+    wait: 1m
 `
 
 // CreateShop writes the database in dir, and returns its path.

@@ -50,7 +50,11 @@ func (s *Server) serveStatus(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) show(key local.Key) shownKey {
 	shown := shownKey{Key: keyText(key.Name()), DB: key.DB()}
-	if l := s.tiers.LoaderOf(key.DB(), key.Name()); l != nil {
+	switch l := s.tiers.Loaders().Match(key.DB(), key.Name()); {
+	case l == nil:
+	case l.Computed != nil:
+		shown.Computed = l.Name
+	default:
 		shown.Loader = l.Name
 	}
 	return shown

@@ -33,6 +33,7 @@ const (
 	surgeShare             = 0.2          // or this share of the loader's reads waiting for SQL
 	failingShare           = 0.01         // of a loader's loads
 	streamLagSeconds       = 5
+	wasteRate, wasteShare  = 5, 1.0 / 3 // leases, waits or SETs that come to nothing, and their share of the pattern's
 )
 
 // findings are tried in order, so a cause comes before what it causes. Each returns a sentence without its full stop, or "".
@@ -47,7 +48,11 @@ var findings = []struct {
 	{fault, streamTrouble},
 	{fault, laggingNode},
 	{fault, redisRefusing},
-	{notice, traffic},
+	{notice, loadingTraffic},
+	{notice, discardedFills},
+	{notice, unfilledLeases},
+	{notice, waitsInVain},
+	{notice, oneHotKey},
 	{notice, backgroundTrouble},
 	{notice, missingNodes},
 }
@@ -63,7 +68,15 @@ func diagnose(st *status) (string, level) {
 	if reads < 1 {
 		return "All is well, and no keys are being read.", well
 	}
-	return fmt.Sprintf("All is well: %s reads a second, %s of them from memory.", figure(reads), percent(fromMemory(st.Answers), reads)), well
+	sentence := fmt.Sprintf("All is well: %s reads a second, %s of them from memory", figure(reads), percent(fromMemory(st.Answers), reads))
+	saved := 0.0
+	for _, c := range st.Computed {
+		saved += c.Leases.of(tiers.WaitsSaved)
+	}
+	if saved >= 2 {
+		sentence += fmt.Sprintf(", and %s computations a second saved", figure(saved))
+	}
+	return sentence + ".", well
 }
 
 func fromMemory(a answerRates) float64 {
@@ -81,14 +94,22 @@ func redisDown(st *status) string {
 	if addr := st.Redis[down].Addr; slices.ContainsFunc(st.Redis, func(l linkStatus) bool { return l.Up && l.Addr != addr }) {
 		subject += " at " + addr
 	}
-	if d := find(st.Databases, databaseStatus.down); d.Name != "" {
-		return fmt.Sprintf("%s, and so is database %s: only copies in memory can answer%s", subject, d.Name, failing(st.Answers))
+	d, l := find(st.Databases, databaseStatus.down), worst(st.Loaders, loaderStatus.loads)
+	var effect string
+	switch {
+	case d.Name != "":
+		subject, effect = subject+", and so is database "+d.Name, "only copies in memory can answer"
+	case l != nil:
+		effect = fmt.Sprintf("reads fall back on memory and on SQL, where loader %s loads %s keys a second", l.Name, figure(l.Found+l.Absent))
+	case len(st.Loaders) > 0:
+		effect = "writes fail, and reads fall back on memory and the loaders"
+	default:
+		effect = "writes fail, and reads fall back on memory"
 	}
-	if l := worst(st.Loaders, loaderStatus.loads); l != nil {
-		return fmt.Sprintf("%s: reads fall back on memory and on SQL, where loader %s loads %s keys a second%s",
-			subject, l.Name, figure(l.Found+l.Absent), failing(st.Answers))
+	if len(st.Computed) > 0 && !st.CutOff {
+		effect = "computed keys are read and written in memory; for other keys, " + effect
 	}
-	return subject + ": writes fail, and reads fall back on memory and the loaders" + failing(st.Answers)
+	return subject + ": " + effect + failing(st.Answers)
 }
 
 func databaseDown(st *status) string {
@@ -96,8 +117,14 @@ func databaseDown(st *status) string {
 	if d.Name == "" {
 		return ""
 	}
-	return fmt.Sprintf("database %s is down (%s), so %s can answer only from the cache%s",
-		d.Name, d.LastCause, loaderNames(st, func(l loaderStatus) bool { return l.Database == d.Name }), failing(st.Answers))
+	sentence := fmt.Sprintf("database %s is down (%s)", d.Name, d.LastCause)
+	if loaders := loaderNames(st, func(l loaderStatus) bool { return l.Database == d.Name }); loaders != "" {
+		return fmt.Sprintf("%s, so %s can answer only from the cache%s", sentence, loaders, failing(st.Answers))
+	}
+	if watchers := watcherNames(st, d.Name); watchers != "" {
+		return fmt.Sprintf("%s, so %s may miss its changes", sentence, watchers)
+	}
+	return sentence
 }
 
 func overBudget(st *status) string {
@@ -129,7 +156,7 @@ func failingLoader(st *status) string {
 
 func streamTrouble(st *status) string {
 	for _, d := range st.Databases {
-		watched := loaderNames(st, func(l loaderStatus) bool { return l.Database == d.Name && l.Watched })
+		watched := watcherNames(st, d.Name)
 		switch {
 		case d.Stream == nil:
 		case !d.Stream.Up:
@@ -144,7 +171,7 @@ func streamTrouble(st *status) string {
 
 func laggingNode(st *status) string {
 	if m := find(st.Members, func(m memberStatus) bool { return m.Lagging }); m.Lagging {
-		return fmt.Sprintf("node %s is lagging: writes no longer wait for it, and other nodes load its keys", m.Addr)
+		return fmt.Sprintf("node %s is lagging: writes no longer wait for it, and other nodes take over its keys", m.Addr)
 	}
 	if st.OutOfStep {
 		return "this node is lagging: its reads are held back until the other nodes have taken it on"
@@ -156,7 +183,11 @@ func redisRefusing(st *status) string {
 	for _, l := range st.Redis {
 		switch {
 		case !l.Writable:
-			return fmt.Sprintf("Redis at %s takes no writes, as when it is full or a replica, so loaded rows stay in memory only", l.Addr)
+			sentence := fmt.Sprintf("Redis at %s takes no writes, as when it is full or a replica", l.Addr)
+			if len(st.Loaders) > 0 {
+				sentence += ", so loaded rows stay in memory only"
+			}
+			return sentence
 		case l.Untracked:
 			return fmt.Sprintf("Redis at %s refuses CLIENT TRACKING, so every read goes to it", l.Addr)
 		}
@@ -164,22 +195,38 @@ func redisRefusing(st *status) string {
 	return ""
 }
 
-// traffic names a pattern of reads that would hurt the database, even while the node absorbs it.
-func traffic(st *status) string {
-	var hot *hotKey
+// hot is the hottest key, or nil if it does not stand out.
+func (st *status) hot() *hotKey {
 	if len(st.Hottest) > 0 && st.Hottest[0].Share >= hotShare && st.Hottest[0].Share*st.Answers.total() >= hotReads {
-		hot = &st.Hottest[0]
+		return &st.Hottest[0]
 	}
-	if hot == nil || hot.Share < soleShare {
-		if sentence := cmp.Or(absentFlood(st, hot), warmingUp(st), loadSurge(st)); sentence != "" || hot == nil {
-			return sentence
+	return nil
+}
+
+// loadingTraffic names a pattern of reads that would hurt the database, even while the node absorbs it.
+func loadingTraffic(st *status) string {
+	hot := st.hot()
+	if hot != nil && hot.Share >= soleShare {
+		return ""
+	}
+	return cmp.Or(absentFlood(st, hot), warmingUp(st), loadSurge(st))
+}
+
+func oneHotKey(st *status) string {
+	hot, owner, advice := st.hot(), "a plain key", ""
+	switch {
+	case hot == nil:
+		return ""
+	case hot.Loader != "":
+		owner = "of loader " + hot.Loader
+	case hot.Computed != "":
+		owner = "of computed pattern " + hot.Computed
+		// Its leases are not counted as unfilled while new ones keep coming.
+		if c := find(st.Computed, func(c computedStatus) bool { return c.Name == hot.Computed }); c.nils() >= soleShare*c.Answers.total() {
+			advice = ", and nearly all get nil: if it has no value, have the application cache an empty one"
 		}
 	}
-	owner := "a plain key"
-	if hot.Loader != "" {
-		owner = "of loader " + hot.Loader
-	}
-	return fmt.Sprintf("one hot key, %s (%s), took %s of the last ten seconds' reads", hot.Key, owner, percent(hot.Share, 1))
+	return fmt.Sprintf("one hot key, %s (%s), took %s of the last ten seconds' reads%s", hot.Key, owner, percent(hot.Share, 1), advice)
 }
 
 func absentFlood(st *status, hot *hotKey) string {
@@ -240,8 +287,11 @@ func missingNodes(st *status) string {
 	if st.MissingMembers == 0 {
 		return ""
 	}
-	return fmt.Sprintf("the cluster has lost %d of its %d nodes, whose share of the databases' budgets stays unused for ten minutes",
-		st.MissingMembers, st.MissingMembers+len(st.Members))
+	sentence := fmt.Sprintf("the cluster has lost %d of its %d nodes", st.MissingMembers, st.MissingMembers+len(st.Members))
+	if len(st.Loaders) > 0 {
+		sentence += ", whose share of the databases' budgets stays unused for ten minutes"
+	}
+	return sentence
 }
 
 func (l loaderStatus) loads() float64 { return l.Found + l.Absent + l.Failed + l.Refused }
@@ -255,12 +305,12 @@ func (l loaderStatus) absentInSQL() float64 {
 	return l.Absent * max(1, l.Answers.of(tiers.FromSQL)/(l.Found+l.Absent))
 }
 
-// worst is the loader with the highest score, or nil if none is above 0.
-func worst(loaders []loaderStatus, score func(loaderStatus) float64) (found *loaderStatus) {
+// worst is the pattern with the highest score, or nil if none is above 0.
+func worst[P any](patterns []P, score func(P) float64) (found *P) {
 	highest := 0.0
-	for i, l := range loaders {
-		if s := score(l); s > highest {
-			found, highest = &loaders[i], s
+	for i, p := range patterns {
+		if s := score(p); s > highest {
+			found, highest = &patterns[i], s
 		}
 	}
 	return found
@@ -273,13 +323,35 @@ func loaderNames(st *status, include func(loaderStatus) bool) string {
 			names = append(names, l.Name)
 		}
 	}
-	switch last := len(names) - 1; last {
-	case 0:
-		return "loader " + names[0]
-	case 1, 2:
-		return "loaders " + strings.Join(names[:last], ", ") + " and " + names[last]
+	return listed("loader", names)
+}
+
+// watcherNames lists the loaders and computed patterns that follow a database's changes.
+func watcherNames(st *status, database string) string {
+	var names []string
+	for _, c := range st.Computed {
+		if c.Database == database {
+			names = append(names, c.Name)
+		}
 	}
-	return "its loaders"
+	loaders, computed := loaderNames(st, func(l loaderStatus) bool { return l.Database == database && l.Watched }), listed("computed pattern", names)
+	if loaders != "" && computed != "" {
+		return loaders + " and " + computed
+	}
+	return loaders + computed
+}
+
+// listed is "" for no names.
+func listed(kind string, names []string) string {
+	switch last := len(names) - 1; last {
+	case -1:
+		return ""
+	case 0:
+		return kind + " " + names[0]
+	case 1, 2:
+		return kind + "s " + strings.Join(names[:last], ", ") + " and " + names[last]
+	}
+	return "its " + kind + "s"
 }
 
 // failing is a closing clause if reads get errors.

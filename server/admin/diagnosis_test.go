@@ -98,3 +98,40 @@ func TestDiagnosis(t *testing.T) {
 		}
 	}
 }
+
+func TestDiagnosisWithOnlyComputedKeys(t *testing.T) {
+	watch := func(st *status, reachable bool) {
+		st.Computed[0].Database = "shop"
+		st.Databases = []databaseStatus{{Name: "shop", Reachable: reachable, Breaker: "closed", LastCause: "refused", Stream: &streamStatus{}}}
+	}
+	for _, c := range []struct {
+		edit  func(*status, leaseRates)
+		level level
+		want  string
+	}{
+		{func(*status, leaseRates) {}, well, "All is well: 1,000 reads a second, 94% of them from memory, and 200 computations a second saved."},
+		{func(_ *status, l leaseRates) { l["unfilled"], l["discarded"], l["waits_in_vain"] = 10, 10, 30 }, well, "All is well"},
+		{func(_ *status, l leaseRates) { l["saved"], l["waits_in_vain"] = 0, 2 }, well, "94% of them from memory."},
+		{func(_ *status, l leaseRates) { l["discarded"], l["waits_in_vain"] = 40, 500 }, notice, "Computed pattern pages has 40 SETs a second discarded"},
+		{func(_ *status, l leaseRates) { l["unfilled"], l["waits_in_vain"] = 40, 500 }, notice, "40 misses a second that no SET follows"},
+		{func(st *status, l leaseRates) { l["waits_in_vain"], st.Hottest[0].Share = 500, 1 }, notice, "500 readers a second that wait and still get nil"},
+		{func(st *status, _ leaseRates) { st.Hottest[0].Share = 1 }, notice, "page:1 (of computed pattern pages)"},
+		{func(st *status, _ leaseRates) { st.Hottest[0].Share, st.Answers["lease"] = 1, 9000 }, notice, "nearly all get nil"},
+		{func(st *status, _ leaseRates) { st.MissingMembers = 1 }, notice, "lost 1 of its 2 nodes."},
+		{func(st *status, _ leaseRates) { st.Redis[0].Up = false }, fault, "Redis is down: computed keys are read and written in memory; for other keys, writes fail"},
+		{func(st *status, _ leaseRates) { st.Redis[0].Up, st.CutOff = false, true }, fault, "Redis is down: writes fail, and reads fall back on memory."},
+		{func(st *status, _ leaseRates) { watch(st, true) }, fault, "so computed pattern pages may serve old rows"},
+		{func(st *status, _ leaseRates) { watch(st, false) }, fault, "Database shop is down (refused), so computed pattern pages may miss its changes."},
+	} {
+		answers, leases := answerRates{"l1": 940, "lease": 60}, leaseRates{"saved": 200}
+		st := &status{
+			Answers: answers, Computed: []computedStatus{{Name: "pages", Answers: answers, Leases: leases}},
+			Redis: []linkStatus{{Up: true, Writable: true}}, Members: []memberStatus{{Self: true}},
+			Hottest: []hotKey{{shownKey: shownKey{Key: "page:1", Computed: "pages"}}},
+		}
+		c.edit(st, leases)
+		if got, level := diagnose(st); !strings.Contains(got, c.want) || level != c.level {
+			t.Errorf("got %s %q, want %s %q", level, got, c.level, c.want)
+		}
+	}
+}

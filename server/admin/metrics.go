@@ -16,10 +16,10 @@ import (
 )
 
 // families is every metric of ours. docs/monitoring.md lists them, and a test keeps it in step.
-var families = slices.Concat(readFamilies, loadFamilies, backgroundFamilies, nodeFamilies)
+var families = slices.Concat(readFamilies, loadFamilies, computedFamilies, backgroundFamilies, nodeFamilies)
 
 var readFamilies = []family{
-	{counter, "answers_total", "Keys read, by what answered. The loader is empty for plain keys.", []string{"loader", "source"},
+	{counter, "answers_total", "Keys read, by what answered. The loader is a computed key's pattern, and empty for plain keys.", []string{"loader", "source"},
 		func(s *snapshot, out series) {
 			for name, answers := range s.Answers {
 				for origin := range tiers.Origins {
@@ -55,7 +55,7 @@ var readFamilies = []family{
 	perLink("redis_up", "Whether the link to a Redis master answers.", func(l upstream.LinkState) bool { return l.Up }),
 	perLink("redis_writable", "Whether the master takes loaded rows.", func(l upstream.LinkState) bool { return l.Fillable }),
 	perLink("redis_tracking", "Whether the master reports changed keys.", func(l upstream.LinkState) bool { return l.Tracked }),
-	single(gauge, "owed_deletes", "Deletes of loader keys that wait for Redis to return.", func(s *snapshot) int { return s.OwedDeletes }),
+	single(gauge, "owed_deletes", "Deletes of loader keys and computed keys that wait for Redis to return.", func(s *snapshot) int { return s.OwedDeletes }),
 	single(gauge, "pending_purges", "Purges that have yet to finish in Redis.", func(s *snapshot) int { return s.PendingPurges }),
 	single(counter, "purges_total", "Purges begun.", func(s *snapshot) uint64 { return s.Purges }),
 }
@@ -90,6 +90,18 @@ var loadFamilies = []family{
 				states(out, d.conf.Name, d.Breaker, "closed", "half-open", "open")
 			}
 		}},
+}
+
+var computedFamilies = []family{
+	perPattern(tiers.LeasesOnMiss, "Readers of a missing key that were told nil at once, to compute it."),
+	perPattern(tiers.LeasesEarly, "Readers that were told nil near a key's end, while the others got its value."),
+	perPattern(tiers.Waits, "Readers that waited for another's SET."),
+	perPattern(tiers.WaitsSaved, "Computations saved: waits that ended with the value."),
+	perPattern(tiers.WaitsInVain, "Waits that ended with nil."),
+	perPattern(tiers.LeasesUnfilled, "Misses whose leases all ran out with no SET."),
+	perPattern(tiers.FillsDiscarded, "SETs that were not kept, since they may be older than a delete."),
+	perPattern(tiers.FillsInMemory, "SETs that the nodes kept in memory, in place of Redis."),
+	single(gauge, "computed_open", "Keys with a nil that no SET has answered yet, in the whole cluster.", func(s *snapshot) int { return s.OpenLeases }),
 }
 
 var backgroundFamilies = []family{
@@ -158,6 +170,14 @@ func perDatabase[N number](kind prometheus.ValueType, name, help string, value f
 	return family{kind, name, help, []string{"database"}, func(s *snapshot, out series) {
 		for _, d := range s.databases {
 			out.add(float64(value(d)), d.conf.Name)
+		}
+	}}
+}
+
+func perPattern(event tiers.LeaseEvent, help string) family {
+	return family{counter, "computed_" + event.String() + "_total", help, []string{"pattern"}, func(s *snapshot, out series) {
+		for name, counts := range s.Leases {
+			out.add(float64(counts[event]), name)
 		}
 	}}
 }

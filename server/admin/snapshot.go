@@ -26,14 +26,15 @@ type snapshot struct {
 	l1        local.Stats
 	clients   server.Stats
 	loaders   []loaderSnapshot
+	computed  []*conf.Computed
 	databases []databaseSnapshot
 	filters   []bloom.Stats
 	warmUps   []warm.Stats
 	streams   []watch.Stats
 
-	members       []cluster.Member
-	budgetMembers int
-	inStep        bool
+	members        []cluster.Member
+	budgetMembers  int
+	inStep, cutOff bool
 }
 
 type loaderSnapshot struct {
@@ -52,11 +53,14 @@ func (s *Server) snapshot() *snapshot {
 		Stats: t.Stats(), at: time.Now(), version: s.version, cfg: t.Config(), ready: s.node.Ready(),
 		l1: t.L1.Stats(), clients: s.clients.Stats(),
 		filters: s.node.FilterStats(), warmUps: s.node.WarmUpStats(), streams: s.node.StreamStats(),
-		members: t.Peers.Members(), budgetMembers: t.Peers.BudgetMembers(), inStep: t.Peers.InStep(),
+		members: t.Peers.Members(), budgetMembers: t.Peers.BudgetMembers(), inStep: t.Peers.InStep(), cutOff: t.CutOff(),
 	}
 	set := t.Loaders()
 	for _, l := range set.All() {
 		now.loaders = append(now.loaders, loaderSnapshot{l.Stats(), l.Conf})
+	}
+	for _, l := range set.Computed() {
+		now.computed = append(now.computed, l.Computed)
 	}
 	for _, d := range set.Databases() {
 		now.databases = append(now.databases, databaseSnapshot{d.Stats(), d.Conf})
@@ -94,7 +98,7 @@ func (s *snapshot) stream(database string) watch.Stats {
 
 func underWay(state warm.State) bool { return state == warm.Waiting || state == warm.Running }
 
-// answers sums the answers of every loader and of the plain keys.
+// answers sums the answers of every pattern and of the plain keys.
 func (s *snapshot) answers() (sum [tiers.Origins]uint64) {
 	for _, answers := range s.Answers {
 		for origin, count := range answers {

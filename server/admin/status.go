@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"tiercache/bloom"
+	"tiercache/conf"
 	"tiercache/tiers"
 	"tiercache/warm"
 )
@@ -28,10 +29,15 @@ type status struct {
 	Redis     []linkStatus     `json:"redis"`
 	Databases []databaseStatus `json:"databases"`
 	Loaders   []loaderStatus   `json:"loaders"`
-	Members   []memberStatus   `json:"members"`
+	Computed  []computedStatus `json:"computed"`
+	// OpenKeys counts the computed keys with an unanswered nil, in the whole cluster.
+	OpenKeys int            `json:"open_keys"`
+	Members  []memberStatus `json:"members"`
 	// MissingMembers counts nodes that vanished in the last ten minutes without leaving.
 	MissingMembers int  `json:"missing_members"`
 	OutOfStep      bool `json:"out_of_step"`
+	// CutOff says that the node has peers, and reaches none.
+	CutOff bool `json:"cut_off"`
 
 	Hottest []hotKey `json:"hottest"`
 	Biggest []bigKey `json:"biggest"`
@@ -113,6 +119,20 @@ type loaderStatus struct {
 	justWarmed bool // the rates include a warm-up's loads
 }
 
+type computedStatus struct {
+	Name string `json:"name"`
+	Key  string `json:"key"`
+	// Database is the one that it watches, if any.
+	Database string      `json:"database"`
+	Answers  answerRates `json:"answers"`
+	Leases   leaseRates  `json:"leases"`
+}
+
+// leaseRates is keyed by the names of [tiers.LeaseEvent].
+type leaseRates map[string]float64
+
+func (l leaseRates) of(event tiers.LeaseEvent) float64 { return l[event.String()] }
+
 type filterStatus struct {
 	State   bloom.State `json:"state"`
 	Scanned uint64      `json:"scanned"`
@@ -133,9 +153,11 @@ type memberStatus struct {
 }
 
 type shownKey struct {
-	Key    string `json:"key"`
-	DB     int    `json:"db"`
-	Loader string `json:"loader"`
+	Key string `json:"key"`
+	DB  int    `json:"db"`
+	// Loader or Computed names its pattern, unless it is plain.
+	Loader   string `json:"loader"`
+	Computed string `json:"computed"`
 }
 
 type hotKey struct {
@@ -154,6 +176,8 @@ type bigKey struct {
 type point struct {
 	Answers   answerRates             `json:"answers"`
 	Databases map[string]databaseLoad `json:"databases"`
+	// Leases is the sum of the computed patterns'.
+	Leases leaseRates `json:"leases"`
 }
 
 // A span is the time between two snapshots.
@@ -196,7 +220,7 @@ func (p span) databaseLoad(d databaseSnapshot) databaseLoad {
 }
 
 func (p span) point() point {
-	pt := point{p.answers(p.from.answers(), p.to.answers()), make(map[string]databaseLoad)}
+	pt := point{p.answers(p.from.answers(), p.to.answers()), make(map[string]databaseLoad), p.leases(p.to.computed...)}
 	for _, d := range p.to.databases {
 		pt.Databases[d.conf.Name] = p.databaseLoad(d)
 	}
@@ -218,6 +242,20 @@ func (p span) loader(l loaderSnapshot) loaderStatus {
 	}
 }
 
+func (p span) leases(patterns ...*conf.Computed) leaseRates {
+	rates := make(leaseRates, tiers.LeaseEvents)
+	for _, c := range patterns {
+		for event := range tiers.LeaseEvents {
+			rates[event.String()] += p.rate(p.from.Leases[c.Name][event], p.to.Leases[c.Name][event])
+		}
+	}
+	return rates
+}
+
+func (p span) computed(c *conf.Computed) computedStatus {
+	return computedStatus{c.Name, c.Key, c.Database, p.answers(p.from.Answers[c.Name], p.to.Answers[c.Name]), p.leases(c)}
+}
+
 // status is the part of a status that two snapshots give.
 func (p span) status() *status {
 	now := p.to
@@ -228,7 +266,8 @@ func (p span) status() *status {
 			Keys: now.l1.Values, Bytes: now.l1.ValueBytes + now.l1.AbsentBytes, Limit: int64(now.cfg.L1.Memory),
 			Evictions: p.rate(p.from.l1.Evictions, now.l1.Evictions),
 		},
-		MissingMembers: max(0, now.budgetMembers-len(now.members)), OutOfStep: !now.inStep,
+		MissingMembers: max(0, now.budgetMembers-len(now.members)), OutOfStep: !now.inStep, CutOff: now.cutOff,
+		OpenKeys: now.OpenLeases,
 	}
 	for _, l := range now.Links {
 		st.Redis = append(st.Redis, linkStatus{l.Addr, l.DB, l.Up, l.Fillable, now.cfg.Upstream.Tracking && !l.Tracked})
@@ -245,6 +284,9 @@ func (p span) status() *status {
 	}
 	for _, l := range now.loaders {
 		st.Loaders = append(st.Loaders, p.loader(l))
+	}
+	for _, c := range now.computed {
+		st.Computed = append(st.Computed, p.computed(c))
 	}
 	for _, m := range now.members {
 		st.Members = append(st.Members, memberStatus{m.Addr, m.Self, m.Lagging})

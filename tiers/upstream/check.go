@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"regexp"
 	"slices"
@@ -17,34 +16,35 @@ import (
 	"tiercache/conf"
 	"tiercache/internal/check"
 	"tiercache/internal/resp"
+	"tiercache/loader"
 )
 
 const oldestRedis = 7
 
 // Check reaches each master as a node would, and tries each permission that a
-// node needs there. It changes no data.
-func Check(ctx context.Context, cfg *conf.Config, report func(check.Result)) {
-	if cfg.Upstream == nil {
+// node with those loaders and computed patterns needs there. It changes no data.
+func Check(ctx context.Context, cfg *conf.Upstream, patterns []*loader.Loader, report func(check.Result)) {
+	if cfg == nil {
 		return
 	}
-	r, err := New(cfg.Upstream, nil, nil, slog.New(slog.DiscardHandler))
+	r, err := New(cfg, nil, nil, slog.New(slog.DiscardHandler))
 	if err != nil {
 		report(check.Result{What: "upstream.tls", Err: err, Remedy: "Name PEM files that this user can read."})
 		return
 	}
 	defer r.Close()
 	for _, addr := range r.checkMasters(ctx, report) {
-		c := &checker{redis: r, cfg: cfg, addr: addr, report: report}
+		c := &checker{redis: r, patterns: patterns, addr: addr, report: report}
 		c.run(ctx)
 	}
 }
 
 // checker checks one master.
 type checker struct {
-	redis  *Redis
-	cfg    *conf.Config
-	addr   string
-	report func(check.Result)
+	redis    *Redis
+	patterns []*loader.Loader
+	addr     string
+	report   func(check.Result)
 
 	conn net.Conn
 	lost error
@@ -72,12 +72,11 @@ func (c *checker) run(ctx context.Context) {
 		}
 		c.result("allows CLIENT TRACKING", err, "Grant +client|tracking, or set upstream.tracking to false.")
 	}
-	loaders := slices.SortedFunc(maps.Values(c.cfg.Loaders), func(a, b *conf.Loader) int { return cmp.Compare(a.Name, b.Name) })
-	for _, l := range loaders {
-		if l.DB != 0 {
-			_, err := c.do("SELECT", strconv.Itoa(l.DB))
-			c.result(fmt.Sprintf("has database %d, for loader %s", l.DB, l.Name), err,
-				"Grant +select, or change loaders."+l.Name+".db. Redis Cluster has only database 0.")
+	for _, l := range c.patterns {
+		if db := l.Conf.DB; db != 0 {
+			_, err := c.do("SELECT", strconv.Itoa(db))
+			c.result(fmt.Sprintf("has database %d, for %s", db, l.Title()), err,
+				"Grant +select, or change "+l.Path("db")+". Redis Cluster has only database 0.")
 		}
 	}
 
@@ -86,7 +85,7 @@ func (c *checker) run(ctx context.Context) {
 		c.result("allows MULTI", err, "Grant +multi and +exec. Transactions need them, and so does the rest of this check.")
 		return
 	}
-	for _, need := range c.needs(loaders) {
+	for _, need := range c.needs() {
 		c.try(need)
 	}
 }
@@ -142,7 +141,7 @@ type need struct {
 	commands [][]string
 }
 
-func (c *checker) needs(loaders []*conf.Loader) []need {
+func (c *checker) needs() []need {
 	reads := func(key string) [][]string {
 		return [][]string{
 			{"GET", key}, {"PTTL", key}, {"EVAL_RO", "return", "1", key}, {"TYPE", key},
@@ -154,7 +153,7 @@ func (c *checker) needs(loaders []*conf.Loader) []need {
 		{"lists its commands", "", [][]string{{"COMMAND"}}},
 		{"allows the reads that make copies", ourPrefix + "*", reads(ourPrefix + "check")},
 	}
-	if c.redis.cfg.Tracking || len(loaders) > 0 {
+	if c.redis.cfg.Tracking || len(c.patterns) > 0 {
 		needs = append(needs, need{"lets the node subscribe, which limits what it queues for a node that does not read", ourPrefix + "*", [][]string{
 			{c.redis.subscribeCommand(), noticeChannel}, {c.redis.publishCommand(), noticeChannel, ""},
 		}})
@@ -162,22 +161,22 @@ func (c *checker) needs(loaders []*conf.Loader) []need {
 	if c.redis.Clustered() {
 		needs = append(needs, need{"lets a moving slot be followed", "", [][]string{{"ASKING"}}})
 	}
-	if len(loaders) == 0 {
+	if len(c.patterns) == 0 {
 		return needs
 	}
 	fence := c.redis.FenceOf("check")
 	needs = append(needs, need{"allows fences", ourPrefix + "*", [][]string{
-		{"EVAL", "return", "1", fence}, {"SET", fence, "1", "GET"}, {"PEXPIRE", fence, "1"}, {"MGET", fence}, {"DEL", fence},
+		{"EVAL", "return", "1", fence}, {"SET", fence, "1", "GET"}, {"PEXPIRE", fence, "1"}, {"GET", fence}, {"MGET", fence}, {"DEL", fence},
 	}}, need{"allows purges", ourPrefix + "*", [][]string{{"SCAN", "0"}, {"UNLINK", fence}}})
-	for _, l := range loaders {
-		key := keyParameter.ReplaceAllString(l.Key, "1")
+	for _, l := range c.patterns {
+		key := keyParameter.ReplaceAllString(l.Conf.Key, "1")
 		commands := append(reads(key), [][]string{
 			{"EVAL", "return", "1", key}, {"EXISTS", key}, {"DUMP", key}, {"SET", key, "1"}, {"PEXPIRE", key, "1"}, {"DEL", key}, {"UNLINK", key},
 		}...)
-		if l.Format == conf.FormatHash {
+		if l.Conf.Format == conf.FormatHash {
 			commands = append(commands, []string{"HSET", key, "field", "1"})
 		}
-		needs = append(needs, need{"allows the keys of loader " + l.Name, keyParameter.ReplaceAllString(l.Key, "*"), commands})
+		needs = append(needs, need{"allows the keys of " + l.Title(), keyParameter.ReplaceAllString(l.Conf.Key, "*"), commands})
 	}
 	return needs
 }

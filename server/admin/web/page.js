@@ -3,18 +3,29 @@
 import { bar, bytes, chart, duration, el, figure, percent, sum } from "./draw.js";
 
 const sources = Object.entries({
-  l1: "Fresh copy", redis: "Redis", sql: "SQL", stale: "Stale copy",
+  l1: "Fresh copy", redis: "Redis", sql: "SQL", lease: "Nil, to compute", stale: "Stale copy",
   absent: "Known absent", bloom: "Bloom filter", fallback: "Fallback", error: "Error",
 });
+const outcomes = [
+  ["leases", "Leases", "lease"], ["early_leases", "Early leases", "stale"], ["waits_in_vain", "Waits in vain", "error"], ["saved", "Saved", "l1"],
+];
 const levels = { ok: "Healthy", notice: "Notice", fault: "Fault" };
 
 const total = (answers) => sum(Object.values(answers));
+const leases = (s, event) => sum(s.computed.map((c) => c.leases[event]));
+const onlyComputes = (s) => s.computed.length > 0 && !s.loaders.length;
 const empty = (text, tag = "p") => el(tag, "empty", text);
 
 // fill leaves a part alone while text in it is selected, so that a key can be copied.
 function fill(id, ...children) {
   const part = document.getElementById(id), selection = getSelection();
   if (selection.isCollapsed || !part.contains(selection.anchorNode)) part.replaceChildren(...children);
+}
+
+// fillCard hides the part's card, unless it is wanted.
+function fillCard(id, wanted, content) {
+  document.getElementById(id).parentElement.hidden = !wanted;
+  if (wanted) fill(id, ...content());
 }
 
 function verdict(level, sentence) {
@@ -30,19 +41,25 @@ function figures(s) {
   return [
     tile("Keys read", figure(reads), "a second"),
     tile("From memory", percent(a.l1 + a.absent + a.stale, reads)),
-    tile("SQL statements", figure(sum(s.databases.map((d) => d.statements))), "a second"),
+    onlyComputes(s)
+      ? tile("Computations saved", figure(leases(s, "saved")), "a second")
+      : tile("SQL statements", figure(sum(s.databases.map((d) => d.statements))), "a second"),
     tile("Failed reads", figure(a.error), "a second"),
     tile(`Memory, of ${bytes(s.l1.limit)}`, bytes(s.l1.bytes), `${figure(s.l1.keys)} keys`),
     tile("Clients", figure(s.clients)),
   ];
 }
 
-function answers(s) {
+// bands charts some of the fields of a point's group. Each is a field, its name and its colour.
+function bands(s, title, group, fields, now) {
   return [
-    chart("Answers by source", sources.map(([source]) => [source, s.history.map((p) => p.answers[source])])),
-    el("ul", "legend", ...sources.map(([source, name]) => el("li", source, name, el("b", "", figure(s.answers[source]))))),
+    chart(title, fields.map(([field, , colour = field]) => [colour, s.history.map((p) => p[group][field] ?? 0)])),
+    el("ul", "legend", ...fields.map(([field, name, colour = field]) => el("li", colour, name, el("b", "", figure(now(field)))))),
   ];
 }
+
+const answers = (s) => bands(s, "Answers by source", "answers", sources, (source) => s.answers[source]);
+const misses = (s) => bands(s, "Misses of computed keys", "leases", outcomes, (event) => leases(s, event));
 
 function load(s) {
   if (!s.databases.length) return [empty("This node has no databases.")];
@@ -75,10 +92,14 @@ function warmUp({ state, scanned, done }) {
 const bad = (rate) => (rate ? el("span", "fault", figure(rate)) : "0");
 
 // Each column is a title, its cell's content, and whether that is text.
-const columns = [
-  ["Loader", (l) => [el("b", "", l.name), el("code", "", l.key)], true],
-  ["Answered by", (l) => [bar(sources.map(([source]) => [source, l.answers[source] / total(l.answers)]))], true],
-  ["Reads", (l) => [figure(total(l.answers))]],
+const patternColumns = (kind) => [
+  [kind, (p) => [el("b", "", p.name), el("code", "", p.key)], true],
+  ["Answered by", (p) => [bar(sources.map(([source]) => [source, p.answers[source] / total(p.answers)]))], true],
+  ["Reads", (p) => [figure(total(p.answers))]],
+];
+
+const loaderColumns = [
+  ...patternColumns("Loader"),
   ["Rows loaded", (l) => [figure(l.found)]],
   ["No such row", (l) => [figure(l.absent)]],
   ["Failed", (l) => [bad(l.failed)]],
@@ -88,17 +109,28 @@ const columns = [
   ["Warm-up", (l) => (l.warm_up ? warmUp(l.warm_up) : ["–"]), true],
 ];
 
-function loaders(s) {
-  if (!s.loaders.length) return empty("This node has no loaders: every key is plain.");
-  const cell = (l, [title, content, text]) => {
-    const td = el("td", text && "text", ...content(l));
+const computedColumns = [
+  ...patternColumns("Pattern"),
+  ...Object.entries({
+    leases: "Leases", early_leases: "Early leases", waits: "Waits", saved: "Computations saved", waits_in_vain: "Waits in vain",
+    unfilled: "Never filled", discarded: "SETs discarded", fills_in_memory: "Kept in memory",
+  }).map(([event, title]) => [title, (c) => [figure(c.leases[event])]]),
+];
+
+function table(columns, rows) {
+  const cell = (row, [title, content, text]) => {
+    const td = el("td", text && "text", ...content(row));
     td.dataset.label = title;
     td.classList.toggle("zero", ["0", "–"].includes(td.textContent));
     return td;
   };
   return el("table", "",
     el("thead", "", el("tr", "", ...columns.map(([title, , text]) => el("th", text && "text", title)))),
-    el("tbody", "", ...s.loaders.map((l) => el("tr", "", ...columns.map((column) => cell(l, column))))));
+    el("tbody", "", ...rows.map((row) => el("tr", "", ...columns.map((column) => cell(row, column))))));
+}
+
+function loaders(s) {
+  return [s.loaders.length ? table(loaderColumns, s.loaders) : empty("This node has no loaders or computed patterns: every key is plain.")];
 }
 
 function parts(s) {
@@ -123,7 +155,7 @@ function parts(s) {
 function keys(list, size, format, colour) {
   if (!list.length) return [empty("None yet.", "li")];
   return list.map((k) => el("li", "",
-    el("span", "", el("code", "", k.key), el("small", "", (k.loader ? "" : "plain") + (k.db ? ` in database ${k.db}` : ""))),
+    el("span", "", el("code", "", k.key), el("small", "", (k.computed ? `computed: ${k.computed}` : k.loader ? "" : "plain") + (k.db ? ` in database ${k.db}` : ""))),
     el("span", "", format(k[size])),
     bar([[colour, k[size] / list[0][size]]])));
 }
@@ -133,8 +165,11 @@ function draw(s) {
   fill("node", `${s.listen} · ${s.version} · up ${duration(s.uptime_seconds)}`);
   fill("figures", ...figures(s));
   fill("answers", ...answers(s));
-  fill("load", ...load(s));
-  fill("loaders", loaders(s));
+  fillCard("misses", s.computed.length, () => misses(s));
+  fillCard("load", !onlyComputes(s), () => load(s));
+  fillCard("computed", s.computed.length, () => [table(computedColumns, s.computed)]);
+  fill("open", figure(s.open_keys));
+  fillCard("loaders", !onlyComputes(s), () => loaders(s));
   fill("parts", ...parts(s));
   fill("hottest", ...keys(s.hottest, "rate", figure, "l1"));
   fill("biggest", ...keys(s.biggest, "bytes", bytes, "redis"));
