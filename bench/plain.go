@@ -24,6 +24,7 @@ type hits struct {
 	workload
 	halfLoad  bool
 	redisDown bool // the peer is then a node whose Redis is up
+	computed  bool // the peer is then a node with plain keys
 }
 
 func (hits) layout(c cores) string {
@@ -55,9 +56,12 @@ func (h hits) start(s *scope) match {
 		g := generator{script: traffic, servers: []testbed.Endpoint{server}, conns: w.conns, spin: s.cores.all != nil}
 		return side{name: name, pids: []int{p.PID()}, play: g.connect(s)}
 	}
-	warmNode := func(name string) (side, *testbed.Node, *testbed.Redis) {
+	warmNode := func(name string, computed bool) (side, *testbed.Node, *testbed.Redis) {
 		redis := filled(s.redis, s.cores.backend, nil)
 		config := plainConfig(redis.Addr, ampleL1)
+		if computed {
+			config += computedKeys
+		}
 		if certs != nil {
 			config += fmt.Sprintf("tls: {cert: %q, key: %q}\n", certs.Cert, certs.Key)
 		}
@@ -68,14 +72,18 @@ func (h hits) start(s *scope) match {
 		return c, node, redis
 	}
 
-	ours, node, upstream := warmNode("tiercache")
+	ours, node, upstream := warmNode("tiercache", h.computed)
 	m := match{ours: ours, node: node}
-	if h.redisDown {
-		up, _, _ := warmNode("tiercache with Redis up")
+	switch {
+	case h.computed:
+		plain, _, _ := warmNode("tiercache with plain keys", false)
+		m.peers = []side{plain}
+	case h.redisDown:
+		up, _, _ := warmNode("tiercache with Redis up", false)
 		upstream.Kill()
 		node.WaitInfo("tiercache_upstream", "down")
 		m.ours.audit, m.peers = nil, []side{up}
-	} else {
+	default:
 		for _, peer := range []struct{ name, program string }{{"Redis", s.redis}, {"Valkey", s.valkey}} {
 			if peer.program != "" {
 				server := filled(peer.program, s.cores.server, certs)

@@ -37,6 +37,7 @@ var rows = []row{
 	{"hit/resp3", "RESP3, pipeline 16", times(1), hits{workload: workload{pipeline: 16, resp3: true}}},
 	{"hit/tls", "TLS, pipeline 16", times(1), hits{workload: workload{pipeline: 16, tls: true}}},
 	{"hit/redis-down", "GET hits with Redis killed, pipeline 16", times(0.9), hits{workload: workload{pipeline: 16}, redisDown: true}},
+	{"hit/computed", "GET hits on computed keys, pipeline 16", times(0.9), hits{workload: workload{pipeline: 16}, computed: true}},
 	{"hit/memory", "Memory for 1,000,000 values of 100 B, while they are read", goal{memory, 1.5}, hits{workload: workload{pipeline: 16, uniform: true, keys: 1_000_000}}},
 
 	{"proxy/set-p1", "SET", times(1), proxied{workload: workload{command: set}}},
@@ -66,6 +67,11 @@ var rows = []row{
 	{"sql/absent-get", "Absent ids by GET: Bloom filter beside a null marker", times(5), coldReads{engine: postgres, absent: true}},
 	{"sql/absent-mget", "The same by MGET", times(5), coldReads{engine: postgres, absent: true, mget: true}},
 	{"sql/ceiling-get", "Hits by GET, beside the peer's cold fill: the most that a GET row could reach", times(0), coldReads{engine: postgres, warm: true}},
+
+	{"computed/miss", "GET that misses, one connection", goal{p50, 0}, uncontended{nodes: 1, callers: 1}},
+	{"computed/miss-3-nodes", "The same, with three nodes", goal{p50, 0}, uncontended{nodes: 3, callers: 1}},
+	{"computed/fill", "GET that misses, then SET, 50 connections", times(0), uncontended{nodes: 1, callers: 50, fills: true}},
+	{"computed/fill-3-nodes", "The same, with three nodes", times(0), uncontended{nodes: 3, callers: 50, fills: true}},
 
 	{"watch/postgres", "From a Postgres commit until three nodes show it", goal{p99, 0.020}, watched{postgres}},
 	{"watch/mariadb", "From a MariaDB commit until three nodes show it", goal{p99, 0.020}, watched{mariadb}},

@@ -35,6 +35,8 @@ loaders:
     negative_ttl: 1h
     stale_while_revalidate: 1h
     refresh_ahead: false
+computed:
+  page: {key: "page:<id:int>", lease: 1h, wait: 1h}
 `
 
 // rig is nodes in this process, on real Redis and Postgres, with gates between them.
@@ -185,6 +187,7 @@ func (g *gate) pass() {
 type nobody struct{}
 
 func (nobody) Notify() {}
+func (nobody) Ring()   {}
 
 // request is a read or a write under way.
 type request struct {
