@@ -31,7 +31,7 @@ test-newest: ## Run the loader and watch tests on Oracle's MySQL and the newest 
 test-clients: ## Run real clients and frameworks on Redis and through nodes, across faults
 	@scripts/install-deps servers clients
 	e2e/clients/install
-	go test -count=1 -timeout 20m -tags clients -v ./e2e/clients/
+	go test -count=1 -p 1 -timeout 20m -tags clients -v ./e2e/clients/...
 
 soak: servers ## Run random faults against a cluster for SOAK (20m)
 	go test ./e2e/faults -run TestSoak -timeout $(SOAK_TIMEOUT) -v -args -soak $(SOAK)

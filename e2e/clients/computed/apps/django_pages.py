@@ -1,0 +1,71 @@
+"""A thread for each worker, which Django gives a connection of its own. See worker_test.go."""
+import os
+import socketserver
+
+from django.conf import settings
+from django.core.cache import cache
+
+settings.configure(CACHES={"default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": os.environ["REDIS_URL"]}})
+
+from rest_framework.throttling import SimpleRateThrottle  # it reads the settings
+
+
+class Throttle(SimpleRateThrottle):
+    def __init__(self, key, limit):
+        self.name, self.rate = key, f"{limit}/second"
+        super().__init__()
+
+    def get_cache_key(self, request, view):
+        return self.name
+
+
+class Worker(socketserver.StreamRequestHandler):
+    disable_nagle_algorithm = True
+
+    def say(self, line):
+        self.wfile.write(f"{line}\n".encode())
+
+    def compute(self, key):
+        self.say(f"compute {key}")
+        return self.handle()
+
+    def answer(self, op, keys):
+        key, ttl = keys[0], 1 if "brief" in keys[0] else 300
+        match op:
+            case "fetch":
+                return cache.get_or_set(key, lambda: self.compute(key), ttl)
+            case "many":
+                found = cache.get_many(keys)
+                made = {k: self.compute(k) for k in keys if k not in found}
+                cache.set_many(made, ttl)
+                return " ".join((found | made)[k] for k in keys)
+            case "get":
+                return cache.get(key)
+            case "lock":
+                return str(cache.add(key, "held", ttl)).lower()
+            case "throttle":
+                return str(Throttle(*keys).allow_request(None, None)).lower()
+            case "delete":
+                return cache.delete(key)
+            case "clear":
+                return cache.clear()
+        raise ValueError(op)
+
+    def handle(self):
+        for line in self.rfile:
+            op, *keys = line.decode().split()
+            if op == "return":
+                return keys[0]
+            self.say("began")
+            try:
+                self.say(f"ok {self.answer(op, keys)}")
+            except Exception as e:
+                self.say(f"failed {e!r}")
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    request_queue_size = 1024
+
+
+Server(("127.0.0.1", int(os.environ["PORT"])), Worker).serve_forever()
