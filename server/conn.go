@@ -78,9 +78,11 @@ func (c *conn) work() bool {
 		c.out.Collect()
 		c.execute()
 		fate := c.fate.Load()
-		if fate == finishing && !c.sock.Ended() {
-			c.sock.ReceiveLast()
-			continue
+		if fate == finishing {
+			if c.out.EndWaits(); !c.sock.Ended() {
+				c.sock.ReceiveLast()
+				continue
+			}
 		}
 		ending := c.sock.Ended() || c.out.Closing() || fate != open
 		waiting := !c.out.Empty()

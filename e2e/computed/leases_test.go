@@ -184,6 +184,14 @@ func TestWaitingIsBounded(t *testing.T) {
 	s.everywhere("v", "GET", "page:1")
 }
 
+func TestShutdownEndsTheWait(t *testing.T) {
+	s := newScene(t, 1, patient)
+	s.lease("page:1")
+	c := s.waiters(1, "GET", "page:1")[0]
+	s.nodes[0].Stop()
+	s.receive(c, none)
+}
+
 func TestUnfilledLeaseIsCountedAndEnds(t *testing.T) {
 	s := newScene(t, 2, "lease: 200ms")
 	s.want(none, "GET", "page:1")

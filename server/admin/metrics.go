@@ -98,7 +98,7 @@ var computedFamilies = []family{
 	perPattern(tiers.Waits, "Readers that waited for another's SET."),
 	perPattern(tiers.WaitsSaved, "Computations saved: waits that ended with the value."),
 	perPattern(tiers.WaitsInVain, "Waits that ended with nil."),
-	perPattern(tiers.LeasesUnfilled, "Misses whose leases all ran out with no SET."),
+	perPattern(tiers.LeasesUnfilled, "Misses whose lease ran out with no SET."),
 	perPattern(tiers.FillsDiscarded, "SETs that were not kept, since they may be older than a delete."),
 	perPattern(tiers.FillsInMemory, "SETs that the nodes kept in memory, in place of Redis."),
 	single(gauge, "computed_open", "Keys with a nil that no SET has answered yet, in the whole cluster.", func(s *snapshot) int { return s.OpenLeases }),

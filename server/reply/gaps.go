@@ -36,7 +36,7 @@ func (q *Queue) setHeadAside() bool {
 	if w == nil {
 		return false
 	}
-	if !q.inbox.payer.Admit(gapBytes) {
+	if q.state.impatient || !q.inbox.payer.Admit(gapBytes) {
 		q.pending[0].hurried = true
 		w.Hurry()
 		return false
@@ -92,6 +92,12 @@ func (q *Queue) closeGaps() {
 		<-q.signal
 	}
 	q.Ring() // a signal may have been for another reply
+}
+
+// EndWaits has no reply wait for another client any more.
+func (q *Queue) EndWaits() {
+	q.state.impatient = true
+	q.closeGaps()
 }
 
 // Settled reports that no reply is pending, but for those that were set aside.

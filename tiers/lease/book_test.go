@@ -127,6 +127,17 @@ func TestReadersPassOnceTheyHaveWaitedInVain(t *testing.T) {
 	r.read(3, Grant{Told: 2, Wait: patience})
 }
 
+func TestKeyThatIsAlwaysReadAndNeverSetCountsOnceForEachLease(t *testing.T) {
+	r := newRig(t)
+	for range 3*life/patience + 1 {
+		r.read(1, Grant{Told: 1})
+		r.pass(patience)
+	}
+	if got := r.unfilled.Load(); got != 3 {
+		t.Fatalf("%d misses count as unfilled", got)
+	}
+}
+
 func TestReadersThatOnlyLookedLeaveTheNextMissGuarded(t *testing.T) {
 	r := newRig(t)
 	r.read(2, Grant{Told: 2})

@@ -74,6 +74,7 @@ type entry struct {
 	miss
 
 	unfilled *atomic.Uint64 // set if this node granted the miss's first nil
+	reckon   local.Time     // when it counts as unfilled, though readers go on being told nil
 	place    *list.Element
 	bytes    int
 }

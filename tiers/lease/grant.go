@@ -42,6 +42,7 @@ func (b *Book) Grant(key local.Key, ask *Ask, guard Guard, terms Terms, now loca
 	defer b.mu.Unlock()
 	e := b.open(key, now)
 	e.seeFence(guard.Fence)
+	e.reckonUp(terms, now)
 	nils := &Nils{Key: key, Guard: guard}
 	told := e.decide(ask, terms, nils, now)
 	for _, host := range ask.Hosts[:told] {
@@ -63,6 +64,16 @@ func (b *Book) Grant(key local.Key, ask *Ask, guard Guard, terms Terms, now loca
 		until = min(until, e.voidUntil())
 	}
 	return Grant{Told: told, Wait: until.Sub(now)}, nils
+}
+
+// reckonUp counts a key that is read all the time, and never set, once for each lease.
+func (e *entry) reckonUp(terms Terms, now local.Time) {
+	if e.holders > 0 && now < e.reckon {
+		return
+	}
+	if e.reckon = now.Add(terms.Life); e.holders > 0 && e.unfilled != nil {
+		e.unfilled.Add(1)
+	}
 }
 
 // decide returns how many are told nil, and says in nils what that does to the miss.
