@@ -59,9 +59,13 @@ func parseSetting(r *request, args [][]byte) (set setting, ok bool) {
 	return set, true
 }
 
-// jitter shortens the TTL of a fill. A lock's is left alone.
-func (set *setting) jitter(c *conf.Computed, v lease.Verdict) {
-	if c.Jitter != (conf.Jitter{}) && set.ttl > 0 && !set.exact && v.Answers && (set.form == upstream.Set || v.Computed) {
+// longestLockToken is more than the clients' locks store: a UUID, or a host and a process.
+const longestLockToken = 100
+
+// jitter shortens the TTL of a fill of that size. A lock's is left alone.
+func (set *setting) jitter(c *conf.Computed, v lease.Verdict, size int) {
+	mayLock := set.form != upstream.Set && !v.Computed && size <= longestLockToken
+	if c.Jitter != (conf.Jitter{}) && set.ttl > 0 && !set.exact && v.Answers && !mayLock {
 		set.ttl = max(c.Jitter.Shorten(set.ttl).Round(time.Millisecond), time.Millisecond)
 		set.options = [][]byte{[]byte("PX"), strconv.AppendInt(nil, set.ttl.Milliseconds(), 10)}
 	}
@@ -146,7 +150,7 @@ func (p *computedPlan) addSet(s *session, db int, r *request, args [][]byte, set
 		if p.needsRedis = p.needsRedis || isLock; isLock && !v.Open {
 			continue
 		}
-		set.jitter(pattern, v)
+		set.jitter(pattern, v, len(g.Value))
 		change := tiers.ComputedChange{Key: key, Act: set.act(), Verdict: v, Hash: tiers.HashOfValue(g.Value), TTL: set.ttl}
 		if v.Open {
 			if open, hidden, g.Token = true, v.Hidden, cmp.Or(v.Fence, upstream.NoFence); v.Void {
@@ -190,7 +194,7 @@ func (p *computedPlan) addExpire(s *session, key local.Key, args [][]byte) [][]b
 	}
 	change, set := &p.changes[at], setting{form: upstream.Set, ttl: expires.Sub(local.Now())}
 	if pattern := s.tiers.ComputedOf(key.DB(), key.Name()); pattern != nil {
-		set.jitter(pattern, change.Verdict)
+		set.jitter(pattern, change.Verdict, 0)
 	}
 	if change.TTL, p.inOutage = max(set.ttl, 1), append(p.inOutage, resp.Int(1)...); set.options == nil {
 		return args
@@ -260,7 +264,7 @@ func fillAlone(s *session, key local.Key, content []byte, o setOptions, old tier
 	}
 	if next != nil && o.expires != 0 {
 		set.ttl = o.expires.Sub(now)
-		set.jitter(pattern, v)
+		set.jitter(pattern, v, len(content))
 		next.Expires = now.Add(set.ttl)
 	}
 	switch keep := s.cache.FillAlone(key, content, set.ttl, o.nx, v); {

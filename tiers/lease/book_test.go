@@ -180,10 +180,16 @@ func TestOnlyAComputedValueIsRefreshedEarly(t *testing.T) {
 	if r.set(key, "app", 1); took(1) != 0 {
 		t.Fatal("a lock's immediate write counts as a computation")
 	}
+	const brief = 10 * time.Millisecond
+	r.read(1, Grant{Told: 1})
+	r.pass(brief)
+	if r.set(key, "app", 1); took(1) != 0 {
+		t.Fatal("a throttle's write on a busy machine counts as a computation")
+	}
 	r.read(2, Grant{Told: 2})
-	r.pass(patience)
+	r.pass(brief)
 	r.set(key, "app", 1)
-	if r.set(key, "app", 2); took(1) != patience || took(2) != patience || took(3) != 0 {
+	if r.set(key, "app", 2); took(1) != brief || took(2) != brief || took(3) != 0 {
 		t.Fatalf("the two fills and an edit took %v, %v and %v", took(1), took(2), took(3))
 	}
 	if r.set(key, "app", 1); took(1) != 0 {

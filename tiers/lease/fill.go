@@ -9,8 +9,19 @@ import (
 
 // What becomes of a SET.
 
-// LeastComputation is the time from a nil to its SET below which nothing was computed. Locks and throttles write that soon.
-const LeastComputation = 5 * time.Millisecond
+// Locks and throttles also miss and then write, and only the time between tells them from a computation. A busy
+// application may take some milliseconds over that. So a short time counts only if a second reader came in it:
+// without one, an early refresh would spare nobody a wait.
+const (
+	leastComputation = 5 * time.Millisecond
+	sureComputation  = 50 * time.Millisecond
+)
+
+// computed reports whether a SET that ends the miss now has the look of a computation.
+func (e *entry) computed(now local.Time) bool {
+	took := now.Sub(e.began)
+	return took >= sureComputation || took >= leastComputation && (e.holders > 1 || e.Hidden != "")
+}
 
 // Verdict is how a SET is to be treated. With the zero value, it is an ordinary write.
 type Verdict struct {
@@ -19,7 +30,7 @@ type Verdict struct {
 	Guard
 	// Void says that it may be older than a delete.
 	Void bool
-	// Answers says that its address was told nil, and Computed that this was not just now.
+	// Answers says that its address was told nil, and Computed that it does not look like a lock or a throttle.
 	Answers, Computed bool
 }
 
@@ -34,7 +45,7 @@ func (b *Book) Judge(key local.Key, host string, now local.Time) Verdict {
 	}
 	v := Verdict{
 		Open: true, Guard: e.Guard, Void: e.isVoid(now) || b.unheard.until > now,
-		Answers: e.index(host) >= 0 || e.index(Nobody) >= 0, Computed: now.Sub(e.began) >= LeastComputation,
+		Answers: e.index(host) >= 0 || e.index(Nobody) >= 0, Computed: e.computed(now),
 	}
 	if e.unfencedUntil > now {
 		v.Fence = ""
@@ -63,7 +74,7 @@ func (b *Book) Answer(key local.Key, set Set, now local.Time) (keep bool, took t
 	e, hash := b.find(key, now), b.hash(key)
 	if e == nil {
 		keep = !set.Discarded && b.mark(key).voidUntil <= now
-		b.remember(hash, set, false, 0)
+		b.remember(hash, set, false, 0, false)
 		return keep, 0
 	}
 	at := e.index(set.Host)
@@ -71,7 +82,7 @@ func (b *Book) Answer(key local.Key, set Set, now local.Time) (keep bool, took t
 		if at >= 0 && e.holders > 0 && e.began != 0 {
 			took = max(now.Sub(e.began), 1)
 		}
-		b.remember(hash, set, at >= 0, took)
+		b.remember(hash, set, at >= 0, took, e.computed(now))
 		e.holders, e.contended, e.Hidden = 0, false, ""
 	}
 	if at >= 0 && b.mark(key).until <= now { // or it may answer a nil that is not counted
@@ -93,9 +104,9 @@ type past struct {
 	values [4]uint64
 }
 
-func (b *Book) remember(hash uint64, set Set, answers bool, took time.Duration) {
+func (b *Book) remember(hash uint64, set Set, answers bool, took time.Duration, computed bool) {
 	switch p, ok := b.pasts.GetEntryQuietly(hash); {
-	case took >= LeastComputation:
+	case took > 0 && computed:
 		b.pasts.Set(hash, past{took: took, ttl: set.TTL, values: [...]uint64{set.Value, set.Value, set.Value, set.Value}})
 	case !ok:
 	case answers && took == 0 && p.Value.took > 0:

@@ -100,7 +100,7 @@ var scenarios = []scenario{
 	{"absent", "An id that is never SET", "", hasty, neverSet},
 	{"throttle", "A throttle of 3 a second", "throttle", hasty, guard{limit: 3, try: throttle}.play},
 	{"lock", "A lock of a second", "", hasty, guard{limit: 1, try: lock}.play},
-	{"single", "A throttle of 1 a second", "throttle", hasty, guard{limit: 1, try: throttle, likeAFill: true}.play},
+	{"single", "A throttle of 1 a second", "throttle", hasty, guard{limit: 1, try: throttle, likeAFill: true, jitter: 100 * ms}.play},
 	{"peeked", "A lock that is read before it is taken", "", hasty, guard{limit: 1, try: peekThenLock, likeAFill: true}.play},
 	{"deleted", "A delete during a computation", "", hasty, removedMeanwhile("delete")},
 	{"cleared", "A clear during a computation", "", hasty, removedMeanwhile("clear")},

@@ -3,6 +3,7 @@
 package computed_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -99,15 +100,16 @@ func (r *run) receive(signal <-chan struct{}, what string) {
 type guard struct {
 	limit int
 	try   func(r *run, workers []*worker, key string, limit int) (admitted int)
-	// likeAFill marks a guard that misses and then writes once. A node cannot tell that from a computed value.
+	// likeAFill marks a guard that misses and then writes once. Only its speed tells it from a computed value.
 	likeAFill bool
+	jitter    time.Duration // that a plain SET after a miss may lose
 }
 
 // play tries until one request more is admitted, which a slow machine only makes later. Jitter is random, so it takes several keys.
 func (g guard) play(r *run) string {
 	const keys = 4
 	workers := r.workers(keys * processes)
-	lasted := make([]time.Duration, keys)
+	lasted, first := make([]time.Duration, keys), make([]time.Duration, keys)
 	together(workers[:keys], func(i int, _ *worker) {
 		mine, start := workers[i*processes:][:processes], time.Now()
 		for admitted := 0; admitted <= g.limit; time.Sleep(pace / 2) {
@@ -116,14 +118,17 @@ func (g guard) play(r *run) string {
 				r.t.Errorf("only %d requests were admitted", admitted)
 				return
 			}
+			first[i] = cmp.Or(first[i], lasted[i])
 			mine = slices.Concat(mine[1:], mine[:1])
 		}
 	})
-	shortest := slices.Min(lasted).Round(ms)
-	if shortest < time.Second-ms && (r.isControl() || !g.likeAFill) { // Redis counts whole milliseconds
-		r.t.Errorf("request %d was admitted after %v", g.limit+1, shortest)
+	for i := range keys {
+		stalled := g.likeAFill && first[i] >= 50*ms
+		if lasted[i] < time.Second-g.jitter-ms && !stalled { // Redis counts whole milliseconds
+			r.t.Errorf("request %d was admitted after %v", g.limit+1, lasted[i])
+		}
 	}
-	return fmt.Sprintf("held for %v", shortest)
+	return fmt.Sprintf("held for %v", slices.Min(lasted).Round(ms))
 }
 
 func admitted(replies ...reply) int {
