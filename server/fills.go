@@ -152,6 +152,7 @@ func (p *computedPlan) addSet(s *session, db int, r *request, args [][]byte, set
 		}
 		set.jitter(pattern, v, len(g.Value))
 		change := tiers.ComputedChange{Key: key, Act: set.act(), Verdict: v, Hash: tiers.HashOfValue(g.Value), TTL: set.ttl}
+		change.ReadsBack = set.form == upstream.SetNX && isPickled(g.Value)
 		if v.Open {
 			if open, hidden, g.Token = true, v.Hidden, cmp.Or(v.Fence, upstream.NoFence); v.Void {
 				g.Token = upstream.NoFence
@@ -167,6 +168,12 @@ func (p *computedPlan) addSet(s *session, db int, r *request, args [][]byte, set
 	}
 	p.scripted = true
 	return s.tiers.Redis.GuardedSet(set.form, hidden, guarded, set.options)
+}
+
+// isPickled tells Django's add from the SET NX of other clients, whose next read may well begin a computation.
+func isPickled(value []byte) bool {
+	const protocolMark, stop = 0x80, '.'
+	return len(value) > 2 && value[0] == protocolMark && value[len(value)-1] == stop
 }
 
 func (p *computedPlan) addDelete(s *session, keys []local.Key) {

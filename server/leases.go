@@ -166,7 +166,7 @@ func (l *leases) sent(c *tiers.Command, command uint64) {
 		if len(c.Writes) == 1 {
 			l.extendRun(change.Key, command)
 		}
-		if change.Act == tiers.ActSetIfAbsent && change.Verdict.Void {
+		if change.ReadsBack && change.Verdict.Void {
 			l.expectReread(tiers.AfterDiscard, change.Key, command+1)
 		} else if change.Key == l.rereadKey {
 			l.reread = tiers.NoLease

@@ -77,9 +77,21 @@ func TestNoStaleFill(t *testing.T) {
 			c := s.dial()
 			shop.Want(s.t, c, none, "GET", key)
 			s.want("0", "DEL", key)
-			shop.Want(s.t, c, none, "SET", key, "old", "NX")
+			shop.Want(s.t, c, none, "SET", key, "\x80\x05K\x07.", "NX")
 			shop.Want(s.t, c, none, "GET", key)
 			s.lease(key)
+			s.want("OK", "SET", key, "new")
+			s.everywhere("new", "GET", key)
+		},
+		"another client's is": func(s *scene, key string) {
+			c := s.dial()
+			shop.Want(s.t, c, none, "GET", key)
+			s.want("0", "DEL", key)
+			shop.Want(s.t, c, none, "SET", key, "old", "NX")
+			shop.Want(s.t, c, none, "GET", key)
+			s.want("0", "DEL", key)
+			s.want("OK", "SET", key, "old")
+			s.want(none, "GET", key)
 			s.want("OK", "SET", key, "new")
 			s.everywhere("new", "GET", key)
 		},
