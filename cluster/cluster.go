@@ -104,6 +104,7 @@ type Cluster struct {
 	view     atomic.Pointer[view]
 	solitude atomic.Int32
 	inStep   atomic.Bool
+	deaf     atomic.Bool
 	lastTick atomic.Int64
 	sessions atomic.Uint64
 

@@ -13,6 +13,9 @@ func (c *Cluster) Awake() bool {
 	return c.cfg == nil || c.now()-time.Duration(c.lastTick.Load()) < c.timeout-2*c.beat()
 }
 
+// Deaf reports a peer that answers this node, but whose own notes do not arrive. It turns true before that peer stops waiting for us.
+func (c *Cluster) Deaf() bool { return c.deaf.Load() }
+
 // monitor applies every rule that depends on time.
 func (c *Cluster) monitor() {
 	ticker := time.NewTicker(c.beat())
@@ -31,10 +34,13 @@ func (c *Cluster) monitor() {
 			runningSince = c.now()
 			c.resume()
 		}
+		deaf := false
 		for _, p := range c.peers {
 			c.judgeSilence(p, now, runningSince)
 			c.judgeHandover(p, now, runningSince)
+			deaf = deaf || p.awaited && (p.inbound == nil || now-p.inbound.lastHeard() >= p.timeout/2)
 		}
+		c.deaf.Store(deaf)
 		for cn := range c.conns {
 			if now-max(cn.lastHeard(), runningSince) >= cn.patience {
 				cn.close()

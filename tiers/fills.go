@@ -44,7 +44,11 @@ func (c *ComputedChange) sets() bool { return c.Act <= ActSetIfAbsent }
 // Judge says how a SET of a computed key is to be treated.
 func (c *Client) Judge(key local.Key) lease.Verdict {
 	c.t.awaitStep()
-	return c.t.leases.Judge(key, c.caller.host, local.Now())
+	v := c.t.leases.Judge(key, c.caller.host, local.Now())
+	if !v.Answers && c.t.Peers.Deaf() { // see TestNodeThatHearsNoNilsKeepsNoSet
+		v.Open, v.Void = true, true
+	}
+	return v
 }
 
 // Distrusts reports a key of which Redis is up, and may hold a value that has been replaced.

@@ -157,6 +157,27 @@ func TestFenceRefusesTheSetThatADeleteOvertook(t *testing.T) {
 	s.gone("page:1")
 }
 
+// The fault is one way, so the node still gets leases from their owner, which does not wait for it to count them.
+func TestNodeThatHearsNoNilsKeepsNoSet(t *testing.T) {
+	t.Parallel()
+	s := &scene{t: t, redis: testbed.StartRedis(t)}
+	owner, listen := testbed.Join(t, nil, s.config(patient)), testbed.FreeClusterAddr(t)
+	fromPeers := testbed.StartPeerProxy(t, listen)
+	deaf := testbed.StartNode(t, s.config(patient)+fmt.Sprintf("cluster: {listen: %s, advertise: %s, join: [%s], secret: %s}",
+		listen, fromPeers.Addr, owner.ClusterAddr, testbed.ClusterSecret))
+	s.nodes = []*testbed.Node{owner, deaf}
+	testbed.WaitMembers(2, s.nodes...)
+	s.await("upstream", "up")
+	s.everywhere(none, "GET", "plain")
+
+	fromPeers.Hold()
+	owner.WaitInfo("tiercache_lagging_members", "1")
+	shop.Want(t, owner, none, "GET", "page:1")
+	shop.Want(t, owner, "0", "DEL", "page:1")
+	shop.Want(t, deaf, "OK", "SET", "page:1", "old")
+	s.gone("page:1")
+}
+
 func TestNoReplacedValueReturnsWithRedis(t *testing.T) {
 	s := newScene(t, 3, patient)
 	shop.Want(t, s.redis, "OK", "MSET", "page:deleted", "old", "page:replaced", "old", "page:lock", "held", "page:count", "7", "page:kept", "old")
