@@ -25,17 +25,23 @@ const (
 	staysRevoked    claim = "1 no return after a partition"
 	writesSeen      claim = "1 writes are seen"
 	noStaleFill     claim = "2 no stale fill"
+	noStaleSet      claim = "2 no stale computed value"
 	commitsSeen     claim = "2 watch sees commits"
 	oneQuery        claim = "3 one miss, one query"
 	readsOutlive    claim = "4 reads are answered"
+	computedOutlive claim = "4 computed keys outlive Redis"
 	noFalseAnswer   claim = "5 no false answer"
 	notPastTTL      claim = "5 not past its TTL"
+	fillExpires     claim = "5 computed, not past its TTL"
 	appliedOnce     claim = "5 a write is applied once"
 	withinBudget    claim = "6 within the budget"
 	redisIsOrdinary claim = "7 Redis stays ordinary"
 )
 
-var claims = []claim{nothingEvicted, writesSeen, staysRevoked, noStaleFill, commitsSeen, oneQuery, readsOutlive, noFalseAnswer, notPastTTL, appliedOnce, withinBudget, redisIsOrdinary}
+var claims = []claim{
+	nothingEvicted, writesSeen, staysRevoked, noStaleFill, noStaleSet, commitsSeen, oneQuery, readsOutlive,
+	computedOutlive, noFalseAnswer, notPastTTL, fillExpires, appliedOnce, withinBudget, redisIsOrdinary,
+}
 
 // occasional claims are tested only by certain faults, which a short run may not draw.
 var occasional = []claim{nothingEvicted, staysRevoked}
@@ -51,6 +57,7 @@ const (
 	fixed   family = "fixed"   // a loader key that never changes
 	banner  family = "banner"  // a plain key that never changes
 	session family = "session" // a plain key that is read only in an outage
+	page    family = "page"    // a computed key: its readers SET it, and its writer sends DEL
 )
 
 func (f family) loads() bool { return f == product || f == watched || f == fixed }
@@ -65,12 +72,17 @@ const (
 	unknown // it may have been applied, or may still be
 )
 
-// write is one change to a key. For a product it spans the commit and the DEL.
+func (o outcome) String() string { return [...]string{"under way", "applied", "refused", "unknown"}[o] }
+
+// write is one change to a key. For a product or a page it spans the commit and the DEL.
 type write struct {
 	span
 	version int64
 	ttl     time.Duration
 	outcome outcome
+	// Only a page's write has these: the node that took it, and the SETs of its version.
+	node  int
+	fills []*fill
 }
 
 // key is a key's recent history. One client writes it, one write at a time, with rising versions.
@@ -204,8 +216,7 @@ func (c *checker) read(k *key, r read) {
 		return
 	}
 
-	// A node that is apart must still show every write from before it was.
-	due := min(r.began, c.since(apart, r.node, r.span))
+	due := c.due(r)
 	if k.family.loads() {
 		due = min(due, c.since(oldFallbacks, r.node, r.span))
 	}
@@ -223,10 +234,7 @@ func (c *checker) read(k *key, r read) {
 	}
 	c.count(noFalseAnswer, r.span, false)
 
-	newest := len(k.writes) - 1
-	for newest > 0 && (k.writes[newest].outcome != applied || k.writes[newest].ended >= due) {
-		newest--
-	}
+	newest := k.newestBefore(due)
 	source := k.sourceOf(r, func(i int) bool {
 		w := k.writes[i]
 		return i >= newest || w.outcome == unknown && !c.landed(w.ended, k.writes[newest].began)
@@ -242,6 +250,18 @@ func (c *checker) read(k *key, r read) {
 			c.violate(notPastTTL, "%s", k.describe(r, newest))
 		}
 	}
+}
+
+// due is the moment before which r must see every write. A node that is apart must still show those from before it was.
+func (c *checker) due(r read) moment { return min(r.began, c.since(apart, r.node, r.span)) }
+
+// newestBefore is the index of the last write that was acknowledged before that moment.
+func (k *key) newestBefore(due moment) int {
+	newest := len(k.writes) - 1
+	for newest > 0 && (k.writes[newest].outcome != applied || k.writes[newest].ended >= due) {
+		newest--
+	}
+	return newest
 }
 
 // mayFail reports whether the promises leave the node free to give this read no answer.
@@ -281,7 +301,7 @@ func (k *key) describe(r read, newest int) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "GET %s on node %d during %v gave version %d, and version %d was due", k.name, r.node, r.span, r.version, k.writes[newest].version)
 	for _, w := range k.writes[max(newest-3, 0):min(newest+3, len(k.writes))] {
-		fmt.Fprintf(&text, "\n\tversion %d, TTL %v, during %v: %s", w.version, w.ttl, w.span, [...]string{"under way", "applied", "refused", "unknown"}[w.outcome])
+		fmt.Fprintf(&text, "\n\tversion %d, TTL %v, during %v: %s", w.version, w.ttl, w.span, w.outcome)
 	}
 	return text.String()
 }

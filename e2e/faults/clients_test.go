@@ -19,6 +19,10 @@ type client struct {
 	ctx    context.Context
 	random *rand.Rand
 	conns  [nodeCount]*testbed.Conn
+	// The rest is for computed keys.
+	from      net.IP            // its address, unless it is the usual one
+	heard     [nodeCount]moment // when each connection last worked
+	computing []*computation
 }
 
 func (c *client) hangUp() {
@@ -42,12 +46,21 @@ func (c *client) pickNode() int {
 	}
 }
 
+func (c *client) dial(node int) (*testbed.Conn, error) {
+	if c.from == nil {
+		return c.nodes[node].TryDial()
+	}
+	dialer := net.Dialer{Timeout: testbed.Patience, LocalAddr: &net.TCPAddr{IP: c.from}}
+	conn, err := dialer.Dial("tcp", c.nodes[node].Addr)
+	return &testbed.Conn{Conn: conn}, err
+}
+
 // connect shakes hands as a client library does.
 func (c *client) connect(node int) error {
 	if c.conns[node] != nil {
 		return nil
 	}
-	conn, err := c.nodes[node].TryDial()
+	conn, err := c.dial(node)
 	if err != nil {
 		time.Sleep(20 * time.Millisecond)
 		return err
@@ -58,7 +71,7 @@ func (c *client) connect(node int) error {
 			return fmt.Errorf("%v: %q, %w", command, reply, err)
 		}
 	}
-	c.conns[node] = conn
+	c.conns[node], c.heard[node] = conn, now()
 	return nil
 }
 

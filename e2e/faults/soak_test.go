@@ -56,6 +56,7 @@ func TestSoak(t *testing.T) {
 	defer load.stop()
 	for end := now() + *soak; now() < end && !w.check.failed(); {
 		s.round(end-now() < *soak/4) // a restart near the end would hide a leak
+		w.countComputed()
 	}
 	load.finish()
 	load.checkAgreement()
@@ -94,6 +95,8 @@ func (l *workload) checkAgreement() {
 			}
 		}
 	}
+	tiers["Redis"] = redis
+	l.checkPages(tiers)
 	for _, conn := range tiers {
 		conn.Close()
 	}
@@ -106,7 +109,7 @@ func (w *world) checkRedisIsOrdinary() {
 	for _, name := range redis.Do("KEYS", "*").Elements() {
 		prefix, _, _ := strings.Cut(name.String(), ":")
 		millis, _ := redis.Do("PTTL", name.String()).Int()
-		ok := slices.Contains([]family{plain, counter, banner, session}, family(prefix))
+		ok := slices.Contains([]family{plain, counter, banner, session, page}, family(prefix))
 		if limit, known := longest[prefix]; known {
 			ok = millis != -1 && millis <= limit.Milliseconds()
 		}
@@ -187,6 +190,10 @@ func (s *schedule) report(seed uint64) {
 		if !s.t.Failed() && float64(n.checked) <= least*float64(n.checked+n.excused) {
 			s.t.Errorf("%s: only %d checks were made, and %d were excused", name, n.checked, n.excused)
 		}
+	}
+	fmt.Fprintf(&text, "computed keys: %d SETs discarded, %d kept in memory, %d early refreshes\n", s.discarded, s.inMemory, s.earlyNils)
+	if !s.t.Failed() && len(c.violations) == 0 {
+		s.checkPagesWereTested()
 	}
 	s.t.Logf("seed %d: %d faults, %d operations\n%s", seed, faults, c.operations, &text)
 	for _, violation := range c.violations {

@@ -27,6 +27,9 @@ func now() moment { return time.Since(epoch) }
 type span struct{ began, ended moment }
 
 func (s span) String() string {
+	if s.ended == never {
+		return fmt.Sprintf("%.4fs onwards", s.began.Seconds())
+	}
 	return fmt.Sprintf("%.4fs to %.4fs", s.began.Seconds(), s.ended.Seconds())
 }
 

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"tiercache/internal/resp"
 )
 
 // history writes a made-up history in milliseconds. Version 0 is there from the start.
@@ -27,6 +29,19 @@ func (h history) got(failure string, during span) {
 	h.read(h.key, read{span: during, failure: failure})
 }
 func (h history) had(c condition, node int, during span) { h.open(c, node, during.began)(during.ended) }
+
+// filled sets a page to its present version. The first such value of version 1 is "1/0".
+func (h history) filled(ttl time.Duration, during span, o outcome) {
+	h.beginFill(h.current(h.key), &fill{write: write{span: during, ttl: ttl, outcome: o}})
+}
+
+func (h history) sawPage(value string, during span) {
+	h.readPage(h.key, read{span: during}, resp.AppendBulk(nil, []byte(value)))
+}
+
+func (h history) failedTo(command, failure string, during span) {
+	h.answered(answer{read{span: during, failure: failure}, []string{command}})
+}
 
 // Each history has a last read that is right, and one just beside it that is wrong. All reads are on node 0.
 func TestCheckerTellsRightFromWrong(t *testing.T) {
@@ -132,6 +147,50 @@ func TestCheckerTellsRightFromWrong(t *testing.T) {
 			"an error in spite of a copy", banner, readsOutlive,
 			func(h history) { h.had(redisAway, anyNode, ms(0, 100)); h.had(cold, 0, ms(50, 100)) },
 			func(h history) { h.got("LOADING", ms(60, 70)) }, func(h history) { h.got("LOADING", ms(10, 20)) },
+		}, {
+			"a computed value after its DEL", page, noStaleSet,
+			func(h history) { h.filled(0, ms(1, 2), applied); h.wrote(1, ms(10, 20), applied) },
+			func(h history) {
+				h.sawPage("0/0", ms(19, 30))
+				h.readPage(h.key, read{span: ms(21, 30)}, resp.Value("_\r\n"))
+			},
+			func(h history) { h.sawPage("0/0", ms(21, 30)) },
+		}, {
+			"a computation that a DEL overtook", page, noStaleSet,
+			func(h history) {
+				h.filled(0, ms(30, 40), unknown)
+				h.wrote(1, ms(10, 20), applied)
+				h.filled(0, ms(25, 26), applied)
+			},
+			func(h history) { h.sawPage("1/0", ms(50, 60)) }, func(h history) { h.sawPage("0/0", ms(50, 60)) },
+		}, {
+			"a partition excuses no computed value after it", page, noStaleSet,
+			func(h history) {
+				h.filled(0, ms(1, 2), applied)
+				h.had(apart, 0, ms(5, 100))
+				h.wrote(1, ms(10, 20), applied)
+			},
+			func(h history) { h.sawPage("0/0", ms(99, 110)) }, func(h history) { h.sawPage("0/0", ms(101, 110)) },
+		}, {
+			"a computed value past its own TTL", page, fillExpires,
+			func(h history) {
+				h.filled(100*time.Millisecond, ms(10, 20), applied)
+				h.filled(time.Second, ms(10, 20), applied)
+			},
+			func(h history) { h.sawPage("0/0", ms(119, 130)); h.sawPage("0/1", ms(130, 140)) },
+			func(h history) { h.sawPage("0/0", ms(130, 140)) },
+		}, {
+			"a computed value that was refused", page, noFalseAnswer,
+			func(h history) { h.filled(0, ms(1, 2), unknown); h.filled(0, ms(1, 2), refused) },
+			func(h history) { h.sawPage("0/0", ms(3, 4)) }, func(h history) { h.sawPage("0/1", ms(3, 4)) },
+		}, {
+			"an error for a SET while peers are in reach", page, computedOutlive,
+			func(h history) { h.had(redisAway, anyNode, ms(0, 100)); h.had(viewsDiffer, 0, ms(50, 100)) },
+			func(h history) { h.failedTo("SET", "LOADING", ms(60, 70)) }, func(h history) { h.failedTo("SET", "LOADING", ms(10, 20)) },
+		}, {
+			"an error for a read of a computed key, even on a node that is cut off", page, computedOutlive,
+			func(h history) { h.had(redisAway, 0, ms(0, 100)); h.had(viewsDiffer, 0, ms(0, 100)) },
+			func(h history) { h.failedTo("DEL", "LOADING", ms(60, 70)) }, func(h history) { h.failedTo("GET", "LOADING", ms(60, 70)) },
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"strconv"
 	"sync"
 	"time"
@@ -17,6 +18,7 @@ import (
 type workload struct {
 	*world
 	keys    []*key
+	pages   []*key // apart from keys, since whoever reads one must be ready to compute it
 	pool    *sql.DB
 	seed    uint64
 	stop    context.CancelFunc
@@ -58,6 +60,9 @@ func newWorkload(w *world, seed uint64) *workload {
 			}
 		}
 	}
+	for id := range pageCount {
+		l.pages = append(l.pages, newPage(id))
+	}
 	return l
 }
 
@@ -96,6 +101,16 @@ func (l *workload) start() {
 		repeat(2*time.Millisecond, func(c *client) { c.browse(node, 1) })
 		repeat(4*time.Millisecond, func(c *client) { c.browse(node, 1+c.random.IntN(96)) })
 		repeat(4*time.Millisecond, func(c *client) { c.browse(node, 1+c.random.IntN(96)) })
+	}
+	for writer := range pageWriters {
+		repeat(60*time.Millisecond, func(c *client) { c.changePage(writer) })
+	}
+	for node := range nodeCount {
+		from := net.IPv4(127, 0, 0, byte(1+node)) // nils are counted by address
+		for range 2 {
+			repeat(3*time.Millisecond, func(c *client) { c.from = from; c.fetch(c.hotPages(1 + c.random.IntN(3)/2*3)) })
+		}
+		repeat(6*time.Millisecond, func(c *client) { c.from = from; c.multiplex(node) })
 	}
 	repeat(50*time.Millisecond, (*client).stampede)
 	repeat(25*time.Millisecond, (*client).sampleBudget)

@@ -3,7 +3,8 @@
 // docs/guarantees.md.
 //
 // soak_test.go is the run, schedule_test.go the faults, workload_test.go the
-// load, and checker_test.go the judge.
+// load, and checker_test.go the judge. pages_test.go and fills_test.go are the
+// load and the judge of computed keys.
 package faults_test
 
 import (
@@ -23,6 +24,7 @@ const (
 	timeout   = 500 * time.Millisecond
 	deadAfter = 1500 * time.Millisecond
 	budget    = 6
+	lease     = 2 * time.Second
 )
 
 // The sleeps keep a load running after its snapshot, where a write can overtake it.
@@ -57,6 +59,8 @@ loaders:
     query: SELECT clock_timestamp()::text AS loaded FROM pg_sleep(0.01) WHERE :id > 0
     format: value
     ttl: 20s
+computed:
+  page: {key: "page:<id:int>", lease: %v, wait: 200ms}
 `
 
 // settings are what may differ between nodes, as fields of upstream and l1, and a line for a loader.
@@ -79,6 +83,7 @@ type member struct {
 	fromPeers      *testbed.PeerProxy
 	configWith     func(settings) string
 	variant        int
+	counted        map[string]int // its part of the counts of computed keys, when they were last read
 	// frozen keeps writers away, or all of them would soon be waiting for this node.
 	frozen atomic.Bool
 }
@@ -89,6 +94,8 @@ type world struct {
 	db    *testbed.Database
 	nodes [nodeCount]*member
 	check *checker
+	// What the nodes have counted of computed keys.
+	discarded, inMemory, earlyNils int
 	// recovering, if a fault has set it, waits for a part of the recovery that no sign shows.
 	recovering func()
 }
@@ -116,7 +123,7 @@ func (w *world) startNodes() {
 	for i, n := range w.nodes {
 		n.configWith = func(s settings) string {
 			return fmt.Sprintf(config, n.toRedis.Addr, deadAfter, s.upstream, s.l1,
-				listen[i], advertise[i], strings.Join(advertise[:], ", "), testbed.ClusterSecret, w.db.URLAt(n.toSQL.Addr), budget, s.product)
+				listen[i], advertise[i], strings.Join(advertise[:], ", "), testbed.ClusterSecret, w.db.URLAt(n.toSQL.Addr), budget, s.product, lease)
 		}
 		n.Node = testbed.StartNode(w.t, n.configWith(variants[0]), testbed.Env("TIERCACHE_PPROF=1"))
 		w.t.Logf("node %d is %s, and %s to its peers", i, n.Addr, advertise[i])
