@@ -61,6 +61,7 @@ type peer struct {
 	// How it stands towards us.
 	inbound          *conn // its connection for notes
 	inboundSession   uint64
+	inboundHeard     time.Duration
 	handoverDueSince time.Duration
 	handoverDue      bool // it has yet to take us on
 	mayHaveSkipped   bool // it may have broadcast without us

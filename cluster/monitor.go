@@ -1,6 +1,9 @@
 package cluster
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // beat is the time between heartbeats, and between the monitor's rounds.
 func (c *Cluster) beat() time.Duration { return c.timeout / 8 }
@@ -38,7 +41,7 @@ func (c *Cluster) monitor() {
 		for _, p := range c.peers {
 			c.judgeSilence(p, now, runningSince)
 			c.judgeHandover(p, now, runningSince)
-			deaf = deaf || p.awaited && (p.inbound == nil || now-p.inbound.lastHeard() >= p.timeout/2)
+			deaf = p.unheard(now) || deaf
 		}
 		c.deaf.Store(deaf)
 		for cn := range c.conns {
@@ -83,6 +86,14 @@ func (c *Cluster) judgeSilence(p *peer, now, runningSince time.Duration) {
 	} else if waiting := c.notes.after(p.acked); len(waiting) > 0 && now-max(waiting[0].sent, runningSince) >= p.timeout {
 		c.markLagging(p, "no acknowledgement")
 	}
+}
+
+// unheard is p's part in Deaf. One that has just been met has time to dial.
+func (p *peer) unheard(now time.Duration) bool {
+	if p.inboundHeard = cmp.Or(p.inboundHeard, now); p.inbound != nil {
+		p.inboundHeard = p.inbound.lastHeard()
+	}
+	return p.awaited && now-p.inboundHeard >= p.timeout/2
 }
 
 // judgeHandover gives up on a peer that shows no sign of taking this node on, so

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"maps"
 	"slices"
 
 	"tiercache/internal/resp"
@@ -82,7 +83,7 @@ func prepareTransaction(s *session, t *transaction) *forwarded {
 		}
 	}
 	plan := t.planSent
-	plan.changes = slices.Clone(plan.changes) // it may have to wait, and be planned again
+	plan.changes, plan.lastOf = slices.Clone(plan.changes), maps.Clone(plan.lastOf) // it may have to wait, and be planned again
 	f.Wire, f.Count = t.appendUnsent(s, make([]byte, 0, t.size+32), &plan)
 	plan.needsRedis = plan.needsRedis || t.conn != nil || s.watch != nil
 	plan.applyTo(f, len(t.queued))

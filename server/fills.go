@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strconv"
 	"time"
@@ -28,7 +29,8 @@ type setting struct {
 	ttl     time.Duration // 0 for none
 	options [][]byte      // that give it, as SET takes them
 	exact   bool          // it is an instant
-	valueAt int           // after each key
+	keepTTL bool
+	valueAt int // after each key
 }
 
 // parseSetting reports false for any other command, and for a SET that only Redis can judge.
@@ -51,7 +53,7 @@ func parseSetting(r *request, args [][]byte) (set setting, ok bool) {
 	if o.nx {
 		set.form = upstream.SetNX
 	}
-	if o.keepTTL {
+	if set.keepTTL = o.keepTTL; set.keepTTL {
 		set.options = [][]byte{[]byte("KEEPTTL")}
 	} else if o.unit != "" {
 		set.ttl, set.options, set.exact = max(o.expires.Sub(local.Now()), 1), [][]byte{[]byte(o.unit), o.ttl}, len(o.unit) > len("px")
@@ -92,6 +94,8 @@ func (set *setting) replyInOutage(s *session) []byte {
 // computedPlan is what a command, or a transaction, does to computed keys.
 type computedPlan struct {
 	changes []tiers.ComputedChange
+	lastOf  map[local.Key]int // of the first indexed changes
+	indexed int
 	// inOutage is the commands' replies from the nodes' memory, unless one of them needs Redis.
 	inOutage   []byte
 	needsRedis bool
@@ -115,7 +119,7 @@ func (p *computedPlan) add(s *session, db int, r *request, args [][]byte) [][]by
 	switch name := r.spec.Name; {
 	case name == "del" || name == "unlink":
 		p.addDelete(s, keys)
-	case (name == "expire" || name == "pexpire") && len(args) == 3:
+	case r.effect == tiers.SetsTTL && r.is(mayRemove):
 		return p.addExpire(s, keys[0], args)
 	default:
 		p.addOther(r, keys)
@@ -144,21 +148,21 @@ func (p *computedPlan) addSet(s *session, db int, r *request, args [][]byte, set
 		if pattern == nil {
 			continue
 		}
-		key := local.KeyOf(db, g.Name)
-		v := s.cache.Judge(key)
+		key, hash := local.KeyOf(db, g.Name), tiers.HashOfValue(g.Value)
+		v := s.cache.Judge(key, hash)
 		isLock := set.form != upstream.Set && !v.Answers
 		if p.needsRedis = p.needsRedis || isLock; isLock && !v.Open {
 			continue
 		}
 		set.jitter(pattern, v, len(g.Value))
-		change := tiers.ComputedChange{Key: key, Act: set.act(), Verdict: v, Hash: tiers.HashOfValue(g.Value), TTL: set.ttl}
-		change.ReadsBack = set.form == upstream.SetNX && isPickled(g.Value)
+		change := tiers.ComputedChange{Key: key, Act: set.act(), Verdict: v, Hash: hash, TTL: set.ttl}
+		change.ReadsBack = v.Void && set.form == upstream.SetNX && djangoPattern.MatchString(pattern.Key)
 		if v.Open {
 			if open, hidden, g.Token = true, v.Hidden, cmp.Or(v.Fence, upstream.NoFence); v.Void {
 				g.Token = upstream.NoFence
 			}
 		}
-		if size := len(g.Value); !isLock && !v.Void && (p.down || v.Open && v.Fence == "") && size <= largestInMemory && p.inMemory+size <= mostInMemory {
+		if size := len(g.Value); !isLock && !v.Void && !set.keepTTL && (p.down || v.Open && v.Fence == "") && size <= largestInMemory && p.inMemory+size <= mostInMemory {
 			change.Value, p.inMemory = resp.AppendBulk(nil, g.Value), p.inMemory+size
 		}
 		p.changes = append(p.changes, change)
@@ -170,11 +174,8 @@ func (p *computedPlan) addSet(s *session, db int, r *request, args [][]byte, set
 	return s.tiers.Redis.GuardedSet(set.form, hidden, guarded, set.options)
 }
 
-// isPickled tells Django's add from the SET NX of other clients, whose next read may well begin a computation.
-func isPickled(value []byte) bool {
-	const protocolMark, stop = 0x80, '.'
-	return len(value) > 2 && value[0] == protocolMark && value[len(value)-1] == stop
-}
+// djangoPattern is its prefix and version. The read that follows another client's SET NX may well begin a computation.
+var djangoPattern = regexp.MustCompile(`^[^:<]*:\d+:`)
 
 func (p *computedPlan) addDelete(s *session, keys []local.Key) {
 	var known int64
@@ -188,25 +189,42 @@ func (p *computedPlan) addDelete(s *session, keys []local.Key) {
 
 // addExpire takes the TTL for part of a SET just before it. That is how a transaction gives MSET's keys theirs.
 func (p *computedPlan) addExpire(s *session, key local.Key, args [][]byte) [][]byte {
-	expires, refusal := deadline(unitOf(args), args[2], "", true)
-	at := len(p.changes) - 1
-	for at >= 0 && p.changes[at].Key != key {
-		at--
-	}
-	if refusal != nil || at < 0 || p.changes[at].Act != tiers.ActSet {
-		if p.needsRedis = true; refusal != nil { // as for a TTL of 0
-			p.changes = append(p.changes, tiers.ComputedChange{Key: key, Act: tiers.ActMayDelete})
-		}
+	unit := unitOf(args)
+	expires, refusal := deadline(unit, args[2], "", true)
+	set := setting{form: upstream.Set, ttl: expires.Sub(local.Now()), exact: len(unit) > len("px")}
+	if refusal != nil || set.ttl <= 0 {
+		p.changes, p.needsRedis = append(p.changes, tiers.ComputedChange{Key: key, Act: tiers.ActMayDelete}), true
 		return args
 	}
-	change, set := &p.changes[at], setting{form: upstream.Set, ttl: expires.Sub(local.Now())}
+	change := p.lastChange(key)
+	if change == nil || change.Act != tiers.ActSet {
+		p.needsRedis = true
+		return args
+	}
+	if len(args) > 3 { // only Redis knows whether its condition holds
+		change.Value, p.needsRedis = nil, true
+		return args
+	}
 	if pattern := s.tiers.ComputedOf(key.DB(), key.Name()); pattern != nil {
 		set.jitter(pattern, change.Verdict, 0)
 	}
-	if change.TTL, p.inOutage = max(set.ttl, 1), append(p.inOutage, resp.Int(1)...); set.options == nil {
+	if change.TTL, p.inOutage = set.ttl, append(p.inOutage, resp.Int(1)...); set.options == nil {
 		return args
 	}
 	return [][]byte{[]byte("PEXPIRE"), args[1], set.options[1]}
+}
+
+func (p *computedPlan) lastChange(key local.Key) *tiers.ComputedChange {
+	for ; p.indexed < len(p.changes); p.indexed++ {
+		if p.lastOf == nil {
+			p.lastOf = map[local.Key]int{}
+		}
+		p.lastOf[p.changes[p.indexed].Key] = p.indexed
+	}
+	if at, ok := p.lastOf[key]; ok {
+		return &p.changes[at]
+	}
+	return nil
 }
 
 // addOther voids the nils of the keys that a command may remove.
@@ -261,7 +279,7 @@ func fillAlone(s *session, key local.Key, content []byte, o setOptions, old tier
 	if pattern == nil || o.xx || o.get {
 		return next, next != nil
 	}
-	v := s.cache.Judge(key)
+	v := s.cache.Judge(key, tiers.HashOfValue(content))
 	set, now := setting{form: upstream.Set, exact: len(o.unit) > len("px")}, local.Now()
 	if o.nx {
 		set.form = upstream.SetNX

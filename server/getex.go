@@ -26,11 +26,14 @@ func (r *request) asGet() *request {
 }
 
 func getExComputed(s *session, r *request) outcome {
-	key := local.KeyOf(s.db, r.args[1])
-	if get := r.asGet(); get != nil && (s.tiers.Distrusts(key) || s.tiers.Redis.Link(key).Down()) {
+	key, get := local.KeyOf(s.db, r.args[1]), r.asGet()
+	if get != nil && (s.tiers.Distrusts(key) || s.tiers.Redis.Link(key).Down()) {
 		return readCached(s, get)
 	}
 	f := prepare(s, r, adjustTTL(s, s.db, r))
+	if get == nil { // Redis says what is wrong with it
+		return forward(f, r)
+	}
 	f.epoch = f.Master.Epoch()
 	if err := s.cache.Do(&s.out, &f.Command); err != nil {
 		return unsent(s, err)

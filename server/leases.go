@@ -18,7 +18,7 @@ const (
 
 // leases is made at the connection's first such read.
 type leases struct {
-	reading map[local.Key]int      // the reads that are unanswered
+	reading map[local.Key]int      // the keys of its unanswered reads, plain ones too, since some are read only in the reply's turn
 	held    map[local.Key]struct{} // the keys that it was told nil for, and has not set
 
 	// unpressed is the reads, all of one key, behind which there is no reply but its fill's.
@@ -58,7 +58,7 @@ func beginLeasing(s *session, p *pendingRead) {
 		s.leases = &leases{reading: map[local.Key]int{}, held: map[local.Key]struct{}{}, unpressed: map[*pendingRead]struct{}{}}
 	}
 	l := s.leases
-	for _, key := range p.computed {
+	for _, key := range p.keys {
 		l.reading[key]++
 	}
 	if len(p.keys) > 1 || !l.extendRun(p.computed[0], s.commandNumber()) {
@@ -82,7 +82,7 @@ func (l *leases) extendRun(key local.Key, command uint64) bool {
 func endLeasing(s *session, p *pendingRead) {
 	l := s.leases
 	delete(l.unpressed, p)
-	for _, key := range p.computed {
+	for _, key := range p.keys {
 		if l.reading[key]--; l.reading[key] == 0 {
 			delete(l.reading, key)
 		}
@@ -113,7 +113,7 @@ func (l *leases) press() {
 // reviewLeases follows the commands that have arrived.
 func reviewLeases(s *session) {
 	l, next := s.leases, s.commandNumber()
-	if len(l.unpressed) > 0 && (next > l.runEnd+1 || s.out.BehindGaps()) {
+	if len(l.unpressed) > 0 && (next > l.runEnd+1 || s.out.BehindGaps() || s.out.PushesBehindGaps()) {
 		l.press()
 	}
 	if next > l.rereadBy {
@@ -121,7 +121,7 @@ func reviewLeases(s *session) {
 	}
 }
 
-// overtakesRead reports a write that has to wait for its connection's read of the same computed key.
+// overtakesRead reports a write that has to wait for its connection's waiting read of the same key.
 // A fill does not, since those reads may be waiting for it. See TestWriteKeepsItsPlaceBehindAWaitingRead.
 func (l *leases) overtakesRead(c *tiers.Command) bool {
 	if l == nil || len(l.reading) == 0 {
@@ -136,7 +136,7 @@ func (l *leases) overtakesRead(c *tiers.Command) bool {
 			fills[change.Key] = true
 		}
 	}
-	return c.Flush || slices.ContainsFunc(c.Writes, func(key local.Key) bool { return l.reading[key] > 0 && !fills[key] })
+	return c.Flush || c.Undeclared && len(l.reading) > 1 || slices.ContainsFunc(c.Writes, func(key local.Key) bool { return l.reading[key] > 0 && !fills[key] })
 }
 
 // overtakesReadAlone is overtakesRead on a node with no upstream. If it reports false, the command must run.
@@ -166,7 +166,7 @@ func (l *leases) sent(c *tiers.Command, command uint64) {
 		if len(c.Writes) == 1 {
 			l.extendRun(change.Key, command)
 		}
-		if change.ReadsBack && change.Verdict.Void {
+		if change.ReadsBack {
 			l.expectReread(tiers.AfterDiscard, change.Key, command+1)
 		} else if change.Key == l.rereadKey {
 			l.reread = tiers.NoLease

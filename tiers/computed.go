@@ -51,8 +51,7 @@ func (s fromClient) start(t *Tiers, l *load) {
 	}
 	var nils *lease.Nils
 	if len(ask.Hosts) > 0 {
-		terms := lease.Terms{Holders: s.Computed.Holders, Life: s.longest(), Patience: s.patience(), Unfilled: &s.leases[LeasesUnfilled]}
-		l.row.grant, nils = t.leases.Grant(l.key, &ask, guard, terms, local.Now())
+		l.row.grant, nils = t.leases.Grant(l.key, &ask, guard, s.terms(), local.Now())
 	}
 	shard.Unlock()
 	if l.row.grant.Told == 0 || t.Peers.Alone() {
@@ -65,19 +64,22 @@ func (s fromClient) start(t *Tiers, l *load) {
 // hiddenInMemory stands for the digest of a value that Redis does not hold. It sorts before any real one.
 const hiddenInMemory = "-"
 
-// patience is how long after a nil its readers expect the fill.
-func (s fromClient) patience() time.Duration {
+func (s fromClient) terms() lease.Terms {
 	c, slow := s.Computed, time.Duration(s.slowFill.Load())
+	patience := min(max(3*slow, c.Wait/4), c.Lease)
 	if slow == 0 {
-		return max(min(c.Wait, c.Lease), time.Millisecond)
+		patience = max(min(c.Wait, c.Lease), time.Millisecond)
 	}
-	return min(max(3*slow, c.Wait/4), c.Lease)
+	return lease.Terms{
+		Holders: c.Holders, Life: s.longest(), Patience: patience, Quiet: max(2*slow, c.Wait/2), Wait: c.Wait,
+		Unfilled: &s.leases[LeasesUnfilled],
+	}
 }
 
 // fillTook keeps the usual time of a fill, and that of the slow ones, which fades as quick ones come.
 func (b *binding) fillTook(d time.Duration) {
 	b.loadTook(d)
-	b.slowFill.Store(max(int64(d), (15*b.slowFill.Load()+int64(d))/16))
+	b.slowFill.Store(max(int64(d), (255*b.slowFill.Load()+int64(d))/256))
 }
 
 func (s fromClient) refreshAt(t *Tiers, key local.Key, body []byte, expires local.Time) local.Time {

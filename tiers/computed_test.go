@@ -30,7 +30,7 @@ func TestNilWaitsUntilEveryNodeHasCountedIt(t *testing.T) {
 	}
 	b.notes.open()
 	r.await("the reader is told", read.Done)
-	if v := b.leases.Judge(read.Key, "test", local.Now()); read.Origin != FromLease || !v.Answers || v.Fence == "" {
+	if v := b.leases.Judge(read.Key, "test", 0, local.Now()); read.Origin != FromLease || !v.Answers || v.Fence == "" {
 		t.Fatalf("the answer came from %v, and the other node judges its SET %+v", read.Origin, v)
 	}
 }

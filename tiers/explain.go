@@ -69,7 +69,7 @@ func (t *Tiers) explainLeases(key local.Key) string {
 }
 
 func explainFills(b *binding) string {
-	usual, patience := time.Duration(b.loadTime.Load()), fromClient{b}.patience()
+	usual, patience := time.Duration(b.loadTime.Load()), fromClient{b}.terms().Patience
 	if usual == 0 {
 		return fmt.Sprintf("none timed yet, so one is awaited for %v", patience)
 	}

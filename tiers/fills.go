@@ -33,7 +33,7 @@ type ComputedChange struct {
 	Verdict lease.Verdict
 	Hash    uint64
 	TTL     time.Duration
-	// ReadsBack says that its client reads the key next, and computes nothing then.
+	// ReadsBack says that it is discarded, and that its client reads the key next, and computes nothing then.
 	ReadsBack bool
 	// Value, encoded, is set if the nodes are to keep it, since Redis is not given it.
 	Value []byte
@@ -41,10 +41,10 @@ type ComputedChange struct {
 
 func (c *ComputedChange) sets() bool { return c.Act <= ActSetIfAbsent }
 
-// Judge says how a SET of a computed key is to be treated.
-func (c *Client) Judge(key local.Key) lease.Verdict {
+// Judge says how a SET of a computed key is to be treated, given HashOfValue.
+func (c *Client) Judge(key local.Key, value uint64) lease.Verdict {
 	c.t.awaitStep()
-	v := c.t.leases.Judge(key, c.caller.host, local.Now())
+	v := c.t.leases.Judge(key, c.caller.host, value, local.Now())
 	if !v.Answers && c.t.Peers.Deaf() { // see TestNodeThatHearsNoNilsKeepsNoSet
 		v.Open, v.Void = true, true
 	}
@@ -101,7 +101,7 @@ func (c *Command) noteChanges() {
 			b.leases[FillsDiscarded].Add(1)
 		case change.Value != nil:
 			b.leases[FillsInMemory].Add(1)
-		case change.Act == ActDelete && b.Conf.Settle > 0 && !c.repeated:
+		case !change.sets() && b.Conf.Settle > 0 && !c.repeated:
 			c.t.repeats.add(change.Key, b.Loader)
 		}
 	}
@@ -162,7 +162,7 @@ func (t *Tiers) changedByPeer(from string, n *changeNote) {
 		n.value = nil
 	}
 	b := t.applyChange(n, local.Now())
-	if b != nil && n.act == ActDelete && t.settlesLater(from, b) {
+	if b != nil && n.act >= ActDelete && t.settlesLater(from, b) {
 		t.repeats.add(n.key, b.Loader)
 	}
 }

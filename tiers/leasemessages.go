@@ -35,6 +35,7 @@ func encodeNils(nils *lease.Nils) []byte {
 	b = binary.AppendUvarint(appendDuration(appendBool(b, nils.Begins), nils.Due), uint64(len(nils.Counts)))
 	for _, c := range nils.Counts {
 		b = appendDuration(appendDuration(binary.AppendUvarint(appendText(b, c.Host), uint64(c.N)), c.Life), c.Void)
+		b = appendDuration(b, c.Quiet)
 	}
 	return b
 }
@@ -43,7 +44,7 @@ func (d *decoder) nils() *lease.Nils {
 	nils := &lease.Nils{Key: d.key(), Guard: lease.Guard{Fence: string(d.text()), Hidden: string(d.text())}}
 	nils.Holders, nils.Begins, nils.Due = d.count(), d.bool(), d.duration()
 	for n := d.count(); n > 0 && !d.bad; n-- {
-		nils.Counts = append(nils.Counts, lease.Count{Host: string(d.text()), N: d.count(), Life: d.duration(), Void: d.duration()})
+		nils.Counts = append(nils.Counts, lease.Count{Host: string(d.text()), N: d.count(), Life: d.duration(), Void: d.duration(), Quiet: d.duration()})
 	}
 	return nils
 }

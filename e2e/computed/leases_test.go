@@ -160,6 +160,46 @@ func TestWriteKeepsItsPlaceBehindAWaitingRead(t *testing.T) {
 	})
 }
 
+func TestWriteKeepsItsPlaceBehindTheKeysThatAWaitingReadHasYetToRead(t *testing.T) {
+	s := newScene(t, 1, "lease: 2m, wait: 1m")
+	mget := []string{"MGET", "page:1"}
+	for i := range 1100 {
+		mget = append(mget, fmt.Sprint("plain", i))
+	}
+	last := mget[len(mget)-1]
+	shop.Want(t, s.redis, "OK", "SET", last, "before")
+	s.lease("page:1")
+	c := s.waiters(1, mget...)[0]
+	c.Send("SET", last, "after")
+	if values := c.Receive().Elements(); values[len(values)-1].String() != "before" {
+		t.Fatalf("the MGET read %q", values[len(values)-1])
+	}
+}
+
+func TestMessageBehindAWaitingReadEndsItsWait(t *testing.T) {
+	s := newScene(t, 1, "lease: 10m, wait: 5m")
+	s.lease("page:1")
+	c := s.dial()
+	c.Do("HELLO", "3")
+	c.Do("SUBSCRIBE", "news")
+	s.waitFor(1, func() { c.Send("GET", "page:1") })
+	shop.Want(t, s.redis, "1", "PUBLISH", "news", "m")
+	s.receive(c, none)
+}
+
+func TestFillWithAnyExpiryInItsTransactionIsKept(t *testing.T) {
+	s := newScene(t, 2, patient)
+	for i, expiry := range []string{"EXPIREAT %s 9999999999", "PEXPIREAT %s 9999999999000", "EXPIRE %s 100 NX", "PEXPIRE %s 100000"} {
+		key, c := fmt.Sprint("page:", i), s.dial()
+		s.want(none, "GET", key)
+		c.SendRaw(fmt.Sprintf("MULTI\r\nSET %s v\r\n%s\r\nEXEC\r\n", key, fmt.Sprintf(expiry, key)))
+		if s.receive(c, "OK", "QUEUED", "QUEUED"); string(c.Receive()) != "*2\r\n+OK\r\n:1\r\n" {
+			t.Fatalf("%s found no key", expiry)
+		}
+		s.everywhere("v", "GET", key)
+	}
+}
+
 func TestLargeReplyBehindAWaitingReadEndsItsWait(t *testing.T) {
 	s := newScene(t, 1, patient)
 	large := strings.Repeat("x", 3<<20)

@@ -24,7 +24,7 @@ type scene struct {
 }
 
 func config(upstream, settings string) string {
-	return fmt.Sprintf("%s\ncomputed:\n  pages: {key: \"page:<rest:text>\", %s}\n", upstream, settings)
+	return fmt.Sprintf("%s\ncomputed:\n  pages: {key: \"page:<rest:text>\", %s}\n  django: {key: \":1:<rest:text>\", %[2]s}\n", upstream, settings)
 }
 
 func (s *scene) config(settings string) string {

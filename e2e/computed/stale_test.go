@@ -2,6 +2,7 @@ package computed
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -74,10 +75,10 @@ func TestNoStaleFill(t *testing.T) {
 			s.gone(key)
 		},
 		"Django's read after a discarded add is no holder": func(s *scene, key string) {
-			c := s.dial()
+			c, key := s.dial(), ":1:"+key
 			shop.Want(s.t, c, none, "GET", key)
 			s.want("0", "DEL", key)
-			shop.Want(s.t, c, none, "SET", key, "\x80\x05K\x07.", "NX")
+			shop.Want(s.t, c, none, "SET", key, "old", "NX")
 			shop.Want(s.t, c, none, "GET", key)
 			s.lease(key)
 			s.want("OK", "SET", key, "new")
@@ -230,6 +231,7 @@ func TestFullRedisLeavesFillsInMemory(t *testing.T) {
 	s.allReceive(waiting, "v")
 	s.want("0", "DEL", "page:1")
 	s.gone("page:1")
+	s.want("OOM", "MSET", "page:1", "v", "plain", "v")
 }
 
 func TestOnRedisCluster(t *testing.T) {
@@ -249,4 +251,59 @@ func TestOnRedisCluster(t *testing.T) {
 	s.allReceive(waiting[1:], "v")
 	shop.Want(t, redis.MasterOf("page:0"), "0", "EXISTS", "page:0")
 	shop.Want(t, redis.MasterOf("page:1"), "v", "GET", "page:1")
+}
+
+func TestFillIntoASlotThatIsMovingIsAcknowledged(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedisCluster(t, 3, 0)
+	s := &scene{t: t, nodes: []*testbed.Node{testbed.StartNode(t, config(fmt.Sprintf("upstream: {cluster: {addrs: [%s]}, timeout: 2s}", redis.Addrs()[0]), patient))}}
+	s.await("upstream", "up")
+	const before, during = "page:{m}1", "page:{m}2"
+	from := redis.MasterOf(before)
+	to := redis.Masters[slices.IndexFunc(redis.Masters, func(r *testbed.Redis) bool { return r != from })]
+	s.want(none, "GET", before)
+	slot := shop.Do(t, from, "CLUSTER", "KEYSLOT", before).String()
+	shop.Want(t, to, "OK", "CLUSTER", "SETSLOT", slot, "IMPORTING", shop.Do(t, from, "CLUSTER", "MYID").String())
+	shop.Want(t, from, "OK", "CLUSTER", "SETSLOT", slot, "MIGRATING", shop.Do(t, to, "CLUSTER", "MYID").String())
+	s.want("OK", "SET", before, "v")
+	s.want(none, "GET", during)
+	s.want("OK", "SET", during, "v")
+	s.want("v", "GET", during)
+}
+
+func TestValueThatMoreSetsBringThanWereOvertakenIsKept(t *testing.T) {
+	everyWay(t, "lease: 2m, wait: 10ms", map[string]func(*scene, string){
+		"": func(s *scene, key string) {
+			s.want(none, "GET", key)
+			s.want("0", "DEL", key)
+			s.lease(key)
+			s.want("OK", "SET", key, "new")
+			s.gone(key)
+			s.want("OK", "SET", key, "new")
+			s.everywhere("new", "GET", key)
+			s.want("OK", "SET", key, "old")
+			s.gone(key)
+		},
+	})
+}
+
+func TestKeyThatIsOftenDeletedGetsOverALostNil(t *testing.T) {
+	s := newScene(t, 3, "lease: 1s, wait: 200ms")
+	s.want(none, "GET", "page:1")
+	value := 0
+	testbed.Eventually(t, "a fill is kept", func() bool {
+		value++
+		shop.Do(t, s.next(), "DEL", "page:1")
+		s.want(none, "GET", "page:1")
+		s.want("OK", "SET", "page:1", fmt.Sprint(value))
+		return shop.Do(t, s.redis, "EXISTS", "page:1").String() == "1"
+	})
+}
+
+func TestKeepTTLLeavesNoValueInMemory(t *testing.T) {
+	s := newScene(t, 2, patient)
+	s.killRedis()
+	s.want("OK", "SET", "page:1", "v", "EX", "100")
+	s.want("OK", "SET", "page:1", "w", "KEEPTTL")
+	s.gone("page:1")
 }

@@ -39,11 +39,13 @@ func (c *checker) deleted(w *write, node int, at moment) {
 	w.node, w.outcome, w.ended = node, applied, at
 }
 
-// beginFill records a SET before it is sent, and returns its value.
-func (c *checker) beginFill(source *write, f *fill) string {
+// beginFill records a SET before it is sent, and returns its value. A page that slides has the same one for each version.
+func (c *checker) beginFill(k *key, source *write, f *fill) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	source.fills = append(source.fills, f)
+	if source.fills = append(source.fills, f); k.slides() {
+		return fmt.Sprintf("%d/0", source.version)
+	}
 	return fmt.Sprintf("%d/%d", source.version, len(source.fills)-1)
 }
 
@@ -83,7 +85,7 @@ func (c *checker) readPage(k *key, r read, value resp.Value) {
 		c.count(fillExpires, r.span, f.outcome == unknown)
 	}
 	switch {
-	case f.outcome == refused:
+	case f.outcome == refused && !k.slides():
 		broken = noFalseAnswer
 	case at < newest:
 		broken = noStaleSet

@@ -29,7 +29,7 @@ func newPage(id int) *key {
 }
 
 // slides reports a page whose readers extend its TTL, which therefore is not checked.
-func (k *key) slides() bool { return k.id%6 == 5 }
+func (k *key) slides() bool { return k.id%3 == 2 }
 
 func (c *client) hotPages(n int) (pages []*key) {
 	for range n {
@@ -156,7 +156,7 @@ func (c *client) setPages(node int, computed []*computation) request {
 	mset, millis := []string{"MSET"}, strconv.FormatInt(ttl.Milliseconds(), 10)
 	for _, p := range computed {
 		f := &fill{write: write{span: span{now(), never}, ttl: ttl, node: node}, missed: p.missed, form: form}
-		fills, mset = append(fills, f), append(mset, p.key.name, c.check.beginFill(p.source, f))
+		fills, mset = append(fills, f), append(mset, p.key.name, c.check.beginFill(p.key, p.source, f))
 		expiries = append(expiries, []string{"PEXPIRE", p.key.name, millis})
 	}
 	name, value := mset[1], mset[2]

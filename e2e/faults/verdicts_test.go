@@ -32,7 +32,7 @@ func (h history) had(c condition, node int, during span) { h.open(c, node, durin
 
 // filled sets a page to its present version. The first such value of version 1 is "1/0".
 func (h history) filled(ttl time.Duration, during span, o outcome) {
-	h.beginFill(h.current(h.key), &fill{write: write{span: during, ttl: ttl, outcome: o}})
+	h.beginFill(h.key, h.current(h.key), &fill{write: write{span: during, ttl: ttl, outcome: o}})
 }
 
 func (h history) sawPage(value string, during span) {

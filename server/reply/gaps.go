@@ -103,5 +103,8 @@ func (q *Queue) EndWaits() {
 // Settled reports that no reply is pending, but for those that were set aside.
 func (q *Queue) Settled() bool { return len(q.pending) == 0 }
 
+// PushesBehindGaps reports that a message has had to wait for a reply that is not out yet.
+func (q *Queue) PushesBehindGaps() bool { return q.state.pushesWait }
+
 // BehindGaps reports that the next command cannot run before a reply that was set aside is out.
 func (q *Queue) BehindGaps() bool { return q.state.suspended && len(q.pending) == 0 && len(q.gaps) > 0 }

@@ -63,9 +63,10 @@ func (in *inbox) take() (pushes [][]byte, paid int) {
 // DeliverPushes puts them behind the replies under way, since an invalidation
 // must not overtake the reply that holds the old value.
 func (q *Queue) DeliverPushes() {
-	if !q.inbox.waiting.Load() {
+	if q.state.pushesWait = q.state.pushesWait && !q.Empty(); !q.inbox.waiting.Load() {
 		return
 	}
+	q.state.pushesWait = !q.Empty()
 	pushes, paid := q.inbox.take()
 	for _, chunk := range pushes {
 		if q.state.overtakable {

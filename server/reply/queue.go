@@ -61,6 +61,7 @@ type state struct {
 	suspended   bool // nothing more runs until the queue is empty
 	overtakable bool // pushes need not wait for the one pending reply
 	hurried     bool // a poller is running it, so nothing may block
+	pushesWait  bool // see PushesBehindGaps
 	impatient   bool // see EndWaits
 	closing     bool // nothing more runs at all
 	cut         bool // nothing more is written, since it would pass for the rest of an unfinished reply

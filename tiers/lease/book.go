@@ -54,13 +54,16 @@ func (b *Book) find(key local.Key, now local.Time) *entry {
 	if e == nil {
 		return nil
 	}
+	for i := range e.counts {
+		e.counts[i].writeOff(now)
+	}
 	if e.counts = slices.DeleteFunc(e.counts, func(c count) bool { return c.until <= now }); len(e.counts) > 0 {
 		return e
 	}
 	if e.holders > 0 && e.unfilled != nil {
 		e.unfilled.Add(1)
 	}
-	if e.holders > 0 && e.contended {
+	if e.holders > 0 && e.contended && e.began != 0 {
 		b.pasts.Set(b.hash(key), past{unfilled: true})
 	}
 	b.drop(e)
@@ -153,6 +156,9 @@ func (b *Book) Record(nils *Nils, now local.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	e := b.open(nils.Key, now)
+	for i := range nils.Counts { // it must be over here before the owner grants the next nil
+		nils.Counts[i].Quiet -= nils.Counts[i].Quiet / 8
+	}
 	e.add(nils, now)
 	b.keep(e, now)
 }

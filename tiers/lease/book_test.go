@@ -14,6 +14,7 @@ import (
 const (
 	life     = 5 * time.Second
 	patience = time.Second
+	quiet    = time.Second / 2
 )
 
 var key = local.KeyOf(0, "page")
@@ -23,15 +24,18 @@ type rig struct {
 	*Book
 	t        *testing.T
 	now      local.Time
+	quiet    time.Duration
 	unfilled atomic.Uint64
 }
 
-func newRig(t *testing.T) *rig { return &rig{Book: NewBook(), t: t, now: local.Time(time.Hour)} }
+func newRig(t *testing.T) *rig {
+	return &rig{Book: NewBook(), t: t, now: local.Time(time.Hour), quiet: 2 * life}
+}
 
 func (r *rig) pass(d time.Duration) { r.now = r.now.Add(d) }
 
 func (r *rig) ask(key local.Key, fence string, ask Ask) (Grant, *Nils) {
-	return r.Grant(key, &ask, Guard{Fence: fence}, Terms{Holders: 2, Life: life, Patience: patience, Unfilled: &r.unfilled}, r.now)
+	return r.Grant(key, &ask, Guard{Fence: fence}, Terms{Holders: 2, Life: life, Patience: patience, Quiet: r.quiet, Wait: patience, Unfilled: &r.unfilled}, r.now)
 }
 
 func (r *rig) read(readers int, want Grant) {
@@ -42,7 +46,7 @@ func (r *rig) read(readers int, want Grant) {
 }
 
 func (r *rig) set(key local.Key, host string, value uint64) (kept bool) {
-	kept, _ = r.Answer(key, Set{Host: host, Value: value, TTL: time.Minute, Discarded: r.Judge(key, host, r.now).Void}, r.now)
+	kept, _ = r.Answer(key, Set{Host: host, Value: value, TTL: time.Minute, Discarded: r.Judge(key, host, value, r.now).Void}, r.now)
 	return kept
 }
 
@@ -94,12 +98,12 @@ func TestNoKeptValueIsOlderThanADelete(t *testing.T) {
 				if running = slices.Delete(running, at, at+1); c.by <= owner.now || random.IntN(10) == 0 {
 					continue
 				}
-				void := nodes[random.IntN(2)].Judge(c.key, c.host, owner.now).Void
+				void := nodes[random.IntN(2)].Judge(c.key, c.host, uint64(c.version), owner.now).Void
 				if !void && c.version < versions[c.key] {
 					t.Fatalf("seed %d: version %d was stored after the delete of %d", seed, c.version, versions[c.key])
 				}
 				for _, node := range nodes {
-					node.Answer(c.key, Set{Host: c.host, Discarded: void}, owner.now)
+					node.Answer(c.key, Set{Host: c.host, Value: uint64(c.version), Discarded: void}, owner.now)
 				}
 				if kept++; void {
 					kept, discarded = kept-1, discarded+1
@@ -154,10 +158,81 @@ func TestOnlyTheAddressThatWasToldNilAnswers(t *testing.T) {
 	}
 }
 
+func TestValueThatMoreSetsBringThanWereOvertakenIsKept(t *testing.T) {
+	r := newRig(t)
+	r.read(2, Grant{Told: 2})
+	r.Void(key)
+	r.pass(patience)
+	r.read(5, Grant{Told: 5})
+	if r.set(key, "app", 2) || r.set(key, "app", 2) || !r.set(key, "app", 2) {
+		t.Fatal("the third SET of a value was not the first to be kept")
+	}
+	if r.set(key, "app", 1) || !r.set(key, "app", 2) {
+		t.Fatal("the proof did not hold for that value alone")
+	}
+	if r.Void(key); r.set(key, "app", 2) {
+		t.Fatal("the proof outlasted the next delete")
+	}
+}
+
+// Ten readers keep the key busy, each value differs, and a delete comes before the last one has run out.
+func TestLostNilIsWrittenOffOnEveryNode(t *testing.T) {
+	const step, readers = 100 * time.Millisecond, 10
+	r, peer := newRig(t), NewBook()
+	r.quiet = quiet
+	ask := func(n int) int {
+		grant, nils := r.ask(key, "fence", Ask{Hosts: slices.Repeat([]string{"app"}, n)})
+		if grant.Told > 0 {
+			peer.Record(nils, r.now)
+		}
+		return grant.Told
+	}
+	ask(1)
+	for began, value := r.now, uint64(0); r.now.Sub(began) < life+2*quiet; {
+		if r.now.Sub(began)%time.Second == 0 {
+			r.Void(key)
+			peer.Void(key)
+		}
+		told := ask(readers)
+		r.pass(step)
+		for range told {
+			value++
+			void := peer.Judge(key, "app", value, r.now).Void
+			peer.Answer(key, Set{Host: "app", Value: value, Discarded: void}, r.now)
+			if kept := r.set(key, "app", value); kept != !void || kept && r.now.Sub(began) < life {
+				t.Fatalf("after %v the owner keeps a SET: %v, and its peer: %v", r.now.Sub(began), kept, !void)
+			} else if kept {
+				return
+			}
+		}
+	}
+	t.Fatal("the key was never cached again")
+}
+
+func TestWriteOffLeavesTheNilsThatCameSince(t *testing.T) {
+	r := newRig(t)
+	r.quiet = quiet
+	r.read(1, Grant{Told: 1})
+	r.pass(life - patience)
+	r.read(1, Grant{Told: 1})
+	r.Void(key)
+	if r.pass(2 * patience); r.State(key, r.now).Unanswered != 1 || r.set(key, "app", 1) {
+		t.Fatal("a slow computation was written off with a lost one")
+	}
+}
+
+func TestReadersWaitLongerForAKeyThatWasSlow(t *testing.T) {
+	r := newRig(t)
+	r.read(1, Grant{Told: 1})
+	r.pass(patience)
+	r.set(key, "app", 1)
+	r.read(3, Grant{Told: 2, Wait: 3 * patience})
+}
+
 func TestNewFenceVoidsTheNilsUnderTheOld(t *testing.T) {
 	r := newRig(t)
 	r.read(1, Grant{Told: 1})
-	if grant, _ := r.ask(key, "newer", Ask{Hosts: []string{"app"}}); grant.Told > 0 || !r.Judge(key, "app", r.now).Void {
+	if grant, _ := r.ask(key, "newer", Ask{Hosts: []string{"app"}}); grant.Told > 0 || !r.Judge(key, "app", 1, r.now).Void {
 		t.Fatal("the old holder could fill under the new token")
 	}
 }
@@ -165,7 +240,7 @@ func TestNewFenceVoidsTheNilsUnderTheOld(t *testing.T) {
 func TestUnfencedNilKeepsFillsOutOfRedis(t *testing.T) {
 	r := newRig(t)
 	r.ask(key, "", Ask{Hosts: []string{"app"}})
-	if r.read(1, Grant{Told: 1}); r.Judge(key, "app", r.now).Fence != "" {
+	if r.read(1, Grant{Told: 1}); r.Judge(key, "app", 1, r.now).Fence != "" {
 		t.Fatal("a computation that no fence guards could fill under a later one")
 	}
 }

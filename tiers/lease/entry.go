@@ -33,6 +33,8 @@ type Count struct {
 	N    int
 	// Life is how long their SETs may take. A delete has overtaken some of them, unless Void is 0.
 	Life, Void time.Duration
+	// Quiet is how long they may take once the address has a surplus.
+	Quiet time.Duration
 }
 
 // Guard is what Redis checks the SETs of some nils against.
@@ -57,13 +59,14 @@ type count struct {
 	host string
 	n    int
 	span
+	surplus
 }
 
 // miss is the time from a key's first nil to its fill.
 type miss struct {
-	holders    int // the nils since it began
-	began, due local.Time
-	contended  bool // this node has had a reader wait
+	holders    int        // the nils since it began
+	began, due local.Time // began is 0 once a delete has made its length meaningless
+	contended  bool       // this node has had a reader wait
 }
 
 type entry struct {
@@ -72,6 +75,8 @@ type entry struct {
 	Guard
 	unfencedUntil local.Time
 	miss
+	tally     tally
+	nextPause local.Time
 
 	unfilled *atomic.Uint64 // set if this node granted the miss's first nil
 	reckon   local.Time     // when it counts as unfilled, though readers go on being told nil
@@ -81,15 +86,17 @@ type entry struct {
 
 // weigh returns by how much the entry has grown.
 func (e *entry) weigh() (grown int) {
-	const entryBytes, countBytes = 320, 64
+	const entryBytes, countBytes = 340, 72
 	grown = entryBytes + len(e.key) + countBytes*cap(e.counts) - e.bytes
 	e.bytes += grown
 	return grown
 }
 
 func (e *entry) void() {
+	e.began, e.tally = 0, tally{}
 	for i := range e.counts {
 		e.counts[i].void()
+		e.tally.voided += e.counts[i].n
 	}
 }
 
@@ -138,9 +145,13 @@ func (e *entry) add(nils *Nils, now local.Time) {
 			e.counts = append(e.counts, count{host: c.Host})
 		}
 		to := &e.counts[e.index(c.Host)]
-		to.n += c.N
+		if to.n == 0 && c.Host != Nobody {
+			to.floor, to.dueAt = c.N, now.Add(c.Life)
+		}
+		to.n, to.quietAt = to.n+c.N, max(to.quietAt, now.Add(c.Quiet))
 		if to.extend(span{until: now.Add(c.Life)}); c.Void > 0 {
 			to.extend(span{voidUntil: now.Add(c.Void)})
+			e.tally = tally{voided: e.tally.voided + c.N}
 		}
 		if nils.Fence == "" {
 			e.unfencedUntil = max(e.unfencedUntil, to.until)
@@ -156,7 +167,7 @@ func (e *entry) nils(now local.Time) *Nils {
 		nils.Fence = ""
 	}
 	for _, c := range e.counts {
-		nils.Counts = append(nils.Counts, Count{Host: c.host, N: c.n, Life: left(c.until), Void: left(c.voidUntil)})
+		nils.Counts = append(nils.Counts, Count{Host: c.host, N: c.n, Life: left(c.until), Void: left(c.voidUntil), Quiet: left(c.quietAt)})
 	}
 	return nils
 }

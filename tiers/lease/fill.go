@@ -20,7 +20,7 @@ const (
 // computed reports whether a SET that ends the miss now has the look of a computation.
 func (e *entry) computed(now local.Time) bool {
 	took := now.Sub(e.began)
-	return took >= sureComputation || took >= leastComputation && (e.holders > 1 || e.Hidden != "")
+	return e.began != 0 && (took >= sureComputation || took >= leastComputation && (e.holders > 1 || e.Hidden != ""))
 }
 
 // Verdict is how a SET is to be treated. With the zero value, it is an ordinary write.
@@ -34,8 +34,14 @@ type Verdict struct {
 	Answers, Computed bool
 }
 
-// Judge comes before a SET is sent, and changes nothing.
-func (b *Book) Judge(key local.Key, host string, now local.Time) Verdict {
+// doubts reports that a value may be older than a delete, by a tally that has its SET.
+func (b *Book) doubts(e *entry, t tally, value uint64, now local.Time) bool {
+	fresh := t.proven() && t.value == value && b.mark(e.key).until <= now
+	return e.isVoid(now) && !fresh || b.unheard.until > now
+}
+
+// Judge comes before a SET is sent, and changes nothing. value is a hash.
+func (b *Book) Judge(key local.Key, host string, value uint64, now local.Time) Verdict {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	e := b.find(key, now)
@@ -43,8 +49,12 @@ func (b *Book) Judge(key local.Key, host string, now local.Time) Verdict {
 		forgotten := b.mark(key).until > now
 		return Verdict{Open: forgotten, Void: forgotten}
 	}
+	t := e.tally
+	if e.index(host) >= 0 {
+		t.vote(value)
+	}
 	v := Verdict{
-		Open: true, Guard: e.Guard, Void: e.isVoid(now) || b.unheard.until > now,
+		Open: true, Guard: e.Guard, Void: b.doubts(e, t, value, now),
 		Answers: e.index(host) >= 0 || e.index(Nobody) >= 0, Computed: e.computed(now),
 	}
 	if e.unfencedUntil > now {
@@ -78,7 +88,10 @@ func (b *Book) Answer(key local.Key, set Set, now local.Time) (keep bool, took t
 		return keep, 0
 	}
 	at := e.index(set.Host)
-	if keep = !set.Discarded && !e.isVoid(now) && b.unheard.until <= now; keep {
+	if at >= 0 {
+		e.tally.vote(set.Value)
+	}
+	if keep = !set.Discarded && !b.doubts(e, e.tally, set.Value, now); keep {
 		if at >= 0 && e.holders > 0 && e.began != 0 {
 			took = max(now.Sub(e.began), 1)
 		}
@@ -86,7 +99,8 @@ func (b *Book) Answer(key local.Key, set Set, now local.Time) (keep bool, took t
 		e.holders, e.contended, e.Hidden = 0, false, ""
 	}
 	if at >= 0 && b.mark(key).until <= now { // or it may answer a nil that is not counted
-		if e.counts[at].n--; e.counts[at].n == 0 {
+		c := &e.counts[at]
+		if c.n, c.floor = c.n-1, min(c.floor, c.n-1); c.n == 0 {
 			e.counts = slices.Delete(e.counts, at, at+1)
 		}
 	}

@@ -25,6 +25,8 @@ type Terms struct {
 	Holders int
 	// Life is how long a nil may take to be answered, and Patience how long it is expected to.
 	Life, Patience time.Duration
+	// Quiet is a Count's, and Wait the longest that a reader waits.
+	Quiet, Wait time.Duration
 	// Unfilled counts the misses that end with no fill.
 	Unfilled *atomic.Uint64
 }
@@ -44,6 +46,12 @@ func (b *Book) Grant(key local.Key, ask *Ask, guard Guard, terms Terms, now loca
 	e.seeFence(guard.Fence)
 	e.reckonUp(terms, now)
 	nils := &Nils{Key: key, Guard: guard}
+	if pause := e.pause(ask, terms, now); pause > 0 {
+		return Grant{Wait: pause}, nils
+	}
+	if p, _ := b.pasts.GetIfPresent(b.hash(key)); p.took > 0 { // it may be a slow key among quick ones
+		terms.Patience, terms.Quiet = max(terms.Patience, min(3*p.took, terms.Life)), max(terms.Quiet, 2*p.took)
+	}
 	told := e.decide(ask, terms, nils, now)
 	for _, host := range ask.Hosts[:told] {
 		nils.count(host, terms)
@@ -115,7 +123,7 @@ func (nils *Nils) count(host string, terms Terms) {
 		if host == Nobody {
 			life = terms.Patience
 		}
-		at, nils.Counts = len(nils.Counts), append(nils.Counts, Count{Host: host, Life: life})
+		at, nils.Counts = len(nils.Counts), append(nils.Counts, Count{Host: host, Life: life, Quiet: terms.Quiet})
 	}
 	if nils.Counts[at].N++; host != Nobody {
 		nils.Holders++

@@ -1,25 +1,35 @@
 package upstream
 
-import "strconv"
+import (
+	"slices"
+	"strconv"
+
+	"tiercache/internal/resp"
+)
 
 // guardedSetScript is SET, SETNX or MSET, for keys that a delete may have overtaken. KEYS are the keys, and then
-// their fences. ARGV is the form, the digest of a value that an NX may replace, each key's token and value, and SET's options.
+// their fences. ARGV is their number, the form, the digest of a value that an NX may replace, each key's token and value, and SET's options.
 //
 // A key with no token is just set. One whose fence is gone is deleted, since the SET is acknowledged and the
 // present value may be older. An NX is told that it has won only if it has: a lock must not be taken twice.
+// The deletes come last, since Redis does not check maxmemory once a script has written.
 const guardedSetScript = `
-local n, form, won = #KEYS / 2, ARGV[1], false
+local n, form, won, gone = tonumber(ARGV[1]), ARGV[2], false, {}
 for i = 1, n do
-  local key, token = KEYS[i], ARGV[2*i+1]
-  if token ~= '' and token ~= redis.call('GET', KEYS[n+i]) then
-    if form == 'set' then redis.call('DEL', key) end
+  local key, token = KEYS[i], ARGV[2*i+2]
+  if token ~= '' and not (KEYS[n+i] and token == redis.call('GET', KEYS[n+i])) then
+    if form == 'set' then gone[#gone+1] = key end
   else
     won = form == 'set' or redis.call('EXISTS', key) == 0
-    if won or ARGV[2] ~= '' and ARGV[2] == redis.sha1hex(redis.call('DUMP', key)) then
-      local reply = redis.pcall('SET', key, ARGV[2*i+2], unpack(ARGV, 2*n+3))
+    if won or ARGV[3] ~= '' and ARGV[3] == redis.sha1hex(redis.call('DUMP', key)) then
+      local reply = redis.pcall('SET', key, ARGV[2*i+3], unpack(ARGV, 2*n+4))
       if reply.err then return reply end
     end
   end
+end
+for _, key in ipairs(gone) do
+  local reply = redis.pcall('DEL', key)
+  if type(reply) == 'table' then return reply end
 end
 if form == 'setnx' then return won and 1 or 0 end
 return (won or form == 'set') and redis.status_reply('OK')`
@@ -52,11 +62,36 @@ func (r *Redis) GuardedSet(form SetForm, hidden string, keys []Guarded, options 
 	for _, k := range keys {
 		args = append(args, []byte(r.FenceOf(string(k.Name))))
 	}
-	args = append(args, []byte(form), []byte(hidden))
+	args = append(args, strconv.AppendInt(nil, int64(len(keys)), 10), []byte(form), []byte(hidden))
 	for _, k := range keys {
 		args = append(args, []byte(k.Token), k.Value)
 	}
 	return append(args, options...)
+}
+
+// withoutFences rewrites the GuardedSets in wire to do as if their fences were gone, and reports whether it changed one.
+// While a slot moves, Redis Cluster refuses to take a key and its fence together unless both exist.
+func withoutFences(wire []byte) (rewritten []byte, changed bool) {
+	for len(wire) > 0 {
+		var command resp.Value
+		command, wire, _ = resp.ParseValue(wire)
+		parts := command.Elements()
+		if len(parts) < 3 || string(parts[1].Bytes()) != guardedSetScript {
+			rewritten = append(rewritten, command...)
+			continue
+		}
+		args := make([][]byte, len(parts))
+		for i, part := range parts {
+			args[i] = part.Bytes()
+		}
+		declared, _ := strconv.Atoi(string(args[2]))
+		if declared > 0 && 3+declared < len(args) && string(args[3+declared]) == strconv.Itoa(declared/2) {
+			args[2] = args[3+declared]
+			args, changed = slices.Delete(args, 3+declared/2, 3+declared), true
+		}
+		rewritten = resp.AppendCommand(rewritten, args...)
+	}
+	return rewritten, changed
 }
 
 // Token is the one that Take has found or left, and the digest of the value that it has found.

@@ -86,6 +86,9 @@ func (r *Redis) follow(from *pipe, call *Call, reply resp.Value) bool {
 		if call.noRetry {
 			return false // a fence that does not exist yet would wait for the whole migration
 		}
+		if wire, changed := withoutFences(call.Wire); changed {
+			call.Wire = wire
+		}
 		// The pauses grow, and add up to dead_after.
 		pause := r.cfg.DeadAfter * time.Duration(call.redirects) / (maxRedirects * (maxRedirects + 1) / 2)
 		time.AfterFunc(pause, func() { resend(from, from.master, call) })
