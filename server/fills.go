@@ -61,8 +61,8 @@ func parseSetting(r *request, args [][]byte) (set setting, ok bool) {
 	return set, true
 }
 
-// longestLockToken is more than the clients' locks store: a UUID, or a host and a process.
-const longestLockToken = 100
+// longestLockToken is more than the clients' locks store: a UUID, or a host and a process, in a framework's envelope.
+const longestLockToken = 256
 
 // jitter shortens the TTL of a fill of that size. A lock's is left alone.
 func (set *setting) jitter(c *conf.Computed, v lease.Verdict, size int) {

@@ -324,7 +324,7 @@ func TestJitterShortensAnNXThatIsTooLargeForALock(t *testing.T) {
 	s := newScene(t, 1, patient+", jitter: 50%")
 	testbed.Eventually(t, "a TTL is shortened", func() bool {
 		s.want(none, "GET", "page:1")
-		s.want("OK", "SET", "page:1", strings.Repeat("v", 200), "NX", "EX", "200")
+		s.want("OK", "SET", "page:1", strings.Repeat("v", 300), "NX", "EX", "200")
 		defer s.want("1", "DEL", "page:1")
 		return s.ttl("page:1") < 150_000
 	})
