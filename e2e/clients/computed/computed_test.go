@@ -88,8 +88,8 @@ type scenario struct {
 var scenarios = []scenario{
 	{"cold", "1,000 misses, 100 ms", "", patient, stampede{op: "fetch", takes: 100 * ms}.play},
 	{"cold_sync", "1,000 misses, 100 ms, sync = true", "sync", patient, stampede{op: "sync", takes: 100 * ms}.play},
-	{"cold_busy", "1,000 misses, 20 ms, other traffic", "plain", patient, stampede{op: "fetch", takes: 20 * ms, busy: true}.play},
-	{"cold_slow", "1,000 misses, 300 ms, other traffic", "plain", patient, stampede{op: "fetch", takes: 300 * ms, busy: true}.play},
+	{"cold_busy", "1,000 misses, 20 ms, other traffic", "plain", patient, burst(20 * ms)},
+	{"cold_slow", "1,000 misses, 300 ms, other traffic", "plain", patient, burst(300 * ms)},
 	{"blocked", "Other traffic behind a computation that does not end", "plain", "lease: 1m, wait: 1m", trafficPasses},
 	{"crowded", "Misses with more callers than connections, 100 ms", "crowded", hasty, crowded},
 	{"hot", "A hot key, 1 s TTL, 100 ms", "", patient, hotKey},

@@ -137,7 +137,7 @@ func (r *run) failures() []reply {
 	return slices.DeleteFunc(slices.Clone(r.replies.all()), func(got reply) bool { return got.err == nil })
 }
 
-// otherTraffic writes and reads plain keys on each process's shared connection. Stop returns the longest that this took.
+// otherTraffic writes and reads plain keys on each process's shared connection. Stop returns the longest that a write and its read took together.
 func (r *run) otherTraffic() (stop func() time.Duration) {
 	var replies list[reply]
 	workers := r.workers(2 * processes)

@@ -5,6 +5,7 @@ package computed_test
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,7 +29,6 @@ var oneCrowd sync.Mutex
 type stampede struct {
 	op    string
 	takes time.Duration
-	busy  bool // with other traffic on the same connections
 	down  bool // with Redis killed
 }
 
@@ -48,16 +48,41 @@ func (s stampede) play(r *run) string {
 	if s.down && r.isControl() { // some clients would queue for a minute
 		defer time.AfterFunc(time.Second, func() { together(workers, func(_ int, w *worker) { w.conn.Close() }) }).Stop()
 	}
-	var stopTraffic func() time.Duration
-	if s.busy {
-		stopTraffic = r.otherTraffic()
-	}
 	figures := r.missTogether(workers, s.op, s.takes)
 	r.expect(len(r.db.all()) <= holders, "%s", figures)
-	if s.busy {
-		figures += fmt.Sprintf(", other traffic %v", stopTraffic())
-	}
 	return figures
+}
+
+// burst is a stampede on connections that have other traffic. The apps make their own crowds, since a
+// thousand workers' sockets would make a short computation a long one.
+func burst(takes time.Duration) func(*run) string {
+	return func(r *run) string {
+		oneCrowd.Lock()
+		defer oneCrowd.Unlock()
+		workers, warmUps, rounds := r.workers(processes), 0, 1
+		if *defaults {
+			warmUps, rounds = 10, 10
+		}
+		once := func(round int) int {
+			var computations atomic.Int64
+			together(workers, func(_ int, w *worker) {
+				got := r.ask(w, nil, "burst", r.key(round), fmt.Sprint(crowd/processes+1), fmt.Sprint(takes.Milliseconds()))
+				n, _ := strconv.ParseInt(got.value, 10, 64)
+				computations.Add(n)
+			})
+			return int(computations.Load())
+		}
+		for round := range warmUps {
+			once(rounds + round)
+		}
+		stopTraffic := r.otherTraffic()
+		var costs []int
+		for round := range rounds {
+			costs = append(costs, once(round))
+		}
+		r.expect(slices.Min(costs) > 0 && slices.Max(costs) <= holders, "%v computations", costs)
+		return fmt.Sprintf("%v computations, other traffic %v", costs, stopTraffic())
+	}
 }
 
 // trafficPasses ends no computation until other traffic has passed the reads that wait for it, so only wait_shared can let it by.

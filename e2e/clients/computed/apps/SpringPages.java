@@ -6,7 +6,13 @@ import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
 import java.time.Duration;
+import java.util.Arrays;
 import java.util.Iterator;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
+import java.util.concurrent.Executors;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Supplier;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
@@ -23,6 +29,8 @@ import org.springframework.data.redis.core.StringRedisTemplate;
 @EnableAutoConfiguration
 @EnableCaching
 public class SpringPages {
+    static final Executor THREADS = Executors.newCachedThreadPool();
+
     @Bean
     static RedisCacheConfiguration timeToLive() {
         return RedisCacheConfiguration.defaultCacheConfig()
@@ -52,12 +60,24 @@ public class SpringPages {
                 if (words[0].equals("return")) return words[1];
                 out.println("began");
                 try {
-                    out.println("ok " + answer(words[0], words[1]));
+                    out.println("ok " + (words[0].equals("burst") ? burst(words) : answer(words[0], words[1])));
                 } catch (RuntimeException e) {
                     out.println("failed " + e + ": " + e.getCause());
                 }
             }
             throw new IllegalStateException("the test has hung up");
+        }
+
+        int burst(String[] words) {
+            var computations = new AtomicInteger();
+            Supplier<String> compute = () -> {
+                computations.incrementAndGet();
+                return new CompletableFuture<String>().completeOnTimeout("page", Long.parseLong(words[3]), TimeUnit.MILLISECONDS).join();
+            };
+            var calls = new CompletableFuture<?>[Integer.parseInt(words[2])];
+            Arrays.setAll(calls, i -> CompletableFuture.runAsync(() -> pages.fetch(words[1], compute), THREADS));
+            CompletableFuture.allOf(calls).join();
+            return computations.get();
         }
 
         Object answer(String op, String key) {

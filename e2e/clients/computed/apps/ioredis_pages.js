@@ -1,6 +1,7 @@
 // Every worker shares the process's one connection. See worker_test.go.
 import { createServer } from "node:net";
 import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
 import Redis from "ioredis";
 
 const redis = new Redis(process.env.REDIS_URL);
@@ -20,6 +21,12 @@ const operations = {
     const values = await redis.mget(keys);
     for (const [i, key] of keys.entries()) values[i] ??= await fill(key, compute);
     return values.join(" ");
+  },
+  async burst([key, callers, millis]) {
+    let computations = 0;
+    const compute = () => sleep(Number(millis), ++computations);
+    await Promise.all(Array.from({ length: callers }, () => operations.fetch([key], compute)));
+    return computations;
   },
   get: ([key]) => redis.get(key),
   lock: async ([key]) => (await redis.set(key, "held", "EX", ttl(key), "NX")) === "OK",
