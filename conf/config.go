@@ -148,7 +148,19 @@ const (
 	FormatRows  Format = "rows"  // an array of objects
 	FormatValue Format = "value" // one column's bytes
 	FormatHash  Format = "hash"  // one row as a Redis hash
+	FormatSet   Format = "set"   // a member from each row
+	FormatZSet  Format = "zset"  // a member and its score from each row
+	FormatList  Format = "list"  // an item from each row
+	FormatMap   Format = "map"   // a field and its value from each row, as a Redis hash
 )
+
+// MaxElements is the most members, items or fields that a loaded collection may have.
+const MaxElements = 50_000
+
+// Collection reports whether each row is one element of a Redis set, sorted set, list or hash.
+func (f Format) Collection() bool {
+	return f == FormatSet || f == FormatZSet || f == FormatList || f == FormatMap
+}
 
 // Loader maps a key pattern to a query.
 type Loader struct {
@@ -160,6 +172,8 @@ type Loader struct {
 	// DB is the Redis database number.
 	DB     int    `yaml:"db"`
 	Format Format `yaml:"format"`
+	// Expires names the column that holds the time at which a row ends.
+	Expires string `yaml:"expires"`
 
 	TTL time.Duration `yaml:"ttl"`
 	// Jitter is taken off TTL at random, so keys loaded together do not expire together.

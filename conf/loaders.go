@@ -53,10 +53,11 @@ func (c *Config) completeLoader(f *faults, name string) {
 	if l.Jitter.Span > 0 && l.Jitter.Span >= l.TTL {
 		f.add(path+".jitter", "must be less than ttl (%v), which it is taken off", l.TTL)
 	}
-	f.oneOf(path+".format", string(l.Format), string(FormatJSON), string(FormatRows), string(FormatValue), string(FormatHash))
+	f.oneOf(path+".format", string(l.Format), string(FormatJSON), string(FormatRows), string(FormatValue), string(FormatHash),
+		string(FormatSet), string(FormatZSet), string(FormatList), string(FormatMap))
 	f.require(l.Format != FormatRows || l.Missing == nil, path+".missing", "has no use with format rows, where no row is []")
-	if l.Format == FormatHash {
-		const notText = "is a string reply, so it cannot stand in for a hash"
+	if l.Format == FormatHash || l.Format.Collection() {
+		notText := "is a string reply, so it cannot stand in for a " + string(l.Format)
 		f.require(l.Missing == nil, path+".missing", notText)
 		f.require(l.Fallback == nil, path+".fallback", notText)
 	}

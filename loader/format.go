@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"tiercache/conf"
 )
@@ -15,11 +16,18 @@ const maxResult = 32 << 20
 
 // Row is what a key loaded. Its bytes may be shared between callers, and must not be changed.
 type Row struct {
-	// Found is false for "no such row".
+	// Found is false for "no such row", and for a collection with no elements.
 	Found bool
 	Value []byte
-	// Fields holds name, value, name, value... for the format hash, in place of Value.
+	// Fields takes the place of Value in these formats:
+	//   - hash and map: name, value, name, value..., with no name twice.
+	//   - set: the members, each once, in the order first seen.
+	//   - list: the items, in the rows' order.
+	//   - zset: member, score, member, score..., with no member twice, in Redis's order.
+	//     A score is the shortest text that reads back the same, "inf" or "-inf".
 	Fields [][]byte
+	// Ends is the earliest time in the column that `expires` names, or zero for no end.
+	Ends time.Time
 }
 
 // A layout is a list of columns that suits a format.
