@@ -9,6 +9,7 @@ import (
 	"tiercache/tiers"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
 )
 
 // backend answers what neither the node nor a copy can: Redis, or with no upstream the node's own memory.
@@ -20,6 +21,8 @@ type backend interface {
 	run(s *session, r *request) outcome
 	// readPlain answers a read of one plain key that has no usable copy.
 	readPlain(s *session, r *request) outcome
+	// readForReply answers one whose reply may be kept.
+	readForReply(s *session, r *request, q value.Question) outcome
 	takesUploads() bool
 	// info is its sections of INFO, of those that were asked for or more; nil if they cannot be had quickly.
 	info(asked []string) []section
@@ -73,7 +76,7 @@ type noUpstream struct{ tiers *tiers.Tiers }
 
 func (noUpstream) takesUploads() bool                       { return false }
 func (noUpstream) state() string                            { return "none" }
-func (noUpstream) readPlain(s *session, r *request) outcome { return startRead(s, r, nil) }
+func (noUpstream) readPlain(s *session, r *request) outcome { return startRead(s, r, r.read, nil) }
 
 func (noUpstream) lookUp(args [][]byte) (*upstream.Spec, []byte) {
 	return nil, needsUpstream(args[0])
@@ -88,7 +91,7 @@ func (noUpstream) queues(_ *session, r *request) []byte {
 
 func (noUpstream) run(s *session, r *request) outcome {
 	if r.read != nil {
-		return startRead(s, r, nil)
+		return startRead(s, r, r.read, nil)
 	}
 	switch _, refusal := loaderKeys(s, s.db, r); {
 	case r.alone == nil:

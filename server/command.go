@@ -23,6 +23,10 @@ type command struct {
 	read    *cachedRead
 	refusal string
 
+	// rows answers it for a loader's collection, as the read of its twin.
+	rows *rowsRead
+	twin *command
+
 	// remote stands in for plain forwarding, where there is a Redis.
 	remote func(s *session, r *request) outcome
 	// inMulti answers it in a transaction, where Redis does not see the command.
@@ -74,6 +78,7 @@ const (
 	readsPatterns          // it reads keys that it names only by BY and GET
 	writesAnyway           // Redis flags it read-only, but it changes its keys
 	mayRemove              // it may leave a key absent, though it is no delete
+	keepsReply             // its reply depends on its one key alone, and Redis reports whatever changes it
 	anyMaster              // it has no keys, and one master of a Redis Cluster answers for all
 )
 
@@ -123,13 +128,16 @@ func (c *command) complete() {
 	if c.is(nodeRunsInMulti) {
 		c.inMulti = c.answer
 	}
-	if c.read != nil {
+	if c.read != nil || c.is(keepsReply) {
 		c.flags |= readOnly
 	}
 	if c.arity == 0 {
 		return
 	}
 	c.own = &upstream.Spec{Name: c.name, Arity: c.arity, ReadOnly: c.is(readOnly), Keys: c.keys}
+	if c.rows != nil {
+		c.twin = &command{name: c.name, flags: readOnly, read: c.rows.cachedRead, own: c.own}
+	}
 	if container, sub, ok := strings.Cut(c.name, "|"); ok {
 		parent := commands[container].own
 		if parent.Subcommands == nil {

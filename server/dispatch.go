@@ -50,6 +50,8 @@ func handle(s *session, r *request) outcome {
 	switch {
 	case r.read != nil && s.watch == nil:
 		return readCached(s, r)
+	case r.is(keepsReply) && s.watch == nil:
+		return readKept(s, r)
 	case !r.isOwn():
 		return s.srv.backend.run(s, r)
 	}
@@ -111,6 +113,9 @@ func resolve(s *session, r *request) []byte {
 		return wrongArity(r.spec.Name)
 	case subscribedInRESP2(s) && !r.is(whileSubscribed):
 		return resp.Error(fmt.Sprintf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", r.spec.Name))
+	}
+	if answeredFromRows(s, r.command, args) {
+		r.command = r.twin
 	}
 	if r.findKeys != nil {
 		r.keys = r.findKeys(r.keys, args)

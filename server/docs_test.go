@@ -39,6 +39,8 @@ func generatedParts() map[string]string {
 	isCached := func(c *command) bool { return c.read != nil || c.name == "type" }
 	return map[string]string{
 		"cached":       listOf(isCached),
+		"kept":         listOf(func(c *command) bool { return c.is(keepsReply) }),
+		"rows":         listOf(func(c *command) bool { return c.rows != nil }),
 		"answered":     listOf(func(c *command) bool { return c.isOwn() && c.refusal == "" && !isCached(c) && !needsRedis(c) }),
 		"differences":  tableOf("Difference", func(c *command) string { return c.differs }),
 		"refused":      tableOf("Why", func(c *command) string { return c.refusal }),

@@ -87,7 +87,7 @@ func loadThenForward(s *session, r *request, positions []int) outcome {
 	case refusal != nil:
 		return s.reply(refusal)
 	}
-	f := prepare(s, r, r.args)
+	f := prepare(s, r, adjustTTL(s, s.db, r))
 	if isGetEx { // it is a read first, so it outlives Redis, and a key that expires just now
 		f.amend = func(_ *session, reply resp.Value) resp.Value {
 			if (f.Failed || reply.IsNull()) && answers[0].Kind == value.String {

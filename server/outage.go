@@ -82,7 +82,7 @@ func (p *patience) limits() (command, script time.Duration) {
 func waitsForRedis(s *session, r *request) bool {
 	switch {
 	// A read behind a write that may touch its key goes to Redis. Once that write has failed, a copy can answer.
-	case r.read != nil && s.cache.Writing() && !s.tiers.Redis.AllUp():
+	case (r.read != nil || r.is(keepsReply)) && s.cache.Writing() && !s.tiers.Redis.AllUp():
 		return true
 	case !s.patience.queues && !r.blocks():
 		return false
@@ -153,7 +153,7 @@ func awaitedLink(s *session, r *request) *upstream.Link {
 	case s.tiers.Redis.AllUp():
 		s.patience.spentOn = 0
 		return nil
-	case memoryTakes(s, r):
+	case memoryTakes(s, r), s.transaction == nil && s.watch == nil && hasStandIn(s, r.command, r.args):
 		return nil
 	case name == "exec" && s.transaction != nil:
 		for i := range s.transaction.queued {
@@ -208,7 +208,10 @@ func answerableReadWaits(s *session) bool {
 		input = input[n:]
 		if args := parser.Args; i > 0 && len(args) > 1 {
 			cmd := commands[string(lower(nil, args[0]))]
-			if cmd != nil && cmd.read != nil && s.tiers.CanReadInOutage(local.KeyOf(s.db, args[1]), cmd.read.want) {
+			if cmd != nil && cmd.rows != nil && cmd.own.Accepts(len(args)) && answeredFromRows(s, cmd, args) {
+				cmd = cmd.twin
+			}
+			if cmd != nil && (hasStandIn(s, cmd, args) || cmd.read != nil && s.tiers.CanReadInOutage(local.KeyOf(s.db, args[1]), cmd.read.want)) {
 				return true
 			}
 		}

@@ -64,7 +64,10 @@ func readCached(s *session, r *request) outcome {
 	switch answer := &s.sole[0]; {
 	case s.leases.rereadsEarly() && s.leases.rereadKey == local.KeyOf(s.db, r.args[r.keys[0]]), !answerFromCopy(s, answer, r.args[r.keys[0]], r.read.want):
 		return readMissed(s, r)
-	case !r.read.accepts(answer): // all that is known is that only Redis can answer
+	case r.read.accepts(answer):
+	case r.is(keepsReply): // a hash that is too large to fetch
+		return readKept(s, r)
+	default:
 		return s.srv.backend.run(s, r)
 	}
 	r.read.answer(s, s.sole[:], r.afterKeys())
@@ -87,7 +90,7 @@ func readMissed(s *session, r *request) outcome {
 	case s.cache.BehindWrite(s.cache.Hash(s.db, name)), r.read.noLoad && s.cache.Loading(): // a TTL would overtake the load
 		return wait
 	}
-	return startRead(s, r, nil)
+	return startRead(s, r, r.read, nil)
 }
 
 func (redisBackend) readPlain(s *session, r *request) outcome {
@@ -98,14 +101,14 @@ func (redisBackend) readPlain(s *session, r *request) outcome {
 	oversized := s.tiers.Oversized(hash)
 	keepsCopy := mayCopy && !oversized && s.cache.WorthACopy(hash)
 	if keepsCopy && r.read.onMiss == fetch && !s.cache.ReadsInLine() {
-		return startRead(s, r, nil)
+		return startRead(s, r, r.read, nil)
 	}
 	f := prepare(s, r, r.args)
 	if f.Large = oversized && r.read.passesValues; keepsCopy {
 		if err := s.cache.Do(&s.out, &f.Command); err != nil {
 			return unsent(s, err)
 		}
-		return startRead(s, r, f)
+		return startRead(s, r, r.read, f)
 	}
 	result := send(f, false)
 	if mayCopy && result == done {
@@ -115,8 +118,8 @@ func (redisBackend) readPlain(s *session, r *request) outcome {
 }
 
 // startRead has the command's one key take the read path. beside, unless nil, is the command as it has gone to Redis.
-func startRead(s *session, r *request, beside *forwarded) outcome {
-	p := newPendingRead(s, r.read)
+func startRead(s *session, r *request, read *cachedRead, beside *forwarded) outcome {
+	p := newPendingRead(s, read)
 	p.beside = beside
 	if rest := r.afterKeys(); len(rest) > 0 {
 		p.args = cloneArgs(rest)

@@ -10,6 +10,7 @@ import (
 	"tiercache/server/netio"
 	"tiercache/server/reply"
 	"tiercache/tiers"
+	"tiercache/tiers/value"
 )
 
 // session is what a client's commands have set up, and what they act through. One goroutine at a time uses it.
@@ -30,8 +31,9 @@ type session struct {
 	tracking    *tracking
 	leases      *leases
 
-	ran  uint64          // commands not yet counted
-	sole [1]tiers.Answer // for the read of one key
+	ran      uint64          // commands not yet counted
+	sole     [1]tiers.Answer // for the read of one key
+	question value.Question
 }
 
 // onlyLooksUp reports that a GET needs no more than its key's copy.

@@ -4,8 +4,9 @@ import (
 	"fmt"
 	"strings"
 
-	"tiercache/conf"
 	"tiercache/internal/resp"
+	"tiercache/tiers"
+	"tiercache/tiers/value"
 )
 
 // sortOptions visits each BY, GET and STORE of a SORT, with the position of its argument.
@@ -42,8 +43,8 @@ func sortRefusal(s *session, db int, r *request) (refusal []byte) {
 			suffix = beforeField
 		}
 		for _, l := range s.tiers.Loaders().All() {
-			// A key of the other type is nil whether it is loaded or not.
-			if l.Conf.DB == db && (l.Conf.Format == conf.FormatHash) == (field != "") && l.MayMatch(prefix, suffix) {
+			// A key of another type is nil whether it is loaded or not.
+			if kind := tiers.KindOf(l.Conf.Format); l.Conf.DB == db && (kind == value.Hash && field != "" || kind == value.String && field == "") && l.MayMatch(prefix, suffix) {
 				refusal = resp.Error(fmt.Sprintf("ERR %s %s '%s' may read keys of loader %s, and cannot load them. Read them with MGET or HGET instead",
 					strings.ToUpper(r.spec.Name), strings.ToUpper(string(option)), clip(r.args[at], 128), l.Name))
 			}

@@ -47,11 +47,14 @@ func relativeTTL(name string, args [][]byte) (ms int64, at, unitAt int, inMillis
 // adjustTTL returns the arguments to send: with the loader's TTL for a loader
 // key that is SET with none, or with a plain key's TTL shortened by spread_ttl.
 func adjustTTL(s *session, db int, r *request) [][]byte {
-	if !r.is(givesTTL) {
+	if !r.is(givesTTL) && r.effect != tiers.SetsTTL {
 		return r.args
 	}
 	name := view(r.args[1])
 	if l := s.tiers.LoaderOf(db, name); l != nil {
+		if l.Conf.Expires != "" && r.effect == tiers.SetsTTL {
+			return onlyShortening(r)
+		}
 		if r.spec.Name == "set" && len(r.args) == 3 {
 			return append(slices.Clip(r.args), []byte("PX"), strconv.AppendInt(nil, tiers.LifeMillis(l), 10))
 		}
@@ -71,6 +74,27 @@ func adjustTTL(s *session, db int, r *request) [][]byte {
 		return args
 	}
 	return r.args
+}
+
+// onlyShortening keeps EXPIRE and GETEX from taking a value past its end, of which Redis knows nothing.
+func onlyShortening(r *request) [][]byte {
+	if r.spec.Name == "getex" {
+		if r.asGet() == nil { // Redis says what is wrong with it
+			return r.args
+		}
+		return r.args[:2]
+	}
+	args := slices.Clone(r.args)
+	has := func(word string) bool {
+		return slices.ContainsFunc(args[3:], func(arg []byte) bool { return isWord(arg, word) })
+	}
+	switch {
+	case has("NX") || has("LT"):
+		return args
+	case has("GT"): // a loader key has a TTL, so NX sets none
+		return append(args[:3], []byte("NX"))
+	}
+	return append(args, []byte("LT"))
 }
 
 // storesSet lets a SET with no option but a TTL leave its value in L1.

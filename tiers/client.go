@@ -22,12 +22,13 @@ func (Unawaited) Notify() {}
 type Client struct {
 	local.Reader
 	route.Router
-	t       *Tiers
-	account *quota.Account
-	caller  *caller
-	tally   tally
-	begun   bool
-	conns   connections
+	t         *Tiers
+	account   *quota.Account
+	caller    *caller
+	tally     tally
+	begun     bool
+	replyHits uint32
+	conns     connections
 	// sets[setsDone:] are its unanswered SETs since its last script.
 	sets     []*Command
 	setsDone int

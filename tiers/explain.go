@@ -93,7 +93,11 @@ func (t *Tiers) explainCopy(key local.Key, b *binding) string {
 	case e.Unconfirmed:
 		state = "stale (not confirmed by Redis)"
 	}
-	return fmt.Sprintf("%s, %s, %d bytes, age %v, %s", state, e.Kind, len(e.Body()), rounded(now.Sub(e.Born)), explainTTL(e.Expires, now))
+	content := e.Kind.String()
+	if n := e.Replies().Len(); n > 0 {
+		content += fmt.Sprintf(" and %d kept replies", n)
+	}
+	return fmt.Sprintf("%s, %s, %d bytes, age %v, %s", state, content, len(e.Body())+len(e.Replies()), rounded(now.Sub(e.Born)), explainTTL(e.Expires, now))
 }
 
 func (t redisL2) explain(key local.Key, b *binding) string {

@@ -41,7 +41,8 @@ func (f *flight) answer(waiters *Read, answer Answer) {
 		switch {
 		// The key may have expired between Redis's reply and this reader's joining.
 		// See TestReadThatJoinsAfterTheExpiryAsksAgain.
-		case f.binding == nil && answer.Origin == FromRedis && r.asked > max(answer.Expires, f.call.Sent),
+		case (f.binding == nil || f.binding.ending()) && answer.Origin == FromRedis && r.asked > max(answer.Expires, f.call.Sent),
+			f.ends != 0 && r.asked > max(f.ends, f.began),
 			f.binding.computes() && answer.Kind == value.String && r.asked > max(answer.Expires, f.began, f.call.Sent),
 			answer.Withheld != 0 && r.Whole:
 			f.t.read(r)
@@ -122,13 +123,15 @@ func (f *flight) keepFound(found *upstream.Found) *local.Entry {
 	if f.hadCopy || found.Kind.OnlyTTL() { // most misses are spared the look
 		old = f.t.L1.Peek(f.key)
 	}
-	// A value is worth more than its TTL, above all in an outage.
-	if found.Kind.OnlyTTL() && old != nil && old.Kind != value.Absent && !old.Kind.OnlyTTL() &&
-		f.link.Source() == old.Source && f.t.worthOf(old, f.binding, local.Now()) >= standIn && !old.Unheld() && f.t.L1.Heard(old) {
+	notes := endNote(f.endOfFound(old))
+	switch {
+	case found.Kind.OnlyTTL() && f.t.outweighsTTL(old, f.binding, f.link):
 		return nil
+	case f.binding == nil && f.t.extends(old, found.Kind) && len(old.Notes()) > 0 && f.t.L1.Fits(f.key, len(found.Body)+len(old.Notes())):
+		notes, facts.Born, facts.Expires = old.Notes(), min(facts.Born, old.Born), min(facts.Expires, old.Expires)
 	}
-	kept := f.t.L1.Put(f.key, found.Body, facts, refreshAt)
-	f.t.L1.PassEcho(old, kept)
+	kept := f.t.L1.PutNoted(f.key, found.Body, notes, facts, refreshAt)
+	f.t.L1.Succeed(old, kept)
 	return kept
 }
 

@@ -29,6 +29,7 @@ type flight struct {
 	withoutRedis bool // it went on to the load with no answer from Redis
 	terms        loadTerms
 	verdict      bloom.Verdict
+	ends         local.Time // of the value that it has loaded: see ending.go
 
 	// guard is nil for a key that is kept out of L1: no copy is kept, and
 	// nobody joins its flight. The shard's lock covers waiters.

@@ -40,7 +40,7 @@ func (t *Tiers) worthOf(e *local.Entry, b *binding, now local.Time) worth {
 		return worthless
 	case live && !suspect:
 		return standIn
-	case b.computes():
+	case b.computes(), b.ending() && now >= max(e.Expires, notedEnd(e)):
 		return worthless
 	case isRow && !suspect && now < e.Expires.Add(b.Conf.StaleWhileRevalidate):
 		return whileReloading

@@ -39,7 +39,7 @@ func (l *largeReplies) has(hash uint64) bool {
 
 // hashOfStart takes as much of a request as holds a script's digest, or a command and most keys.
 func (t *Tiers) hashOfStart(c *Command) uint64 {
-	return t.L1.Hash(local.Key(unsafe.String(&c.Wire[0], min(len(c.Wire), 64))))
+	return t.L1.Hash(local.Key(unsafe.String(&c.Wire[c.Asked.At], min(len(c.Wire)-c.Asked.At, 64))))
 }
 
 // Oversized reports a key whose value was lately too large for a copy.

@@ -31,6 +31,7 @@ type loaded struct {
 	body    []byte
 	born    local.Time
 	expires local.Time
+	ends    local.Time // 0 unless it is known: see ending.go
 	outcome upstream.Outcome
 	kept    bool        // this node holds it as its own copy
 	grant   lease.Grant // for a computed key that is absent
@@ -92,11 +93,12 @@ type load struct {
 	guard  *guard   // nil if nobody else may join it or keep its answer
 	own    *loaded  // see ownCopy
 
-	fence   upstream.Fence
-	fills   bool // the fence has its content
-	content [1][]byte
-	row     loaded
-	queried chan<- *load
+	fence       upstream.Fence
+	fills       bool // the fence has its content
+	content     [1][]byte
+	shortScores bool // see value.SpellScore
+	row         loaded
+	queried     chan<- *load
 }
 
 // beginLoads has this node load the keys, or wait for the loads that it has under way.
@@ -208,7 +210,7 @@ func (t *Tiers) endLoad(l *load, result *loaded) {
 	l.end(result)
 	var again []*claim
 	for _, c := range l.joined {
-		if gaveWay && !c.terms.background {
+		if gaveWay && !c.terms.background || result.ends != 0 && result.ends <= local.Now() {
 			again = append(again, c)
 		} else {
 			c.end(result)
@@ -227,7 +229,7 @@ func (t *Tiers) ownCopy(c *claim) *loaded {
 	if e == nil || !e.Own || e.Kind != value.Absent && e.Expires.Sub(local.Now()) <= c.terms.due {
 		return nil
 	}
-	return &loaded{kind: e.Kind, body: e.Body(), born: e.Born, expires: e.Expires, outcome: upstream.Unfenced, kept: true}
+	return &loaded{kind: e.Kind, body: e.Body(), born: e.Born, expires: e.Expires, ends: notedEnd(e), outcome: upstream.Unfenced, kept: true}
 }
 
 // keepLoaded stores a copy that Redis does not vouch for. It needs the shard's lock.
@@ -247,7 +249,7 @@ func (t *Tiers) keepLoaded(key local.Key, b *binding, l *loaded, own bool) {
 	if l.kind != value.Absent {
 		refreshAt = b.source.refreshAt(t, key, l.body, l.expires)
 	}
-	t.L1.Put(key, l.answer(b).Body, local.Facts{
+	t.L1.PutNoted(key, l.answer(b).Body, endNote(l.ends), local.Facts{
 		Born: l.born, Expires: l.expires, Source: t.link(key).Source(), Loader: b.number, Kind: l.kind, Unconfirmed: true, Own: own,
 	}, refreshAt)
 }

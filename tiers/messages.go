@@ -129,24 +129,29 @@ func decodeLoadRequest(request []byte) (key local.Key, fingerprint uint64, terms
 
 func encodeLoaded(l *loaded, loadTime time.Duration, now local.Time) []byte {
 	b := appendText(make([]byte, 0, len(l.err)+len(l.body)+32), l.err)
-	b = appendText(append(b, byte(l.kind), byte(l.outcome)), l.body)
+	b = appendText(append(b, byte(l.kind), byte(l.outcome)), value.Flat(l.body))
 	b = appendDuration(appendDuration(b, l.expires.Sub(now)), loadTime)
-	return appendDuration(binary.AppendUvarint(b, uint64(l.grant.Told)), l.grant.Wait)
+	b = appendDuration(binary.AppendUvarint(b, uint64(l.grant.Told)), l.grant.Wait)
+	return appendDuration(appendBool(b, l.ends != 0), l.ends.Sub(now))
 }
 
 // decodeLoaded counts the TTL from when the owner was asked, which errs on the early side.
 func decodeLoaded(reply []byte, asked local.Time) (l *loaded, loadTime time.Duration, ok bool) {
 	d := decoder{rest: reply}
 	l = &loaded{
-		err: d.text(), kind: value.Kind(d.upTo(byte(value.Large))), outcome: upstream.Outcome(d.upTo(byte(upstream.Refused))),
+		err: d.text(), kind: value.Kind(d.upTo(byte(value.Kinds - 1))), outcome: upstream.Outcome(d.upTo(byte(upstream.Refused))),
 		body: d.text(), born: asked,
 	}
 	l.expires, loadTime = asked.Add(d.duration()), d.duration()
 	if d.more() {
 		l.grant = lease.Grant{Told: d.count(), Wait: d.duration()}
 	}
+	if d.more() && d.bool() {
+		l.ends = asked.Add(d.duration())
+	}
 	if len(l.err) == 0 {
-		l.err = nil
+		l.err, l.body = nil, value.Indexed(l.kind, l.body)
+		d.bad = d.bad || l.body == nil && l.kind.HasElements()
 	}
 	return l, loadTime, !d.bad
 }

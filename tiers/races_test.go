@@ -12,6 +12,29 @@ import (
 
 // Each test forces the one order of events that a rule exists for.
 
+func TestReplyThatAWriteOvertookIsNotKept(t *testing.T) {
+	r := newRig(t, 2)
+	writer, slow := r.nodes[0], r.nodes[1]
+	writer.set("banner", "old").is("OK")
+	key, question := local.KeyOf(0, "banner"), value.Question("all")
+	ask := func() request {
+		return slow.send(Changes{ReadOnly: true}, func(c *Client, cmd *Command) { c.Ask(cmd, key, question, nil) }, "GETRANGE", "banner", "0", "-1")
+	}
+	slow.track(key)
+
+	reply := slow.proxy.HoldOn(testbed.ToClient, "old")
+	first := ask()
+	reply.Wait()
+	push := slow.proxy.HoldOn(testbed.ToClient, "invalidate")
+	writer.set("banner", "new").is("OK")
+	reply.Release()
+	if first.is("old"); slow.StandIn(key, question) != nil {
+		t.Fatal("a reply was kept after a later write was acknowledged")
+	}
+	push.Release()
+	r.await("the next reply is kept", func() bool { ask().is("new"); return slow.StandIn(key, question) != nil })
+}
+
 func TestReplyThatAnInvalidationOvertookIsNotStored(t *testing.T) {
 	for name, c := range map[string]struct {
 		start func(*node) request

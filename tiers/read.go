@@ -55,6 +55,7 @@ func (t *Tiers) loadFlights(link *upstream.Link, flights []*flight) {
 				f.finishLeased(result.grant)
 				continue
 			}
+			f.ends = result.ends
 			t.Filters.Loaded(f.binding.Loader, f.key.Name(), f.verdict, result.kind != value.Absent)
 			if result.outcome == upstream.Stored && result.kind != value.Absent && f.trustsRedis() {
 				stored = append(stored, c)

@@ -243,9 +243,16 @@ func (n *node) write(changes Changes, args ...string) request {
 }
 
 func (n *node) do(changes Changes, args ...string) request {
+	return n.send(changes, func(*Client, *Command) {}, args...)
+}
+
+// send lets begin put other commands first.
+func (n *node) send(changes Changes, begin func(*Client, *Command), args ...string) request {
 	need := route.Need{Place: n.Redis.Anywhere(), Proto: resp.RESP3, Kind: route.Write}
-	c := &Command{Request: Request{Need: need, Wire: resp.AppendCommand(nil, args...), Count: 1, Whole: true, Changes: changes}}
-	n.must(n.NewClient("test", nil, nil).Do(nobody{}, c))
+	client, c := n.NewClient("test", nil, nil), &Command{Request: Request{Need: need, Whole: true, Changes: changes}}
+	begin(client, c)
+	c.Wire, c.Count = resp.AppendCommand(c.Wire, args...), c.Count+1
+	n.must(client.Do(nobody{}, c))
 	return request{n.t, c.Done, func() resp.Value { return c.Reply }}
 }
 

@@ -37,6 +37,7 @@ type rules struct {
 type binding struct {
 	*loader.Loader
 	number            uint16
+	kind              value.Kind
 	want              value.Want
 	missing, fallback []byte // encoded
 	source            source
@@ -74,12 +75,12 @@ func newRules(cfg *conf.Config, set *loader.Set, old *rules) *rules {
 const noRows = "[]"
 
 func newBinding(l *loader.Loader, number uint16) *binding {
-	b := &binding{Loader: l, number: number, want: value.WantString}
+	b := &binding{Loader: l, number: number, kind: KindOf(l.Conf.Format), want: value.WantString}
 	b.source = fromSQL{b}
 	switch {
 	case l.Computed != nil:
 		b.source = fromClient{b}
-	case l.Conf.Format == conf.FormatHash:
+	case b.kind != value.String:
 		b.want = value.WantRow
 	case l.Conf.Format == conf.FormatRows:
 		b.missing = resp.AppendBulk(nil, noRows)

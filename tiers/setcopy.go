@@ -11,7 +11,7 @@ import (
 
 // How a plain SET leaves its value as a copy, for an outage.
 
-// ownValue is what a SET needs to leave a copy.
+// ownValue is what a SET or a read needs to leave a copy.
 type ownValue struct {
 	link    *upstream.Link
 	guard   *guard
@@ -20,16 +20,21 @@ type ownValue struct {
 
 // guardValue comes before the command is sent.
 func (c *Command) guardValue() {
-	if c.Value != nil && len(c.keys) == 1 && !c.keys[0].binding.computes() && (c.hasLoaderKeys || c.t.Caches(c.keys[0].key.Name())) {
-		key := c.keys[0].key
-		c.link = c.Master.Link(c.DB)
-		c.link.Track(key.Name())
-		s := c.t.shardOf(key)
-		s.Lock()
-		defer s.Unlock()
-		c.guard = s.hold(key)
-		c.reports = c.guard.reports
+	switch {
+	case c.Asked.Question != nil:
+		c.holdGuard(c.Asked.Key)
+	case c.Value != nil && len(c.keys) == 1 && !c.keys[0].binding.computes() && (c.hasLoaderKeys || c.t.Caches(c.keys[0].key.Name())):
+		c.Master.Link(c.DB).Track(c.keys[0].key.Name())
+		c.holdGuard(c.keys[0].key)
 	}
+}
+
+func (c *Command) holdGuard(key local.Key) {
+	s := c.t.shardOf(key)
+	s.Lock()
+	defer s.Unlock()
+	c.link, c.guard = c.Master.Link(c.DB), s.hold(key)
+	c.reports = c.guard.reports
 }
 
 // storeValue keeps the value of a SET for an outage, unless an invalidation or another write came since it was sent.
@@ -62,7 +67,7 @@ func (c *Command) storeValue() (stored bool) {
 		g.shard.detach(g.key)
 		old := c.t.L1.Peek(g.key)
 		if e := c.t.L1.Put(g.key, c.Value, facts, refreshAt); e != nil {
-			c.t.L1.PassEcho(old, e)
+			c.t.L1.Succeed(old, e)
 			e.MarkSet(reports == 0 && hearing == upstream.Complete)
 		}
 	}

@@ -1,9 +1,13 @@
 package tiers
 
 import (
+	"cmp"
+	"slices"
+	"strconv"
 	"time"
 
 	"tiercache/conf"
+	"tiercache/internal/resp"
 	"tiercache/loader"
 	"tiercache/tiers/local"
 	"tiercache/tiers/value"
@@ -23,15 +27,23 @@ type source interface {
 
 type fromSQL struct{ *binding }
 
-func (s fromSQL) group() string           { return s.Database.Name }
-func (s fromSQL) longest() time.Duration  { return 2 * s.Database.Conf.Timeout } // the queue, and the query
-func (s fromSQL) start(_ *Tiers, l *load) { s.Start(l.key.Name(), l.terms.priority(), l) }
+func (s fromSQL) group() string          { return s.Database.Name }
+func (s fromSQL) longest() time.Duration { return 2 * s.Database.Conf.Timeout } // the queue, and the query
+
+func (s fromSQL) start(t *Tiers, l *load) {
+	l.shortScores = s.kind == value.ZSet && t.Redis.ShortScores()
+	s.Start(l.key.Name(), l.terms.priority(), l)
+}
 
 func (s fromSQL) refreshAt(_ *Tiers, _ local.Key, _ []byte, expires local.Time) local.Time {
 	if expires == local.Never {
 		return expires
 	}
-	return expires.Add(-s.refreshWindow(s.Conf.TTL))
+	due := expires.Add(-s.refreshWindow(s.Conf.TTL))
+	if s.ending() {
+		return refreshBefore(due, expires)
+	}
+	return due
 }
 
 func (terms loadTerms) priority() loader.Priority {
@@ -48,8 +60,10 @@ func (l *load) Loaded(row loader.Row, err error) {
 	} else {
 		b.loadTook(now.Sub(l.row.born))
 		l.fills, l.fence.Content, l.fence.TTL = true, l.encode(row), b.Conf.NegativeTTL
-		if l.row.kind != value.Absent {
-			l.fence.TTL = b.Conf.Jitter.Shorten(b.Conf.TTL)
+		if l.fence.Kind = l.row.kind; l.row.kind != value.Absent {
+			if l.fence.TTL = b.Conf.Jitter.Shorten(b.Conf.TTL); b.ending() {
+				l.fence.TTL = l.endWith(row, l.fence.TTL, now)
+			}
 		}
 		l.row.expires = now.Add(l.fence.TTL)
 	}
@@ -58,14 +72,26 @@ func (l *load) Loaded(row loader.Row, err error) {
 
 // encode sets the result to the row as a copy holds it, and returns the row as a fill takes it.
 func (l *load) encode(row loader.Row) (content [][]byte) {
-	switch format := l.binding.Conf.Format; {
-	case format == conf.FormatHash && len(row.Fields) > 0:
-		l.row.kind, l.row.body = value.Hash, value.HashBody(row.Fields)
-		return row.Fields
-	case !row.Found || format == conf.FormatHash || format == conf.FormatRows && string(row.Value) == noRows:
+	switch kind := l.binding.kind; {
+	case !row.Found || kind != value.String && len(row.Fields) == 0 || l.binding.Conf.Format == conf.FormatRows && string(row.Value) == noRows:
 		l.row.kind = value.Absent
 		return nil
+	case kind == value.String:
+		l.row.kind, l.row.body = kind, value.StringBody(row.Value)
+		return append(l.content[:0], row.Value)
+	case kind == value.ZSet:
+		row.Fields = slices.Clone(row.Fields)
+		for i := 1; i < len(row.Fields); i += 2 {
+			score, _ := strconv.ParseFloat(string(row.Fields[i]), 64)
+			row.Fields[i] = []byte(value.SpellScore(score, l.shortScores))
+		}
 	}
-	l.row.kind, l.row.body = value.String, value.StringBody(row.Value)
-	return append(l.content[:0], row.Value)
+	l.row.kind, l.row.body = l.binding.kind, value.Indexed(l.binding.kind, resp.AppendCommand(nil, row.Fields...))
+	return row.Fields
+}
+
+// KindOf is the type that a format has in Redis.
+func KindOf(format conf.Format) value.Kind {
+	kinds := map[conf.Format]value.Kind{conf.FormatHash: value.Hash, conf.FormatMap: value.Hash, conf.FormatSet: value.Set, conf.FormatZSet: value.ZSet, conf.FormatList: value.List}
+	return cmp.Or(kinds[format], value.String)
 }

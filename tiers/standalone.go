@@ -47,12 +47,12 @@ func (t *Tiers) Update(key local.Key, change func(Stored) (Stored, bool)) resp.V
 		}
 		s.detach(key)
 		t.L1.Remove(key)
-	case !t.L1.Fits(key, next.Value):
+	case !t.L1.Fits(key, len(next.Value)):
 		refusal = errTooLarge
 	case b == nil && !t.Caches(key.Name()):
 		refusal = errNotKept
 	default:
-		facts.Expires, facts.Kind = next.Expires, value.KindOf(next.Value) // a loader's hash may be given a TTL
+		facts.Expires, facts.Kind = next.Expires, value.KindOf(next.Value) // a loader's collection may be given a TTL
 		refreshAt := local.Never
 		if b.queries() {
 			facts.Loader, facts.Expires = b.number, b.limit(next.Expires, now)

@@ -33,6 +33,9 @@ func (t *Tiers) forward(c *Command, account *quota.Account, done Notifier) {
 // Received invalidates the keys on this node, whatever the outcome.
 func (c *Command) Received(replies []resp.Value, err error) {
 	c.takeReply(replies, err)
+	if c.Asked.Question != nil {
+		c.storeReply(replies)
+	}
 	if c.call.Detoured { // it may have run after the TTLs were given
 		c.limitTTLs(func(key local.Key) upstream.Sender { return c.t.link(key).Writes() })
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// A template's words K (key), V (value), F (field), N (small number), T (seconds), P (milliseconds),
+// A template's words K (key), V (value), F (field), N (small number), I (index), B (bound of a score), T (seconds), P (milliseconds),
 // A and M (instants in each), D (database) and those of scripts are drawn at random, as is one of a|b.
 // Sets hold only numbers, and fields expire only under key H, since the order of a hash table is random.
 var (
@@ -28,6 +28,11 @@ var (
 		ZADD K N F; ZADD K INCR 1.5 F; ZSCORE K F; ZRANGE K 0 -1 WITHSCORES; ZPOPMIN K; ZREM K F; ZCARD K; ZUNIONSTORE K 2 K K; ZRANGESTORE K K 0 -1
 		RENAME|RENAMENX K K; MOVE K D; COPY K K; COPY K K DB D REPLACE; PUBLISH K V; UNWATCH; CLIENT GETNAME; CLIENT SETNAME F
 		EVAL <read> 1 K; EVAL_RO <read> 1 K; EVAL <write> 1 K V; EVAL <swap> 2 K K; EVAL <fail> 1 K V; EVAL <resp3> 1 K; EVALSHA 0000 0; EVAL <read> 5 K`)
+	// The first letter of each of these is that of its type.
+	collectionReads = lines(`LLEN K; LINDEX K N; LRANGE K N N|-1; LPOS K N; SCARD K; SISMEMBER K N; SMISMEMBER K N N; SMEMBERS K; XLEN K; XRANGE K - +
+		ZCARD K; ZSCORE K F; ZRANK K F; ZCOUNT K B B; ZRANGE K 0 -1 WITHSCORES; ZREVRANGEBYSCORE K B B; BITCOUNT K; BITPOS K 1; GEOPOS K F`)
+	collectionWrites = lines(`LPUSH K N N; LPOP K 3; LSET K 0 N; SADD K N; SREM K N N; XADD K MAXLEN 2 * F V; ZADD K N F; ZINCRBY K 0.1 F; ZPOPMIN K
+		BITFIELD K SET u4 9 N; GEOADD K N N F`)
 	fieldExpiry = lines(`HSET H F V F V; HEXPIRE H T FIELDS 1 F; HPEXPIREAT H 1 FIELDS 1 F; HPERSIST H FIELDS 1 F; HGET H F; HMGET H F F; HLEN H; HEXISTS H F; EXISTS H; TTL H`)
 	flushes     = lines(`FLUSHDB; FLUSHALL; FLUSHDB ASYNC|sync|nonsense; FLUSHALL SYNC SYNC`)
 	mistakes    = lines(`GET; GET K K; SET K; MGET; HGET K; TTL; DEL; EXPIRE K; PING V V; ECHO; SELECT; INCR K K`)
@@ -79,6 +84,10 @@ func (g generator) word(word string) string {
 		return pick(g, []string{"a", "b", "c"})
 	case "N":
 		return strconv.Itoa(g.IntN(8) - 2)
+	case "I":
+		return pick(g, []string{"0", "0", "1", "2", "7", "-1", "-1", "-3", "-50", "50", "9223372036854775807", "-9223372036854775808"})
+	case "B":
+		return pick(g, []string{"-inf", "+inf", "(-inf", "inf", "0", "1", "(1", "2.5", "(2.5", "-2", "0.1", "1e15"})
 	case "D":
 		return strconv.Itoa(g.IntN(2))
 	case "T":
@@ -97,6 +106,9 @@ func (g generator) word(word string) string {
 }
 
 func (g generator) read() []string {
+	if !g.alone && g.IntN(4) == 0 {
+		return g.fill(pick(g, collectionReads))
+	}
 	if g.IntN(3) == 0 {
 		return g.fill(pick(g, hashReads))
 	}

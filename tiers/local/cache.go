@@ -7,6 +7,7 @@
 package local
 
 import (
+	"cmp"
 	"hash/maphash"
 	"math"
 	"math/bits"
@@ -37,6 +38,7 @@ type Cache struct {
 	front     atomic.Pointer[table]
 	mostCells int
 	door      atomic.Pointer[doorkeeper] // nil unless values are being evicted
+	churn     churn
 	seed      maphash.Seed
 
 	values, absent *store
@@ -117,7 +119,7 @@ func allocated(size uint32) uint32 {
 }
 
 func (e *Entry) weight() uint32 {
-	return allocated(uint32(headerBytes)+uint32(e.keyLen)+e.bodyLen) + otterOverhead
+	return allocated(uint32(headerBytes)+uint32(e.keyLen)+e.size()) + otterOverhead
 }
 
 func (c *Cache) evicted(e *Entry, budget int64) {
@@ -166,18 +168,23 @@ func (c *Cache) Close() {
 }
 
 // Fits reports whether a copy of this size can be kept.
-func (c *Cache) Fits(key Key, body []byte) bool {
-	return len(key) <= math.MaxUint16 && len(key)+len(body) <= c.largest
+func (c *Cache) Fits(key Key, size int) bool {
+	return len(key) <= math.MaxUint16 && len(key)+size <= c.largest
 }
 
 // Put replaces the key's copy. From refreshAt on, Readers leave it to the read
 // path. If the copy does not fit, the old one is removed and Put returns nil.
 func (c *Cache) Put(key Key, body []byte, facts Facts, refreshAt Time) *Entry {
-	if !c.Fits(key, body) {
+	return c.PutNoted(key, body, nil, facts, refreshAt)
+}
+
+// PutNoted is Put for a copy with notes.
+func (c *Cache) PutNoted(key Key, body, notes []byte, facts Facts, refreshAt Time) *Entry {
+	if !c.Fits(key, len(body)+len(notes)) {
 		c.Remove(key)
 		return nil
 	}
-	e := newEntry(key, body, facts)
+	e := newEntry(key, body, notes, facts)
 	e.quickUntil.store(max(min(refreshAt, facts.Expires), 1))
 	c.set(e)
 	return e
@@ -195,7 +202,7 @@ func (c *Cache) set(e *Entry) {
 		c.wantWork()
 	}
 	// otter's limit is soft, and its slack is counted in writes: too much when they are large.
-	if e.bodyLen >= 64<<10 {
+	if e.size() >= 64<<10 {
 		home.CleanUp()
 	}
 }
@@ -203,15 +210,17 @@ func (c *Cache) set(e *Entry) {
 // Remove makes the key's copy gone.
 func (c *Cache) Remove(key Key) {
 	hash := c.Hash(key)
-	remove(c.values, hash)
-	remove(c.absent, hash)
+	if e := cmp.Or(remove(c.values, hash), remove(c.absent, hash)); e != nil && e.Loader == 0 && !e.fromSet {
+		c.churn.ended(hash, e.counted.Load() > 0)
+	}
 }
 
 // remove looks first, since most keys that change are not cached and a look takes no lock.
-func remove(from *store, hash uint64) {
+func remove(from *store, hash uint64) (removed *Entry) {
 	if _, ok := from.GetEntryQuietly(hash); ok {
-		from.Invalidate(hash)
+		removed, _ = from.Invalidate(hash)
 	}
+	return removed
 }
 
 // Changed applies a report from Redis, which does not say why it came, and tells whether it
@@ -229,7 +238,7 @@ func (c *Cache) Changed(key Key) (echo bool) {
 		c.Remove(key)
 		return false
 	}
-	kept := newEntry(key, e.Body(), e.Facts)
+	kept := newEntry(key, e.Body(), e.Notes(), e.Facts)
 	kept.reaped, kept.doubted = true, e.doubted
 	c.set(kept)
 	return false
@@ -240,9 +249,12 @@ func (c *Cache) awaitsEcho(e *Entry) bool {
 	return e.echoesDue > 0 && e.Born >= c.sources[e.Source].since.load()
 }
 
-// PassEcho keeps the echoes that old awaits from removing the copy that has replaced it. Either may be nil.
-func (c *Cache) PassEcho(old, e *Entry) {
-	if old != nil && e != nil && old.Source == e.Source && c.awaitsEcho(old) {
+// Succeed has e take over from the copy that it has replaced: that it was used, and the echoes that would remove it. Either may be nil.
+func (c *Cache) Succeed(old, e *Entry) {
+	if old == nil || e == nil {
+		return
+	}
+	if e.counted.Store(min(old.counted.Load(), 1)); old.Source == e.Source && c.awaitsEcho(old) {
 		old.echoesDue, e.echoesDue = 0, old.echoesDue
 	}
 }

@@ -28,7 +28,12 @@ func (c *Cache) watchEvictions(evicting bool) {
 // WorthACopy says whether a key for which Hit has just found no copy at all should get one.
 func (r *Reader) WorthACopy(hash uint64) bool {
 	door := r.cache.door.Load()
-	if door == nil || r.missed != hash {
+	switch {
+	case r.missed != hash:
+		return true
+	case r.cache.churn.pauses(hash, r.now):
+		return false
+	case door == nil:
 		return true
 	}
 	mark := uint32(hash >> 32)

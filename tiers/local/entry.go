@@ -75,8 +75,8 @@ type Facts struct {
 	FieldsExpire bool
 }
 
-// Entry is one copy. It heads a single allocation that goes on with the key and
-// the body, so a hit touches adjacent cache lines and the collector finds no
+// Entry is one copy. It heads a single allocation that goes on with the key,
+// the body and the notes, so a hit touches adjacent cache lines and the collector finds no
 // pointers. Only its atomic fields and the last two ever change.
 type Entry struct {
 	// quickUntil ends the time in which a Reader may serve the copy with no
@@ -84,11 +84,12 @@ type Entry struct {
 	quickUntil atomicTime
 	Facts
 	// counted is the last round in which otter counted a hit, times hitsPerRound, plus the hits counted in it.
-	counted atomic.Uint32
-	bodyLen uint32
-	keyLen  uint16
-	doubted bool // changes may have been missed
-	reaped  bool // Redis has reported the expiry
+	counted   atomic.Uint32
+	bodyLen   uint32
+	keyLen    uint16
+	noteWords uint16 // the size of the notes, which end with their padding's
+	doubted   bool   // changes may have been missed
+	reaped    bool   // Redis has reported the expiry
 	// The caller's lock covers these.
 	fromSet   bool
 	echoesDue uint8 // reports that Redis has yet to send of the key's SETs through this node
@@ -96,12 +97,21 @@ type Entry struct {
 
 const headerBytes = int(unsafe.Sizeof(Entry{}))
 
-func newEntry(key Key, body []byte, facts Facts) *Entry {
-	block := make([]byte, headerBytes+len(key)+len(body))
+const noteWord = 8
+
+func newEntry(key Key, body, notes []byte, facts Facts) *Entry {
+	noteWords := 0
+	if len(notes) > 0 {
+		noteWords = len(notes)/noteWord + 1
+	}
+	block := make([]byte, headerBytes+len(key)+len(body)+noteWords*noteWord)
 	copy(block[headerBytes:], key)
 	copy(block[headerBytes+len(key):], body)
+	if copy(block[headerBytes+len(key)+len(body):], notes) > 0 {
+		block[len(block)-1] = byte(noteWords*noteWord - len(notes))
+	}
 	e := (*Entry)(unsafe.Pointer(unsafe.SliceData(block)))
-	e.Facts, e.keyLen, e.bodyLen = facts, uint16(len(key)), uint32(len(body))
+	e.Facts, e.keyLen, e.bodyLen, e.noteWords = facts, uint16(len(key)), uint32(len(body)), uint16(noteWords)
 	return e
 }
 
@@ -117,6 +127,25 @@ func (e *Entry) Body() []byte {
 	}
 	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(e), headerBytes+int(e.keyLen))), e.bodyLen)
 }
+
+// Notes is what the copy holds besides its body, up to 512 KB. It aliases the entry.
+func (e *Entry) Notes() []byte {
+	if e.noteWords == 0 {
+		return nil
+	}
+	notes := unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(e), headerBytes+int(e.keyLen)+int(e.bodyLen))), int(e.noteWords)*noteWord)
+	return notes[:len(notes)-int(notes[len(notes)-1])]
+}
+
+// Replies is a plain key's notes.
+func (e *Entry) Replies() value.Replies {
+	if e.Loader != 0 {
+		return nil
+	}
+	return e.Notes()
+}
+
+func (e *Entry) size() uint32 { return e.bodyLen + uint32(e.noteWords)*noteWord }
 
 // Doubted reports a copy that may only be served when its load fails.
 func (e *Entry) Doubted() bool { return e.doubted }

@@ -97,7 +97,7 @@ type BigKey struct {
 func (c *Cache) Biggest(n int) []BigKey {
 	keys := make([]BigKey, 0, n+1)
 	for e := range c.Values() {
-		size := int(e.bodyLen)
+		size := int(e.size())
 		at, _ := slices.BinarySearchFunc(keys, size, func(k BigKey, size int) int { return cmp.Compare(size-1, k.Bytes) })
 		if at < n && (len(keys) < n || size > keys[n-1].Bytes) {
 			keys = slices.Insert(keys, at, BigKey{Key(strings.Clone(string(e.Key()))), size})

@@ -11,7 +11,7 @@ import (
 // It matters most for keys that are seldom read, so otter counts each entry's
 // first few hits in each round. The first begins when the cache is half full,
 // and the others as it evicts. So a hot key's entry is hardly ever written to, and
-// a cache with room pays nothing.
+// a cache with room pays only for an entry's very first hit, which churn needs to know of.
 const (
 	hitsPerRound      = 2
 	roundsPerTurnover = 2
@@ -39,7 +39,7 @@ func (r *Reader) Begin() {
 	c := r.cache
 	r.front, r.now, r.ruledUntil = *c.front.Load(), Now(), c.ruledUntil.load()
 	r.oldestFresh = max(c.oldestFresh(r.now), r.ruledUntil)
-	r.countedEnough, r.hotMask = c.round.Load()*hitsPerRound, c.hot.mask.Load()
+	r.countedEnough, r.hotMask = max(c.round.Load()*hitsPerRound, 1), c.hot.mask.Load()
 }
 
 // Now is the time of Begin.
@@ -109,7 +109,7 @@ func (r *Reader) fromOtter(db int, name []byte, hash uint64) *Entry {
 		return nil
 	}
 	if counted := e.counted.Load(); counted < r.countedEnough {
-		e.counted.Store(max(counted, r.countedEnough-hitsPerRound) + 1)
+		e.counted.Store(max(counted+hitsPerRound, r.countedEnough) - hitsPerRound + 1)
 	}
 	r.cache.addToFront(e, hash)
 	return e

@@ -89,7 +89,7 @@ func (s *sweeper) afterRules(e *Entry) *Entry {
 			return nil
 		default:
 			reaped := e.reaped
-			e = newEntry(e.Key(), e.Body(), e.Facts)
+			e = newEntry(e.Key(), e.Body(), e.Notes(), e.Facts)
 			e.doubted, e.reaped = true, reaped
 		}
 	}

@@ -173,8 +173,15 @@ func (c *checker) needs() []need {
 		commands := append(reads(key), [][]string{
 			{"EVAL", "return", "1", key}, {"EXISTS", key}, {"DUMP", key}, {"SET", key, "1"}, {"PEXPIRE", key, "1"}, {"DEL", key}, {"UNLINK", key},
 		}...)
-		if l.Conf.Format == conf.FormatHash {
-			commands = append(commands, []string{"HSET", key, "field", "1"})
+		commands = append(commands, map[conf.Format][][]string{
+			conf.FormatHash: {{"HSET", key, "field", "1"}},
+			conf.FormatMap:  {{"HSET", key, "field", "1"}},
+			conf.FormatSet:  {{"SADD", key, "1"}, {"SMEMBERS", key}},
+			conf.FormatZSet: {{"ZADD", key, "1", "1"}, {"ZRANGE", key, "0", "0"}},
+			conf.FormatList: {{"RPUSH", key, "1"}, {"LRANGE", key, "0", "0"}},
+		}[l.Conf.Format]...)
+		if l.Conf.Expires != "" {
+			commands = append(commands, []string{"PEXPIREAT", key, "1"})
 		}
 		needs = append(needs, need{"allows the keys of " + l.Title(), keyParameter.ReplaceAllString(l.Conf.Key, "*"), commands})
 	}

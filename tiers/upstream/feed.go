@@ -33,6 +33,7 @@ type feed struct {
 	wake   chan struct{} // the master is up
 
 	prefixes atomic.Pointer[[]*prefix]
+	shunned  atomic.Pointer[[]shunned]
 	refused  atomic.Bool // Redis refuses tracking
 	// unlimited says that Redis refuses the subscription.
 	unlimited atomic.Bool
@@ -350,6 +351,7 @@ func (f *feed) changed(keys []resp.Value) {
 	f.reported = true
 	if p := f.prefixOf(keys[0].String()); p != nil {
 		p.needless, p.recent = p.needless+len(keys), p.recent+len(keys)
+		p.trial.reports += len(keys)
 	}
 	f.mu.Unlock()
 	for db := range *f.master.links.Load() {

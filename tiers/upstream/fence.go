@@ -44,36 +44,37 @@ for i = 1, n do
 end
 return out`
 
-// ARGV has for each key: the token, the TTL, the terms, and the content. The terms
-// are a count of the content: none to delete the key, a value, or a hash's names and
-// values. A refresh adds the digest that the key had, and whether it may have expired since.
+// ARGV has for each key: the token, the TTL, the terms, and the content. The terms are a count of the content: 0 to delete
+// the key, or 1 for a string. For any other fill they go on with the command that adds the content; for a refresh,
+// the digest that the key had, and whether it may have expired since; and the instant at which the value ends, if it does.
 const fillScript = `
 local keys, spent, out, at = #KEYS / 2, {}, {}, 1
 local tokens = redis.call('MGET', unpack(KEYS, keys + 1))
 for i = 1, keys do
-  local key, ttl, n, was, expired = KEYS[i], ARGV[at+1], tonumber(ARGV[at+2])
+  local key, ttl, n, add, was, expired, ends = KEYS[i], ARGV[at+1], tonumber(ARGV[at+2]), 'SET', '', '', ''
   if not n then
-    n, was, expired = string.match(ARGV[at+2], '(%d+) (%x+) (%d)')
+    n, add, was, expired, ends = string.match(ARGV[at+2], '(%d+) (%u+) (%x*) (%d) (%d*)')
     n = tonumber(n)
   end
   local ok = tokens[i] == ARGV[at]
   if ok then
     spent[#spent + 1] = KEYS[keys+i]
-    if not was and n == 1 then
+    if was == '' and n == 1 and add == 'SET' then
       ok = redis.call('SET', key, ARGV[at+3], 'PX', ttl, 'NX')
     else
       local now = redis.call('DUMP', key)
-      if now then ok = redis.sha1hex(now) == was else ok = not was or expired == '1' end
-      if ok and n == 1 then
+      if now then ok = redis.sha1hex(now) == was else ok = was == '' or expired == '1' end
+      if ok and n == 1 and add == 'SET' then
         redis.call('SET', key, ARGV[at+3], 'PX', ttl)
       elseif ok then
         if now then redis.call('DEL', key) end
-        if n > 1 then
-          redis.call('HSET', key, unpack(ARGV, at + 3, at + 2 + n))
-          redis.call('PEXPIRE', key, ttl)
+        for first = at + 3, at + 2 + n, 4000 do
+          redis.call(add, key, unpack(ARGV, first, math.min(first + 3999, at + 2 + n)))
         end
+        if n > 0 then redis.call('PEXPIRE', key, ttl) end
       end
     end
+    if ok and ends ~= '' then redis.call('PEXPIREAT', key, ends, 'LT') end
   end
   out[i] = ok and 1 or 0
   at = at + 3 + n
@@ -103,9 +104,12 @@ type Fence struct {
 	// Found is set by Take, in place of the fence, if Redis has the key after all.
 	Found *Found
 
-	// Content is a value, or a hash's names and values; with neither, Fill deletes the key.
+	// Content is a value, or the parts of a collection's elements as its copy has them; with neither, Fill deletes the key.
 	Content [][]byte
+	Kind    value.Kind
 	TTL     time.Duration
+	// Ends, unless zero, cuts the TTL short, however late the fill arrives.
+	Ends time.Time
 	// Outcome is set by Fill.
 	Outcome Outcome
 
@@ -264,15 +268,28 @@ func (r *Redis) encodeFill(fences []*Fence) []byte {
 	wire, now := r.beginScript(fillScript, fences, argc), local.Now()
 	for _, f := range fences {
 		wire = appendNumber(resp.AppendBulk(wire, f.token), max(f.TTL.Milliseconds(), 1))
-		if f.digest == nil {
+		if f.digest == nil && f.Kind <= value.String && f.Ends.IsZero() {
 			wire = appendNumber(wire, int64(len(f.Content)))
 		} else {
-			mayHaveExpired := map[bool]int{true: 1}[now >= f.expires]
-			wire = resp.AppendBulk(wire, fmt.Sprintf("%d %s %d", len(f.Content), f.digest, mayHaveExpired))
+			wire = resp.AppendBulk(wire, f.terms(now))
 		}
-		for _, part := range f.Content {
-			wire = resp.AppendBulk(wire, part)
+		for i := range f.Content {
+			if f.Kind == value.ZSet { // ZADD takes the score first
+				i ^= 1
+			}
+			wire = resp.AppendBulk(wire, f.Content[i])
 		}
 	}
 	return wire
+}
+
+// adders are the commands that store each kind.
+var adders = [value.Kinds]string{value.Absent: "SET", value.String: "SET", value.Hash: "HSET", value.Set: "SADD", value.ZSet: "ZADD", value.List: "RPUSH"}
+
+func (f *Fence) terms(now local.Time) string {
+	mayHaveExpired, ends := map[bool]int{true: 1}[now >= f.expires], ""
+	if !f.Ends.IsZero() {
+		ends = strconv.FormatInt(f.Ends.UnixMilli()-1, 10) // Redis serves a key within its last millisecond
+	}
+	return fmt.Sprintf("%d %s %s %d %s", len(f.Content), adders[f.Kind], f.digest, mayHaveExpired, ends)
 }

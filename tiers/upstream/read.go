@@ -16,9 +16,18 @@ func (l *Link) Read(call *Call, name string, want value.Want) {
 }
 
 func (l *Link) appendRead(wire []byte, name string, want value.Want) (_ []byte, commands int) {
-	catalog := l.master.redis.Catalog()
-	fieldsExpire := want >= value.WantSmallHash && (catalog == nil || catalog.Empty() || catalog.commands["hpttl"] != nil)
-	return value.AppendFetch(wire, name, want, fieldsExpire)
+	return value.AppendFetch(wire, name, want, want >= value.WantSmallHash && l.master.redis.FieldsExpire())
+}
+
+// FieldsExpire reports that a hash's fields may have TTLs of their own.
+func (r *Redis) FieldsExpire() bool { return r.mayHave("hpttl") }
+
+// ShortScores reports a Redis that writes a score with the fewest digits. That came with WAITAOF, in 7.2.
+func (r *Redis) ShortScores() bool { return r.mayHave("waitaof") }
+
+func (r *Redis) mayHave(command string) bool {
+	catalog := r.Catalog()
+	return catalog == nil || catalog.Empty() || catalog.commands[command] != nil
 }
 
 // Lookup is one key of a ReadAll.

@@ -29,21 +29,25 @@ type prefix struct {
 	answered chan struct{}
 	since    atomic.Int64 // a local.Time, from which Redis reports on it; 0 until then
 	inUse    atomic.Bool
+	// needed says that it is no longer optional, and hits is for its trial: see optional.go.
+	needed atomic.Bool
+	hits   atomic.Int64
 	// neededUntil is a local.Time, when the last copy that a SET has left under it expires.
 	neededUntil atomic.Int64
 	// mutedUntil is set on a prefix that is wanted, but not asked for.
 	mutedUntil local.Time
 
 	// The feed's lock covers these.
-	sent     bool
-	lastUsed local.Time
-	needless int // reports since then
-	recent   int // reports since the last heartbeat was answered
+	sent, optional bool
+	trial          trial
+	lastUsed       local.Time
+	needless       int // reports since then
+	recent         int // reports since the last heartbeat was answered
 }
 
 func newPrefix(text string) *prefix {
 	now := local.Now()
-	return &prefix{text: text, asked: now, lastUsed: now, answered: make(chan struct{})}
+	return &prefix{text: text, asked: now, lastUsed: now, trial: trial{began: now}, answered: make(chan struct{})}
 }
 
 func (p *prefix) answer() {
@@ -75,11 +79,18 @@ func (l *Link) Track(name string) {
 	if p == nil && !l.Down() {
 		p = f.add(strings.Clone(familyOf(name)))
 	}
+	if p != nil && !p.needed.Load() {
+		p.needed.Store(true)
+	}
+	l.use(p, name)
+}
+
+func (l *Link) use(p *prefix, name string) {
 	if p != nil && !p.inUse.Load() {
 		p.inUse.Store(true)
 	}
 	if p != nil && p.since.Load() == 0 && !l.Down() {
-		f.await(name)
+		l.master.feed.await(name)
 	}
 }
 
@@ -247,6 +258,7 @@ func (f *feed) renewPrefixes(mute *prefix) {
 	next := make([]*prefix, len(old))
 	for i, p := range old {
 		next[i] = newPrefix(p.text)
+		next[i].optional = p.optional && !p.needed.Load()
 		if next[i].mutedUntil = p.mutedUntil; p == mute {
 			next[i].mutedUntil = local.Now().Add(muteTime)
 		}
@@ -274,7 +286,8 @@ func (f *feed) review(now local.Time) (givenUp []string, muted bool) {
 			f.ask(false)
 		}
 		// A copy that is being read is checked against Redis once in each max_age, which is a use.
-		if p.needless >= needlessReports && now.Sub(p.lastUsed) > r.cache.MaxAge() && int64(now) > p.neededUntil.Load() && !slices.Contains(pinned, p.text) {
+		unused := p.needless >= needlessReports && now.Sub(p.lastUsed) > r.cache.MaxAge() && int64(now) > p.neededUntil.Load()
+		if !slices.Contains(pinned, p.text) && (unused || f.failsTrial(p, now)) {
 			givenUp, p.needless = append(givenUp, p.text), 0
 		} else {
 			kept = append(kept, p.text)

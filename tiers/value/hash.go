@@ -1,6 +1,11 @@
 package value
 
-import "tiercache/internal/resp"
+import (
+	"slices"
+	"strconv"
+
+	"tiercache/internal/resp"
+)
 
 // LuaRead defines read, which returns {kind, ttl, fields' ttl, body}; the kinds are Kind's.
 const LuaRead = `
@@ -8,6 +13,9 @@ local function read(key, small, fieldsExpire)
   local kind, ttl = redis.call('TYPE', key).ok, redis.call('PTTL', key)
   if kind == 'none' then return {0, ttl} end
   if kind == 'string' and not small then return {1, ttl, -1, redis.call('GET', key)} end
+  if kind == 'set' and not small then return {5, ttl, -1, redis.call('SMEMBERS', key)} end
+  if kind == 'zset' and not small then return {6, ttl, -1, redis.call('ZRANGE', key, 0, -1, 'WITHSCORES')} end
+  if kind == 'list' and not small then return {7, ttl, -1, redis.call('LRANGE', key, 0, -1)} end
   if kind ~= 'hash' then return {4, ttl} end
   if small then
     if redis.call('HLEN', key) > 256 then return {4, ttl} end
@@ -42,7 +50,7 @@ func ParseLuaRead(reply resp.Value) Fetched {
 	}
 	fetched := Fetched{Kind: Kind(number(parts[0])), TTL: number(parts[1])}
 	if len(parts) == 4 {
-		fetched.Body = parts[3]
+		fetched.Body = Indexed(fetched.Kind, parts[3])
 		if soonest := number(parts[2]); soonest != NoTTL && (fetched.TTL == NoTTL || soonest < fetched.TTL) {
 			fetched.TTL, fetched.FieldsExpire = soonest, true
 		}
@@ -50,15 +58,22 @@ func ParseLuaRead(reply resp.Value) Fetched {
 	return fetched
 }
 
+// AppendFieldTTLs asks when some of a hash's fields expire.
+func AppendFieldTTLs(wire []byte, name string, fields [][]byte) []byte {
+	return resp.AppendCommand(wire, append([][]byte{[]byte("HPTTL"), []byte(name), []byte("FIELDS"), []byte(strconv.Itoa(len(fields)))}, fields...)...)
+}
+
+// AnyFieldExpires reads the reply to that.
+func AnyFieldExpires(reply resp.Value) bool {
+	return slices.ContainsFunc(reply.Elements(), func(ttl resp.Value) bool { return number(ttl) >= 0 })
+}
+
 // Fields is a hash's body; empty for no such key.
 type Fields resp.Value
 
-// HashBody encodes a hash's names and values as a copy holds them.
-func HashBody(pairs [][]byte) resp.Value { return resp.AppendCommand(nil, pairs...) }
-
 // Pairs returns how many fields there are, and their names and values as they are encoded.
 func (f Fields) Pairs() (count int, encoded []byte) {
-	count, encoded = resp.Value(f).Children()
+	count, encoded = resp.Value(Flat(f)).Children()
 	return count / 2, encoded
 }
 
@@ -75,6 +90,12 @@ func (f Fields) All(yield func(name, value resp.Value) bool) {
 
 // Get returns the encoded value of a field, or nil.
 func (f Fields) Get(name []byte) resp.Value {
+	if c := Collection(f); c.indexed() {
+		if at := c.Index(name); at >= 0 {
+			return c.Value(at)
+		}
+		return nil
+	}
 	for field, value := range f.All {
 		if string(field.Bytes()) == string(name) {
 			return value

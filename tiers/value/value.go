@@ -11,9 +11,13 @@ type Kind uint8
 const (
 	Absent Kind = iota // there is no such key, or no such row
 	String             // the body is the value, encoded as a bulk string
-	Hash               // the body is the names and values, encoded as a flat array
+	Hash               // the body is the names and values, encoded as a flat array; if they are many, a Collection
 	Exists             // only the key's TTL is known
 	Large              // as Exists, and it is no hash that is worth fetching whole
+	Set                // the body is a Collection
+	ZSet               // likewise, of members and scores
+	List               // likewise
+	Kinds              // how many there are
 )
 
 // Want is how much of a key a read fetches.
@@ -24,9 +28,11 @@ const (
 	WantTTL       Want = iota // only whether the key exists, and for how long
 	WantString                // its value
 	WantSmallHash             // its fields, unless they are many or large
-	WantRow                   // its value or fields, whatever their size
+	WantRow                   // its value, fields or elements, whatever their size
 	Wants                     // how many there are
 )
+
+var noString = [Wants]bool{WantTTL: true, WantSmallHash: true, WantRow: true}
 
 var kinds = [...]struct {
 	typeName, description string
@@ -34,9 +40,12 @@ var kinds = [...]struct {
 }{
 	Absent: {"none", "no such key", [Wants]bool{true, true, true, true}},
 	String: {"string", "a string", [Wants]bool{true, true, true, true}},
-	Hash:   {"hash", "a hash", [Wants]bool{WantTTL: true, WantSmallHash: true, WantRow: true}},
+	Hash:   {"hash", "a hash", noString},
+	Set:    {"set", "a set", noString},
+	ZSet:   {"zset", "a sorted set", noString},
+	List:   {"list", "a list", noString},
 	Exists: {"", "only its TTL", [Wants]bool{WantTTL: true}},
-	Large:  {"", "only its TTL", [Wants]bool{WantTTL: true, WantSmallHash: true, WantRow: true}},
+	Large:  {"", "only its TTL", noString},
 }
 
 // Answers reports whether a copy of this kind tells all that a fetch would.
@@ -48,11 +57,13 @@ func (k Kind) TypeName() string { return kinds[k].typeName }
 func (k Kind) String() string { return kinds[k].description }
 
 // OnlyTTL reports a key that exists, and whose value is not held.
-func (k Kind) OnlyTTL() bool { return k >= Exists }
+func (k Kind) OnlyTTL() bool { return k == Exists || k == Large }
 
 // KindOf is the kind of a copy's body.
 func KindOf(body resp.Value) Kind {
-	if body.Kind() == '*' {
+	if c := Collection(body); c.indexed() {
+		return c.kind()
+	} else if body.Kind() == '*' {
 		return Hash
 	}
 	return String

@@ -1,0 +1,120 @@
+package server
+
+import (
+	"tiercache/tiers"
+	"tiercache/tiers/local"
+	"tiercache/tiers/value"
+)
+
+// The reads of a plain key whose replies are kept as Redis gave them. Their rows have keepsReply.
+
+// longestQuestion keeps a request with many arguments from being copied in vain.
+const longestQuestion = 4 << 10
+
+// questionOf is nil for a command whose reply is not kept. It lasts until the session's next.
+func questionOf(s *session, cmd *command, args [][]byte) value.Question {
+	if !cmd.is(keepsReply) || len(args) < 2 {
+		return nil
+	}
+	size := 0
+	for _, arg := range args[2:] {
+		if size += len(arg) + 1; size > longestQuestion {
+			return nil
+		}
+	}
+	s.question = value.AppendQuestion(s.question[:0], byte(s.proto), cmd.name, args[2:])
+	return s.question
+}
+
+// keptReply is nil if there is none. Then room says whether one could be kept.
+func keptReply(s *session, name []byte, hash uint64, q value.Question) (reply []byte, room bool) {
+	if q == nil || s.cache.BehindWrite(hash) {
+		return nil, false
+	}
+	return s.cache.Reply(s.db, name, hash, q)
+}
+
+// readKept answers from the key's replies, or forwards the command so that its reply joins them.
+func readKept(s *session, r *request) outcome {
+	name, q := r.args[1], questionOf(s, r.command, r.args)
+	s.cache.Begin()
+	hash := s.cache.Hash(s.db, name)
+	reply, room := keptReply(s, name, hash, q)
+	switch {
+	case reply != nil:
+		return s.reply(reply)
+	case !room || !s.tiers.Caches(view(name)) || s.tiers.Loaders().Match(s.db, view(name)) != nil || !s.cache.WorthACopy(hash):
+		return s.srv.backend.run(s, r)
+	}
+	return s.srv.backend.readForReply(s, r, q)
+}
+
+func (b noUpstream) readForReply(s *session, r *request, _ value.Question) outcome {
+	return b.run(s, r)
+}
+
+func (redisBackend) readForReply(s *session, r *request, q value.Question) outcome {
+	f, key := newForwarded(s, r), local.KeyOf(s.db, r.args[1])
+	var fields [][]byte
+	if r.read != nil {
+		fields = r.afterKeys()
+	}
+	s.cache.Ask(&f.Command, key, q, fields)
+	f.Wire, f.Count, f.ReadOnly = encode(f.Wire, r.args), f.Count+1, true
+	if f.Asked.Question == nil || s.tiers.StandIn(key, q) == nil {
+		result := send(f, false)
+		if result == done {
+			s.cache.Count(&tiers.Answer{Origin: tiers.FromRedis})
+		}
+		return result
+	}
+	if err := do(s, &f.Command); err != nil {
+		return unsent(s, err)
+	}
+	return startRead(s, r, standInFor(s, key, f.Asked.Question), f)
+}
+
+// standInFor is the read that has a stale reply take the place of a Redis that does not answer.
+func standInFor(s *session, key local.Key, q value.Question) *cachedRead {
+	var reply []byte
+	return &cachedRead{
+		want: value.WantTTL,
+		usable: func(*tiers.Answer) bool {
+			if reply == nil {
+				reply = s.tiers.StandIn(key, q)
+			}
+			return reply != nil
+		},
+		render: func(s *session, _ []tiers.Answer, _ [][]byte) { s.out.Send(reply) },
+	}
+}
+
+// hasStandIn reports a command that a kept reply answers while Redis is down.
+func hasStandIn(s *session, cmd *command, args [][]byte) bool {
+	q := questionOf(s, cmd, args)
+	return q != nil && s.tiers.StandIn(local.KeyOf(s.db, args[1]), q) != nil
+}
+
+// serveKept is serveGets for one kept reply, in a poller.
+func (c *conn) serveKept() bool {
+	input := c.sock.Unread()
+	if len(input) == 0 || input[0] != '*' || !c.parser.Idle() {
+		return false
+	}
+	n, err := c.parser.Next(input[:min(len(input), longestQuestion)], c.requestLimit())
+	if c.request.args = c.parser.Args; err != nil || n == 0 || len(c.parser.Args) < 2 {
+		c.parser.Abandon()
+		return false
+	}
+	var space [32]byte
+	args := c.parser.Args
+	cmd := commands[string(lower(space[:0], args[0]))]
+	if cmd == nil || !cmd.is(keepsReply) {
+		return false
+	}
+	reply, _ := keptReply(&c.session, args[1], c.cache.Hash(c.db, args[1]), questionOf(&c.session, cmd, args))
+	if reply != nil {
+		c.consume(n, c.reply(reply))
+	}
+	return reply != nil
+}
