@@ -109,6 +109,8 @@ func TestFaultsNameTheirLineAndFieldAndNoSecret(t *testing.T) {
 		withLoader + "    missing: null":                                   "6: loaders.p.missing: has no value",
 		withLoader + "    fallback: {}":                                    "6: loaders.p.fallback: want a single value",
 		withLoader + "    format: hash\n    missing: x":                    "7: loaders.p.missing: is a string reply",
+		withLoader + "    format: set\n    missing: x":                     "7: loaders.p.missing: is a string reply, so it cannot stand in for a set",
+		withLoader + "    format: map\n    fallback: x":                    "7: loaders.p.fallback: is a string reply",
 		withLoader + "    params: {id: {min: 2, max: 1}}":                  "6: loaders.p.params.id.max: is less than min",
 		withLoader + "    bloom: {keys: q, error_rate: NaN}":               "6: loaders.p.bloom.error_rate: must be between",
 		withLoader + "    format: rows\n    missing: x":                    "7: loaders.p.missing: has no use",

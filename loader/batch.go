@@ -5,20 +5,25 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+
+	"tiercache/conf"
 )
 
 // A batchQuery is a loader's `batch`: one statement for many values of its one parameter.
 type batchQuery struct {
-	by string
+	by         string
+	collection bool
 	// statements[i] takes 1<<i values. A batch repeats a value to fill one, so
 	// that a connection prepares few statements.
 	statements []*statement
 }
 
-func newBatchQuery(t template, name, by string) *batchQuery {
-	q := &batchQuery{by: by}
+func newBatchQuery(t template, name, by string, collection bool) *batchQuery {
+	q := &batchQuery{by: by, collection: collection}
 	for width := 1; width <= maxBatch; width *= 2 {
-		q.statements = append(q.statements, t.bind([]string{name}, width))
+		s := t.bind([]string{name}, width)
+		s.verbatim = collection
+		q.statements = append(q.statements, s)
 	}
 	return q
 }
@@ -31,6 +36,8 @@ func (q *batchQuery) project(single, batch []string) (by int, extra bool, err er
 	switch {
 	case by < 0:
 		return 0, false, fmt.Errorf("the batch query returns %q, without the column %q", batch, q.by)
+	case q.collection && slices.Contains(batch[by+1:], q.by): // a member's id could pass for its owner's
+		return 0, false, fmt.Errorf("the batch query returns two columns named %q: give one another name with AS", q.by)
 	case slices.Equal(single, batch):
 		return by, false, nil
 	case slices.Equal(single, slices.Delete(slices.Clone(batch), by, by+1)):
@@ -52,7 +59,8 @@ type batchResult struct {
 
 type batchKey struct {
 	rowBuilder
-	err error
+	err     error
+	skipped int // rows since err
 }
 
 func (t *trip) planBatch() (runner, []call, func()) {
@@ -79,7 +87,7 @@ func (t *trip) planBatch() (runner, []call, func()) {
 			err = errRunAlone
 		}
 		for _, r := range t.requests {
-			if key := result.keys[r.args[0].text]; err == nil {
+			if key := result.keys[r.args[0].text]; err == nil || overLimit(key.err) {
 				t.answerOrRetry(r, key.finish(), key.err)
 			} else {
 				t.answerOrRetry(r, Row{}, err)
@@ -112,6 +120,9 @@ func (b *batchResult) row(cells []cell) error {
 	if key.err == nil {
 		key.layout = b.layout
 		key.err = key.row(cells)
+	} else if key.skipped++; key.skipped > conf.MaxElements && overLimit(key.err) {
+		// The other keys must not wait for the end of this one.
+		return fmt.Errorf("%w: %w", errRunAlone, key.err)
 	}
 	return nil
 }

@@ -29,6 +29,8 @@ const (
 var (
 	cellTrue  = cell{kindLiteral, []byte("true")}
 	cellFalse = cell{kindLiteral, []byte("false")}
+	// zeroDate is MySQL's. It is NULL in a value, but as an end it has passed.
+	zeroDate = cell{kindNull, []byte("0000-00-00")}
 )
 
 // scratch holds the text of a row's converted cells. Growing it leaves earlier

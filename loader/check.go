@@ -58,10 +58,17 @@ func (l *Loader) checkQueries(ctx context.Context, report func(check.Result)) (p
 	} else {
 		report(l.vet(ctx, "query", l.query, l.sampleArgs(), func(names []string) (string, error) {
 			single = names
-			_, err := newLayout(l.Conf.Format, names)
+			_, err := newLayout(l.Conf.Format, l.Conf.Expires, names)
 			switch {
 			case errors.Is(err, errManyColumns):
 				return "select one column, or use the format json", err
+			case errors.Is(err, errColumnCount) && l.Conf.Expires != "":
+				return fmt.Sprintf("select %s and %s, which is no part of the value: to have it there too, select it again under another name",
+					wantedColumns(l.Conf.Format), l.Conf.Expires), err
+			case errors.Is(err, errColumnCount):
+				return fmt.Sprintf("select %s, or use the format rows", wantedColumns(l.Conf.Format)), err
+			case errors.Is(err, errNoExpires):
+				return fmt.Sprintf("select that column, or set %s to one of the query's, spelt as it is here", l.Path("expires")), err
 			case errors.Is(err, errDuplicateColumn):
 				return "give one of them another name with AS", err
 			default:

@@ -34,7 +34,7 @@ type compiler struct {
 // compile completes a Loader that has only its name, its configuration and its database.
 func (l *Loader) compile(cfg *conf.Config, log *slog.Logger) error {
 	l.log = log.With("loader", l.Name)
-	l.formatter.format = l.Conf.Format
+	l.formatter.format, l.formatter.expires = l.Conf.Format, l.Conf.Expires
 	l.backlog = backlog{loader: l, size: 1}
 	l.warnings.Interval = 10 * time.Second
 	c := compiler{Loader: l, cfg: cfg}
@@ -135,6 +135,7 @@ func (c compiler) mainQuery() error {
 		return err
 	}
 	c.query = t.bind(c.pattern.names(), 1)
+	c.query.verbatim = c.Conf.Format.Collection()
 	words := tokenize(c.engine, c.Conf.Query)
 	for i, name := range c.pattern.names() {
 		if usageOf(c.engine, words, name).ordered {
@@ -178,7 +179,7 @@ func (c compiler) batchQuery() error {
 	if len(t.names) == 0 {
 		return c.errorf("batch.query", "it must use the parameter, as in WHERE id IN (:%s)", name)
 	}
-	c.batch = newBatchQuery(t, name, c.Conf.Batch.By)
+	c.batch = newBatchQuery(t, name, c.Conf.Batch.By, c.Conf.Format.Collection())
 	return nil
 }
 
@@ -255,7 +256,8 @@ func (c compiler) fingerprint() error {
 		Format     conf.Format
 		Params     map[string]conf.Param `json:",omitempty"`
 		Settings   map[string]string     `json:",omitempty"`
-	}{c.engine, c.Conf.Key, c.Conf.Query, c.Conf.DB, c.Conf.Format, c.Conf.Params, c.Conf.Settings})
+		Expires    string                `json:",omitempty"`
+	}{c.engine, c.Conf.Key, c.Conf.Query, c.Conf.DB, c.Conf.Format, c.Conf.Params, c.Conf.Settings, c.Conf.Expires})
 	c.Fingerprint = xxhash.Sum64(text)
 	return err
 }

@@ -40,6 +40,8 @@ type statement struct {
 	paramOIDs []uint32
 	// keysOnly marks a query for keys, whose columns are read as the database writes them.
 	keysOnly bool
+	// verbatim marks a query whose JSON columns are passed on as text, so that they need not be told apart.
+	verbatim bool
 
 	// What the engines have learnt about it, shared between connections.
 	signature   atomic.Pointer[pgSignature]

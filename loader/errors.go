@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"tiercache/conf"
 )
 
 // ErrOverloaded matches the errors of loads that the budget, its queue or the
@@ -35,10 +37,17 @@ const (
 	errManyColumns     cause = "the query returned more than one column"
 	errUnclearBit      cause = "the query returned a BIT expression that reads as two numbers"
 	errIncomparable    cause = "the key has a value that its column's type cannot be compared with"
-	errTooLarge        cause = "the query's result is too large"
+	errTooLarge        cause = "the query's result is too large: the limit is 32 MB"
+	errColumnCount     cause = "the query returned the wrong number of columns for the format"
+	errBadScore        cause = "the query returned a score that is not a number"
+	errNoExpires       cause = "the query did not return the column that expires names"
+	errBadEnd          cause = "the expires column holds something that is not a time"
+	errMilliseconds    cause = "the expires column holds a number that looks like milliseconds, not Unix seconds"
 	errNotOurKey       cause = "the key does not match the loader's pattern"
 	errMisspelt        cause = "the key is not in its column's one spelling"
 )
+
+var errManyElements = cause(fmt.Sprintf("the query's result is too large: the limit is %d elements", conf.MaxElements))
 
 // Cause says in a few fixed words why a load failed or was refused. Unlike the
 // error's own text it holds no SQL, data, user name or address.

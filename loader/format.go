@@ -2,7 +2,6 @@ package loader
 
 import (
 	"bytes"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -30,60 +29,71 @@ type Row struct {
 	Ends time.Time
 }
 
-// A layout is a list of columns that suits a format.
-type layout struct {
-	names  []string
-	fields [][]byte // the names as bytes for a hash, or else as `"name":`
-	size   int      // of fields, with room for punctuation
-}
-
-func newLayout(format conf.Format, names []string) (*layout, error) {
-	switch {
-	case len(names) == 0:
-		return nil, errNoColumns
-	case len(names) > 1 && format == conf.FormatValue:
-		return nil, errManyColumns
-	}
-	l := &layout{names: names, size: 2}
-	for i, name := range names {
-		if slices.Contains(names[:i], name) {
-			return nil, fmt.Errorf("%w: %s", errDuplicateColumn, name)
-		}
-		field := []byte(name)
-		if format != conf.FormatHash {
-			field = append(appendJSONString(nil, field), ':')
-		}
-		l.fields = append(l.fields, field)
-		l.size += len(field) + len(`"",`)
-	}
-	return l, nil
-}
-
 // A formatter is a loader's format, and the columns that its query last returned.
 type formatter struct {
-	format conf.Format
-	latest atomic.Pointer[layout]
+	format  conf.Format
+	expires string
+	latest  atomic.Pointer[layout]
 }
 
 // A rowBuilder is the sink that makes one key's Row.
 type rowBuilder struct {
-	formatter *formatter
-	layout    *layout
-	rows      int
-	closed    bool // the array of rows has its bracket
-	result    Row
+	formatter  *formatter
+	layout     *layout
+	rows       int
+	closed     bool        // the array of rows has its bracket
+	collection *collection // nil until it has an element
+	cells      []cell      // a row without its extra column
+	ends       time.Time
+	result     Row
 }
 
 func (b *rowBuilder) columns(names []string) (err error) {
 	b.layout = b.formatter.latest.Load()
 	if b.layout == nil || !slices.Equal(b.layout.names, names) {
-		b.layout, err = newLayout(b.formatter.format, names)
+		b.layout, err = newLayout(b.formatter.format, b.formatter.expires, names)
 		b.formatter.latest.Store(b.layout)
 	}
 	return err
 }
 
-func (b *rowBuilder) row(cells []cell) error {
+func (b *rowBuilder) row(cells []cell) (err error) {
+	var end time.Time
+	if at := b.layout.expires; at >= 0 {
+		if end, err = parseEnd(cells[at]); err != nil || !end.IsZero() && !end.After(time.Now()) {
+			return err
+		}
+		if b.layout.extra {
+			b.cells = append(append(b.cells[:0], cells[:at]...), cells[at+1:]...)
+			cells = b.cells
+		}
+	}
+	switch {
+	case !b.formatter.format.Collection():
+		err = b.addRow(cells)
+	case slices.ContainsFunc(cells, func(c cell) bool { return c.kind == kindNull }):
+		return nil
+	default:
+		err = b.addElement(cells)
+	}
+	if !end.IsZero() && (b.ends.IsZero() || end.Before(b.ends)) {
+		b.ends = end
+	}
+	return err
+}
+
+func (b *rowBuilder) addElement(cells []cell) error {
+	if b.collection == nil {
+		b.collection = newCollection(b.formatter.format)
+	}
+	err := b.collection.add(cells)
+	if err != nil {
+		b.collection = nil // nobody will read it
+	}
+	return err
+}
+
+func (b *rowBuilder) addRow(cells []cell) error {
 	format := b.formatter.format
 	if b.rows++; b.rows > 1 && format != conf.FormatRows {
 		return errManyRows
@@ -146,12 +156,16 @@ func (b *rowBuilder) addFields(cells []cell, size int) {
 // finish returns the Row for the rows that were added, which may be none.
 func (b *rowBuilder) finish() Row {
 	switch {
+	case b.collection != nil:
+		b.result, b.collection = Row{Found: true, Fields: b.collection.fields()}, nil
 	case b.formatter.format != conf.FormatRows:
-		return b.result
 	case b.rows == 0:
 		return Row{Found: true, Value: []byte("[]")}
 	case !b.closed:
 		b.result.Value, b.closed = append(b.result.Value, ']'), true
+	}
+	if b.result.Found {
+		b.result.Ends = b.ends
 	}
 	return b.result
 }

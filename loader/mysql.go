@@ -190,7 +190,7 @@ func (c *mysqlConn) execute(ctx context.Context, s *statement, k *call) error {
 	bitColumns := c.bitColumns(s.sql, rows, types)
 	out := k.out
 	var held *heldResult
-	if c.mariaDB && !s.keysOnly && !markJSONColumns(s, rows.Columns(), types) {
+	if c.mariaDB && !s.keysOnly && !s.verbatim && !markJSONColumns(s, rows.Columns(), types) {
 		held = new(heldResult)
 		out = held
 	}
@@ -201,6 +201,7 @@ func (c *mysqlConn) execute(ctx context.Context, s *statement, k *call) error {
 	}
 	outcome := out.columns(rows.Columns())
 	values := make([]driver.Value, len(types))
+	var rest drain
 	// Reading to the end, unlike rows.Close, stays under ctx.
 	for err = rows.Next(values); err == nil; err = rows.Next(values) {
 		if outcome == nil {
@@ -217,7 +218,7 @@ func (c *mysqlConn) execute(ctx context.Context, s *statement, k *call) error {
 		if outcome == nil {
 			outcome = out.row(c.cells)
 		}
-		if outcome != nil && c.timeout == 0 { // nothing bounds the rest of a scan
+		if outcome != nil && (c.timeout == 0 || rest.tooLong(outcome)) { // nothing bounds the rest of a scan
 			k.err = outcome
 			c.close()
 			return nil

@@ -73,8 +73,8 @@ func (t mysqlType) bytesCell(s *scratch, text []byte) cell {
 	case mysqlBytes:
 		return cell{kindBytes, text}
 	case mysqlDate, mysqlDateTime, mysqlTimestamp:
-		if bytes.HasPrefix(text, []byte("0000-00-00")) {
-			return cell{}
+		if bytes.HasPrefix(text, zeroDate.text) {
+			return zeroDate
 		}
 		if t != mysqlDate {
 			return s.timestamp(text, t == mysqlTimestamp)

@@ -190,7 +190,11 @@ func (c *pgConn) read(p *pgconn.Pipeline, s *statement, signature *pgSignature, 
 		}
 		outcome = k.out.row(c.cells)
 	}
-	if outcome != nil && c.timeout == 0 { // nothing bounds the rest of a scan
+	abandon := outcome != nil && c.timeout == 0 // nothing bounds the rest of a scan
+	for rest := (drain{}); !abandon && overLimit(outcome) && rows.NextRow(); {
+		abandon = rest.tooLong(outcome)
+	}
+	if abandon {
 		k.err = outcome
 		c.close()
 		return errEnded
