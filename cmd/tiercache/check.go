@@ -3,8 +3,11 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
+	"os"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -19,7 +22,7 @@ func checkConfig(ctx context.Context, o options) error {
 	if o.config == "" && o.overrides.Upstream == "" {
 		return badUsage("check needs --config FILE, before any KEY")
 	}
-	var tried, faults int
+	var tried, faults, warnings int
 	report := func(r check.Result) {
 		if tried++; r.Err == nil {
 			fmt.Printf("ok    %s\n", indented(r.What))
@@ -36,6 +39,7 @@ func checkConfig(ctx context.Context, o options) error {
 		upstream.Check(ctx, cfg.Upstream, set.Patterns(), report)
 		set.Check(ctx, report)
 		watch.Check(ctx, set, report)
+		warnings = warn(os.Stdout, set)
 		for _, key := range o.keys {
 			report(tryKey(set, key))
 		}
@@ -44,7 +48,24 @@ func checkConfig(ctx context.Context, o options) error {
 		return fmt.Errorf("%d of %d checks failed", faults, tried)
 	}
 	fmt.Println("\nNo faults found.")
+	if warnings > 0 {
+		fmt.Println("Read each WARN above: such a loader can serve a row that its query no longer finds.")
+	}
 	return nil
+}
+
+// warn prints what is allowed but is seldom meant, and returns how many there were.
+func warn(w io.Writer, set *loader.Set) (warnings int) {
+	for _, l := range set.All() {
+		if l.OutlivesItsRows() {
+			warnings++
+			fmt.Fprintf(w, "WARN  %s: the query compares a column with the current time, and there is no expires\n"+
+				"      a row that has ended is still served until the ttl (%v) is over, and after that as a stale copy\n"+
+				"      remedy: select the time at which the row ends, and set %s to that column's name\n",
+				l.Title(), l.Conf.TTL, l.Path("expires"))
+		}
+	}
+	return warnings
 }
 
 // compile applies every rule that serve does before it starts.
@@ -72,23 +93,14 @@ func tryKey(set *loader.Set, key string) check.Result {
 		row, err := l.Load(key, loader.Waiting)
 		if err == nil {
 			what += "\nloads:  " + rowText(row, l.Conf)
+			if row.Found && l.Conf.Expires != "" {
+				what += "\nends:   " + endText(row.Ends, time.Now())
+			}
 		}
 		return check.Result{What: what, Err: err, Remedy: fmt.Sprintf(
 			"mend any fault above, then run the statement by hand and correct %s or its format", l.Path("query"))}
 	}
 	return check.Result{What: fmt.Sprintf("key %s is plain, and loads nothing: %s", printable(key), set.WhyPlain(0, key))}
-}
-
-func rowText(row loader.Row, l *conf.Loader) string {
-	switch {
-	case !row.Found && l.Missing != nil:
-		return "no such row, so the reply is " + printable(*l.Missing)
-	case !row.Found:
-		return "no such row"
-	case l.Format == conf.FormatHash:
-		return fmt.Sprintf("a hash of %q", row.Fields)
-	}
-	return printable(string(row.Value))
 }
 
 // printable keeps a row's bytes from driving the terminal.
