@@ -14,6 +14,7 @@ import (
 // of 100,000 Zipf keys of 100 bytes, unpipelined, on 50 connections.
 type workload struct {
 	command           command
+	collection        *collection // in place of command
 	keys, size        int
 	conns, pipeline   int
 	uniform           bool
@@ -79,8 +80,10 @@ func record(count, pipeline int, render func(b *batch, i int)) *script {
 func (w workload) traffic() *script {
 	random := rand.New(rand.NewPCG(1, 2))
 	pick := keyPicker(random, w.keys, w.uniform)
-	s := record(max(4*w.keys, 1000), w.pipeline, func(b *batch, _ int) {
+	s := record(max(4*w.keys, 1000), w.pipeline, func(b *batch, place int) {
 		switch {
+		case w.collection != nil && w.collection.mixed != nil:
+			w.collection.mixed(b, random, pick(), place)
 		case w.command == set || random.IntN(1000) < w.writesPerThousand:
 			w.write(b, pick())
 		case w.command == incr:
@@ -105,10 +108,18 @@ func (w workload) traffic() *script {
 
 // everyKey is a script that writes or reads each key.
 func (w workload) everyKey(do func(b *batch, key int)) *script {
-	return record(w.keys, max(1, min(200, 100_000/w.size)), do)
+	pipeline := max(1, min(200, 100_000/w.size))
+	for w.keys%pipeline != 0 { // or the last batch would repeat the first keys
+		pipeline--
+	}
+	return record(w.keys, pipeline, do)
 }
 
 func (w workload) write(b *batch, key int) {
+	if w.collection != nil {
+		w.collection.write(b, key)
+		return
+	}
 	switch w.command {
 	case hgetall:
 		b.request = resp.AppendCommand(b.request, append([]string{"HMSET", plainKey(key)}, w.fields(key)...)...)
@@ -121,6 +132,10 @@ func (w workload) write(b *batch, key int) {
 }
 
 func (w workload) read(b *batch, key int) {
+	if w.collection != nil {
+		w.collection.read(b, key)
+		return
+	}
 	if w.command == hgetall {
 		b.request = resp.AppendCommand(b.request, "HGETALL", plainKey(key))
 		b.reply = resp.AppendCommand(b.reply, w.fields(key)...) // a small hash keeps its order

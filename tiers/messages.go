@@ -129,7 +129,7 @@ func decodeLoadRequest(request []byte) (key local.Key, fingerprint uint64, terms
 
 func encodeLoaded(l *loaded, loadTime time.Duration, now local.Time) []byte {
 	b := appendText(make([]byte, 0, len(l.err)+len(l.body)+32), l.err)
-	b = appendText(append(b, byte(l.kind), byte(l.outcome)), value.Flat(l.body))
+	b = appendText(append(b, byte(l.kind), byte(l.outcome)), value.Flat(l.kind, l.body))
 	b = appendDuration(appendDuration(b, l.expires.Sub(now)), loadTime)
 	b = appendDuration(binary.AppendUvarint(b, uint64(l.grant.Told)), l.grant.Wait)
 	return appendDuration(appendBool(b, l.ends != 0), l.ends.Sub(now))
@@ -150,10 +150,10 @@ func decodeLoaded(reply []byte, asked local.Time) (l *loaded, loadTime time.Dura
 		l.ends = asked.Add(d.duration())
 	}
 	if len(l.err) == 0 {
-		l.err, l.body = nil, value.Indexed(l.kind, l.body)
-		d.bad = d.bad || l.body == nil && l.kind.HasElements()
+		l.err = nil
 	}
-	return l, loadTime, !d.bad
+	l.body = value.Indexed(l.kind, l.body)
+	return l, loadTime, !d.bad && (l.body != nil || !l.kind.HasElements())
 }
 
 func encodeMaster(news []byte) []byte { return append([]byte{noteMaster}, news...) }

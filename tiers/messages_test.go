@@ -18,6 +18,7 @@ func FuzzMessages(f *testing.F) {
 	f.Add(encodeLoadRequest(key, 1<<63, loadTerms{due: whenAbsent}))
 	f.Add(encodeLoadRequest(key, 7, loadTerms{due: time.Second, background: true, forRedis: true}))
 	f.Add(encodeLoaded(&loaded{kind: value.String, body: []byte("$1\r\nx\r\n"), expires: local.Never, outcome: upstream.Stored}, time.Second, 0))
+	f.Add(encodeLoaded(&loaded{kind: value.ZSet, body: []byte("*2\r\n$1\r\na\r\n$1\r\n1\r\n"), ends: 1}, 0, 0))
 	f.Add(encodeLoaded(&loaded{err: errNoCopy}, 0, 0))
 	f.Add(encodeLoadRequest(key, 7, loadTerms{ask: &lease.Ask{Hosts: []string{"10.0.0.1", lease.Nobody}, Insisting: 1, Early: true}}))
 	f.Add(encodeLoaded(&loaded{grant: lease.Grant{Told: 2, Wait: time.Second}}, 0, 0))
@@ -49,7 +50,7 @@ func FuzzMessages(f *testing.F) {
 		}
 		const asked = local.Time(time.Hour)
 		if l, took, ok := decodeLoaded(message, asked); ok {
-			if l.expires < asked || l.expires > local.Never || took < 0 || l.kind > value.Large || l.outcome > upstream.Refused {
+			if l.expires < asked || l.expires > local.Never || took < 0 || l.kind >= value.Kinds || l.outcome > upstream.Refused {
 				t.Fatalf("accepted %+v, %v", l, took)
 			}
 			l2, took2, ok := decodeLoaded(newer(encodeLoaded(l, took, asked)), asked)

@@ -32,6 +32,7 @@ const (
 	computedOutlive claim = "4 computed keys outlive Redis"
 	noFalseAnswer   claim = "5 no false answer"
 	notPastTTL      claim = "5 not past its TTL"
+	notPastItsEnd   claim = "5 not past its row's end"
 	fillExpires     claim = "5 computed, not past its TTL"
 	appliedOnce     claim = "5 a write is applied once"
 	withinBudget    claim = "6 within the budget"
@@ -40,7 +41,7 @@ const (
 
 var claims = []claim{
 	nothingEvicted, writesSeen, staysRevoked, noStaleFill, noStaleSet, commitsSeen, oneQuery, readsOutlive,
-	computedOutlive, noFalseAnswer, notPastTTL, fillExpires, appliedOnce, withinBudget, redisIsOrdinary,
+	computedOutlive, noFalseAnswer, notPastTTL, notPastItsEnd, fillExpires, appliedOnce, withinBudget, redisIsOrdinary,
 }
 
 // occasional claims are tested only by certain faults, which a short run may not draw.
@@ -211,7 +212,7 @@ func (c *checker) read(k *key, r read) {
 		// A key that the node does not cache is forwarded, and gets Redis's own error.
 		known := slices.Contains([]string{"LOADING", "OVERLOADED", "LOADFAILED"}, code) || code == "BUSY" && !k.family.loads()
 		if !mayFail || !r.hungUp && !known {
-			c.violate(readsOutlive, "GET %s on node %d during %v: %s", k.name, r.node, r.span, r.failure)
+			c.violate(readsOutlive, "%s on node %d during %v: %s", k.name, r.node, r.span, r.failure)
 		}
 		return
 	}

@@ -106,7 +106,7 @@ func (c *client) write(k *key, command []string, record func(reply resp.Value, o
 		return
 	}
 	var acknowledged moment
-	c.pipeline(node, [][]string{command, {"GET", k.name}}[:1+c.random.IntN(4)/3], func(i int, reply resp.Value, _ error) {
+	c.pipeline(node, [][]string{command, k.reads()[0]}[:1+c.random.IntN(4)/3], func(i int, reply resp.Value, _ error) {
 		failed := reply == nil || reply.IsError()
 		switch {
 		case i > 0 && !failed && acknowledged > 0:
@@ -136,7 +136,7 @@ func (c *client) browse(node, depth int) {
 func (c *client) get(node int, keys ...*key) {
 	commands := make([][]string, len(keys))
 	for i, k := range keys {
-		commands[i] = []string{[]string{"GET", "GET", "GET", "MGET"}[c.random.IntN(4)], k.name}
+		commands[i] = c.oneOf(k.reads()...)
 	}
 	reused, began := c.conns[node] != nil, now()
 	c.pipeline(node, commands, func(i int, reply resp.Value, err error) {
@@ -150,8 +150,6 @@ func (c *client) get(node int, keys ...*key) {
 			r.hungUp, r.failure = true, err.Error()
 		case reply.IsError():
 			r.failure = reply.String()
-		case reply.Kind() == '*':
-			r.version = versionOf(reply.Elements()[0])
 		default:
 			r.version = versionOf(reply)
 		}
@@ -166,7 +164,10 @@ func isTimeout(err error) bool {
 
 // versionOf gives what is not a version one that no write has.
 func versionOf(reply resp.Value) int64 {
-	if reply.IsNull() {
+	if elements := reply.Elements(); len(elements) > 0 {
+		reply = elements[0]
+	}
+	if reply.IsNull() || reply.Kind() == '*' {
 		return absent
 	}
 	version, err := strconv.ParseInt(reply.String(), 10, 64)

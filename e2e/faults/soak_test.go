@@ -79,7 +79,7 @@ func (l *workload) checkAgreement() {
 	}
 	redis := l.redis.Dial()
 	for _, k := range l.keys {
-		inRedis := versionOf(redis.Do("GET", k.name))
+		inRedis := versionOf(redis.Do(k.reads()[0]...))
 		truth := inRedis
 		if k.family.loads() {
 			if err := l.pool.QueryRow(fmt.Sprintf("SELECT coalesce(max(version), %d) FROM %s WHERE id = %d", absent, k.family, k.id)).Scan(&truth); err != nil {
@@ -90,7 +90,7 @@ func (l *workload) checkAgreement() {
 			l.t.Errorf("at the end, Redis has version %d of %s, and SQL has %d", inRedis, k.name, truth)
 		}
 		for name, conn := range tiers {
-			if reply := conn.Do("GET", k.name); versionOf(reply) != truth {
+			if reply := conn.Do(k.reads()[0]...); versionOf(reply) != truth {
 				l.t.Errorf("at the end, %s answers %q for %s, want version %d", name, reply, k.name, truth)
 			}
 		}
@@ -104,12 +104,12 @@ func (l *workload) checkAgreement() {
 
 // checkRedisIsOrdinary wants only the clients' keys and short-lived ones of the nodes', and a TTL on whatever was loaded.
 func (w *world) checkRedisIsOrdinary() {
-	longest := map[string]time.Duration{"tiercache": time.Minute, "product": 8 * time.Second, "crowd": 20 * time.Second, "watched": time.Hour, "fixed": time.Hour}
+	longest := map[string]time.Duration{"tiercache": time.Minute, "product": 8 * time.Second, "ranking": 8 * time.Second, "offer": time.Second, "crowd": 20 * time.Second, "watched": time.Hour, "fixed": time.Hour}
 	redis := w.redis.Dial()
 	for _, name := range redis.Do("KEYS", "*").Elements() {
 		prefix, _, _ := strings.Cut(name.String(), ":")
 		millis, _ := redis.Do("PTTL", name.String()).Int()
-		ok := slices.Contains([]family{plain, counter, banner, session, page}, family(prefix))
+		ok := slices.Contains([]family{plain, counter, banner, session, page, "list"}, family(prefix))
 		if limit, known := longest[prefix]; known {
 			ok = millis != -1 && millis <= limit.Milliseconds()
 		}

@@ -32,9 +32,9 @@ var families = []struct {
 	pause         time.Duration
 	write         func(*client, *key)
 }{
-	{product, 24, 4, 20 * time.Millisecond, (*client).commitAndDelete},
+	{product, 32, 4, 20 * time.Millisecond, (*client).commitAndDelete},
 	{watched, 48, 1, 100 * time.Millisecond, func(c *client, k *key) { c.check.end(c.commit(k), applied, now()) }},
-	{plain, 24, 3, 20 * time.Millisecond, (*client).set},
+	{plain, 32, 4, 20 * time.Millisecond, (*client).set},
 	{counter, 6, 3, 10 * time.Millisecond, (*client).increment},
 	{fixed, 3, 0, 0, nil},
 	{banner, 3, 0, 0, nil},
@@ -55,7 +55,13 @@ func newWorkload(w *world, seed uint64) *workload {
 		}
 		for id := 1; id <= f.keys; id++ {
 			k := &key{name: fmt.Sprintf("%s:%d", f.family, id), family: f.family, id: id, writes: []*write{{outcome: applied}}}
-			if l.keys = append(l.keys, k); !f.family.loads() {
+			switch l.keys = append(l.keys, k); {
+			case k.isRanking():
+				k.name = fmt.Sprint("ranking:", id)
+			case k.isList():
+				k.name = fmt.Sprint("list:", id)
+				w.tellRedis("LPUSH", k.name, "0")
+			case !f.family.loads():
 				w.tellRedis("SET", k.name, "0")
 			}
 		}
@@ -112,6 +118,7 @@ func (l *workload) start() {
 		}
 		repeat(6*time.Millisecond, func(c *client) { c.from = from; c.multiplex(node) })
 	}
+	repeat(4*time.Millisecond, (*client).readOffer)
 	repeat(50*time.Millisecond, (*client).stampede)
 	repeat(25*time.Millisecond, (*client).sampleBudget)
 }
@@ -169,6 +176,8 @@ func (c *client) set(k *key) {
 	command := c.oneOf([]string{"SET", k.name, value}, []string{"MSET", k.name, value}, []string{"GETSET", k.name, value})
 	if version == absent {
 		command = c.deletion(k)
+	} else if k.isList() {
+		command = []string{"LPUSH", k.name, value}
 	} else if c.random.IntN(2) == 0 {
 		ttl = time.Duration(20+c.random.IntN(400)) * time.Millisecond
 		millis := strconv.FormatInt(ttl.Milliseconds(), 10)

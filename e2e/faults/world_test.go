@@ -42,6 +42,18 @@ loaders:
     ttl: 8s
     %s
     bloom: {keys: SELECT id FROM product, rebuild: 5s}
+  ranking:
+    key: ranking:<id:int>
+    query: SELECT version + n AS loaded, n FROM product, generate_series(0, 2) n, pg_sleep(0.003) WHERE id = :id
+    format: zset
+    ttl: 8s
+  offer:
+    key: offer:<id:int>
+    query: SELECT id AS loaded, to_timestamp(id / 1000.0) AS ends FROM (SELECT CAST(:id AS bigint) AS id) offer
+    format: value
+    expires: ends
+    ttl: 400ms
+    stale_while_revalidate: 1s
   watched:
     key: watched:<id:int>
     query: SELECT version AS loaded FROM watched WHERE id = :id

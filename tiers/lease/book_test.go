@@ -153,7 +153,7 @@ func TestOnlyTheAddressThatWasToldNilAnswers(t *testing.T) {
 	r := newRig(t)
 	r.read(1, Grant{Told: 1})
 	r.Void(key)
-	if r.set(key, "other", 1) || r.set(key, "other", 1) || r.set(key, "app", 1) || !r.set(key, "other", 1) {
+	if r.set(key, "other", 1) || r.set(key, "other", 2) || r.set(key, "app", 1) || !r.set(key, "other", 1) {
 		t.Fatal("the key was not void until its holder's SET, and no longer")
 	}
 }
@@ -164,8 +164,10 @@ func TestValueThatMoreSetsBringThanWereOvertakenIsKept(t *testing.T) {
 	r.Void(key)
 	r.pass(patience)
 	r.read(5, Grant{Told: 5})
-	if r.set(key, "app", 2) || r.set(key, "app", 2) || !r.set(key, "app", 2) {
-		t.Fatal("the third SET of a value was not the first to be kept")
+	for i := 1; i <= 3; i++ {
+		if kept := r.set(key, "app", 2); kept != (i == 3) {
+			t.Fatalf("SET %d of a value was kept: %v", i, kept)
+		}
 	}
 	if r.set(key, "app", 1) || !r.set(key, "app", 2) {
 		t.Fatal("the proof did not hold for that value alone")

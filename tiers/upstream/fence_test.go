@@ -9,6 +9,7 @@ import (
 	"tiercache/internal/resp"
 	"tiercache/internal/testbed"
 	"tiercache/tiers/local"
+	kinds "tiercache/tiers/value"
 )
 
 func storyOf(f *Fence) string {
@@ -87,6 +88,9 @@ func TestFenceScriptsMixRefreshesWithFirstLoads(t *testing.T) {
 		}
 		for part := range strings.FieldsSeq(c.content) {
 			f.Content = append(f.Content, []byte(part))
+		}
+		if len(f.Content) > 1 {
+			f.Kind = kinds.Hash
 		}
 		fills = append(fills, f)
 	}

@@ -69,8 +69,8 @@ func Indexed(kind Kind, flat resp.Value) []byte {
 }
 
 // Flat is the inverse of Indexed.
-func Flat(body []byte) []byte {
-	if c := Collection(body); c.indexed() {
+func Flat(kind Kind, body []byte) []byte {
+	if c := Collection(body); kind.HasElements() && c.indexed() {
 		return body[:c.flatSize()]
 	}
 	return body

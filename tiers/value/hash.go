@@ -73,7 +73,7 @@ type Fields resp.Value
 
 // Pairs returns how many fields there are, and their names and values as they are encoded.
 func (f Fields) Pairs() (count int, encoded []byte) {
-	count, encoded = resp.Value(Flat(f)).Children()
+	count, encoded = resp.Value(Flat(Hash, f)).Children()
 	return count / 2, encoded
 }
 
