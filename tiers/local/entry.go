@@ -87,7 +87,7 @@ type Entry struct {
 	counted   atomic.Uint32
 	bodyLen   uint32
 	keyLen    uint16
-	noteWords uint16 // the size of the notes, which end with their padding's
+	noteWords uint16 // the size of the notes, which begin with their padding's
 	doubted   bool   // changes may have been missed
 	reaped    bool   // Redis has reported the expiry
 	// The caller's lock covers these.
@@ -107,8 +107,8 @@ func newEntry(key Key, body, notes []byte, facts Facts) *Entry {
 	block := make([]byte, headerBytes+len(key)+len(body)+noteWords*noteWord)
 	copy(block[headerBytes:], key)
 	copy(block[headerBytes+len(key):], body)
-	if copy(block[headerBytes+len(key)+len(body):], notes) > 0 {
-		block[len(block)-1] = byte(noteWords*noteWord - len(notes))
+	if noted := block[headerBytes+len(key)+len(body):]; noteWords > 0 {
+		noted[0] = byte(len(noted) - 1 - copy(noted[1:], notes))
 	}
 	e := (*Entry)(unsafe.Pointer(unsafe.SliceData(block)))
 	e.Facts, e.keyLen, e.bodyLen, e.noteWords = facts, uint16(len(key)), uint32(len(body)), uint16(noteWords)
@@ -134,7 +134,7 @@ func (e *Entry) Notes() []byte {
 		return nil
 	}
 	notes := unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(e), headerBytes+int(e.keyLen)+int(e.bodyLen))), int(e.noteWords)*noteWord)
-	return notes[:len(notes)-int(notes[len(notes)-1])]
+	return notes[1 : len(notes)-int(notes[0])]
 }
 
 // Replies is a plain key's notes.

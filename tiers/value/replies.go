@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 	"slices"
-	"sort"
 )
 
 // The bounds of one key's replies. Each addition copies them all.
@@ -34,17 +33,27 @@ func AppendQuestion(q Question, proto byte, name string, args [][]byte) Question
 type Replies []byte
 
 const (
+	hashBits   = 31
 	wordBytes  = 4
 	indexBytes = 3 * wordBytes // a hash, and where its question begins and its reply ends
 )
 
 func word(b []byte, at int) int          { return int(binary.LittleEndian.Uint32(b[at:])) }
 func appendWord(b []byte, n int) []byte  { return binary.LittleEndian.AppendUint32(b, uint32(n)) }
-func hashOf(text []byte) int             { return int(maphash.Bytes(seed, text) >> 33) }
+func hashOf(text []byte) int             { return int(maphash.Bytes(seed, text) >> (64 - hashBits)) }
 func (r Replies) index(i, field int) int { return word(r, wordBytes+i*indexBytes+field*wordBytes) }
 func (r Replies) texts() []byte          { return r[min(wordBytes+r.Len()*indexBytes, len(r)):] }
+
+// firstWith is the place of a hash in the index. Hashes are spread evenly, so the first guess is within a cache line or two.
 func (r Replies) firstWith(hash int) int {
-	return sort.Search(r.Len(), func(i int) bool { return r.index(i, 0) >= hash })
+	i := int(int64(hash) * int64(r.Len()) >> hashBits)
+	for i > 0 && r.index(i-1, 0) >= hash {
+		i--
+	}
+	for i < r.Len() && r.index(i, 0) < hash {
+		i++
+	}
+	return i
 }
 
 // Len counts them.
