@@ -25,6 +25,8 @@ type hits struct {
 	halfLoad  bool
 	redisDown bool // the peer is then a node whose Redis is up
 	computed  bool // the peer is then a node with plain keys
+	// format, unless empty, makes the keys a loader's. Redis has them all, so its query never runs.
+	format string
 }
 
 func (hits) layout(c cores) string {
@@ -61,6 +63,9 @@ func (h hits) start(s *scope) match {
 		config := plainConfig(redis.Addr, ampleL1)
 		if computed {
 			config += computedKeys
+		}
+		if h.format != "" {
+			config += fmt.Sprintf("databases: {db: {url: %q}}\nloaders: {all: {key: \"key:<id:int>\", format: %s, query: SELECT :id}}\n", testbed.SQLite(s).URL, h.format)
 		}
 		if certs != nil {
 			config += fmt.Sprintf("tls: {cert: %q, key: %q}\n", certs.Cert, certs.Key)

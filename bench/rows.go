@@ -39,6 +39,8 @@ var rows = []row{
 	{"hit/smembers", "SMEMBERS of 100, 10,000 keys, pipeline 16", times(2), hits{workload: workload{collection: wholeSet, keys: 10_000, pipeline: 16}}},
 	{"hit/sismember", "SISMEMBER on 1,000 sets of 100, pipeline 16", times(1.5), hits{workload: workload{collection: oneMember, pipeline: 16}}},
 	{"hit/zscore", "ZSCORE on 1,000 sorted sets of 100, pipeline 16", times(1.5), hits{workload: workload{collection: oneScore, pipeline: 16}}},
+	{"hit/loaded-zrange", "That ZRANGE, on a loader's keys", times(1), hits{workload: workload{collection: topTen, keys: 10_000, pipeline: 16}, format: "zset"}},
+	{"hit/loaded-sismember", "That SISMEMBER, on a loader's keys", times(1), hits{workload: workload{collection: oneMember, pipeline: 16}, format: "set"}},
 	{"hit/resp3", "RESP3, pipeline 16", times(1), hits{workload: workload{pipeline: 16, resp3: true}}},
 	{"hit/tls", "TLS, pipeline 16", times(1), hits{workload: workload{pipeline: 16, tls: true}}},
 	{"hit/redis-down", "GET hits with Redis killed, pipeline 16", times(0.9), hits{workload: workload{pipeline: 16}, redisDown: true}},

@@ -95,26 +95,30 @@ func hasStandIn(s *session, cmd *command, args [][]byte) bool {
 	return q != nil && s.tiers.StandIn(local.KeyOf(s.db, args[1]), q) != nil
 }
 
-// serveKept is serveGets for one kept reply, in a poller.
-func (c *conn) serveKept() bool {
-	input := c.sock.Unread()
-	if len(input) == 0 || input[0] != '*' || !c.parser.Idle() {
-		return false
-	}
-	n, err := c.parser.Next(input[:min(len(input), longestQuestion)], c.requestLimit())
-	if c.request.args = c.parser.Args; err != nil || n == 0 || len(c.parser.Args) < 2 {
-		c.parser.Abandon()
-		return false
-	}
-	var space [32]byte
-	args := c.parser.Args
-	cmd := commands[string(lower(space[:0], args[0]))]
-	if cmd == nil || !cmd.is(keepsReply) {
-		return false
-	}
-	reply, _ := keptReply(&c.session, args[1], c.cache.Hash(c.db, args[1]), questionOf(&c.session, cmd, args))
-	if reply != nil {
+// serveKept is serveGets for a run of kept replies, in a poller.
+func (c *conn) serveKept() (served bool) {
+	var cmd *command
+	var spelt []byte // cmd's name, as the last request had it
+	for input := c.sock.Unread(); len(input) > 0 && input[0] == '*' && c.parser.Idle() && c.out.Admits(); input = c.sock.Unread() {
+		n, err := c.parser.Next(input[:min(len(input), longestQuestion)], longestQuestion)
+		args := c.parser.Args
+		if c.request.args = args; err != nil || n == 0 || len(args) < 2 {
+			c.parser.Abandon()
+			break
+		}
+		if string(args[0]) != string(spelt) {
+			var space [32]byte
+			cmd, spelt = commands[string(lower(space[:0], args[0]))], args[0]
+		}
+		if cmd == nil || !cmd.is(keepsReply) {
+			break
+		}
+		reply, _ := keptReply(&c.session, args[1], c.cache.Hash(c.db, args[1]), questionOf(&c.session, cmd, args))
+		if reply == nil {
+			break
+		}
 		c.consume(n, c.reply(reply))
+		served = true
 	}
-	return reply != nil
+	return served
 }

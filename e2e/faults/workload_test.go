@@ -174,11 +174,12 @@ func (c *client) set(k *key) {
 	version, ttl := c.nextVersion(k), time.Duration(0)
 	value := strconv.FormatInt(version, 10)
 	command := c.oneOf([]string{"SET", k.name, value}, []string{"MSET", k.name, value}, []string{"GETSET", k.name, value})
-	if version == absent {
+	switch {
+	case version == absent:
 		command = c.deletion(k)
-	} else if k.isList() {
+	case k.isList():
 		command = []string{"LPUSH", k.name, value}
-	} else if c.random.IntN(2) == 0 {
+	case c.random.IntN(2) == 0:
 		ttl = time.Duration(20+c.random.IntN(400)) * time.Millisecond
 		millis := strconv.FormatInt(ttl.Milliseconds(), 10)
 		command = c.oneOf([]string{"SET", k.name, value, "PX", millis}, []string{"PSETEX", k.name, millis, value})
