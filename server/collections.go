@@ -23,10 +23,13 @@ func fromRows(format conf.Format, takes func([][]byte) bool, render renderRows) 
 	return &rowsRead{format: format, takes: takes, cachedRead: &cachedRead{
 		want: value.WantRow,
 		render: func(s *session, answers []tiers.Answer, args [][]byte) {
-			if refusal := refusalAs(kind, &answers[0]); refusal != nil {
-				s.out.Send(refusal)
-			} else {
-				render(s, answers[0].Body, args)
+			switch a := &answers[0]; {
+			case refusalAs(kind, a) != nil:
+				s.out.Send(refusalAs(kind, a))
+			case a.Kind == value.Absent: // after a reload, its body may be another format's word for that
+				render(s, nil, args)
+			default:
+				render(s, a.Body, args)
 			}
 		},
 	}}

@@ -43,7 +43,7 @@ func execInRedis(s *session, t *transaction) outcome {
 		if q := &t.queued[i]; readsReplaced(s, q.db, &q.request) {
 			return s.reply(errReplaced)
 		} else if q.loadsKeys() {
-			if _, refusal := load(s, q.db, &q.request, q.loaderKeys); refusal != nil {
+			if _, refusal := load(s, q.db, &q.request, q.toLoad(q.loaderKeys)); refusal != nil {
 				return s.reply(refusal)
 			}
 		}

@@ -19,7 +19,8 @@ func (redisBackend) run(s *session, r *request) outcome {
 		return r.remote(s, r)
 	}
 	positions, refusal := loaderKeys(s, s.db, r)
-	switch loads := r.loads() && len(positions) > 0; {
+	toLoad := r.toLoad(positions)
+	switch loads := len(toLoad) > 0; {
 	case refusal != nil:
 		return s.reply(refusal)
 	case r.isComputedGetEx(s):
@@ -31,7 +32,9 @@ func (redisBackend) run(s *session, r *request) outcome {
 	case s.tiers.Redis.Clustered() && r.spansMasters(s):
 		return sendToMasters(s, r, positions)
 	case loads:
-		return loadThenForward(s, r, positions)
+		return loadThenForward(s, r, toLoad)
+	case r.is(movesLater):
+		s.cache.MovesInto(view(r.args[2]))
 	}
 	f := prepare(s, r, adjustTTL(s, s.db, r))
 	f.AfterLoads = len(positions) > 0 || len(r.keys) == 0 || r.effect == tiers.Anything

@@ -85,7 +85,12 @@ func standInFor(s *session, key local.Key, q value.Question) *cachedRead {
 			}
 			return reply != nil
 		},
-		render: func(s *session, _ []tiers.Answer, _ [][]byte) { s.out.Send(reply) },
+		render: func(s *session, _ []tiers.Answer, _ [][]byte) {
+			if reply == nil { // it has gone since a transaction looked
+				reply = tiers.ErrNotApplied
+			}
+			s.out.Send(reply)
+		},
 	}
 }
 

@@ -49,6 +49,18 @@ func (r *request) loads() bool {
 	return (r.spec.ReadOnly && r.effect != tiers.Anything || r.is(loadsFirst)) && !r.is(loadsNothing) && (r.read == nil || !r.read.noLoad)
 }
 
+// toLoad is those of its loader keys that a command loads.
+func (r *request) toLoad(loaderKeys []int) []int {
+	if r.loads() {
+		return loaderKeys
+	}
+	if !r.is(loadsSources) {
+		return nil
+	}
+	// SORT reads its first key, and the others store in theirs.
+	return slices.DeleteFunc(slices.Clone(loaderKeys), func(at int) bool { return (at == slices.Min(r.keys)) != (r.spec.Name == "sort") })
+}
+
 var readRow = &cachedRead{want: value.WantRow}
 
 var errNotInRedis = resp.Error("LOADING Redis does not hold this loader key now, and only Redis can answer this command")

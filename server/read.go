@@ -85,6 +85,8 @@ func answerFromCopy(s *session, answer *tiers.Answer, name []byte, want value.Wa
 func readMissed(s *session, r *request) outcome {
 	name := r.args[r.keys[0]]
 	switch l := s.tiers.Loaders().Match(s.db, view(name)); {
+	case l == nil && hasStandIn(s, r.command, r.args): // a large hash's reply
+		return readKept(s, r)
 	case l == nil, l.Computed != nil && !r.read.passesValues && !s.tiers.Distrusts(local.KeyOf(s.db, name)):
 		return s.srv.backend.readPlain(s, r)
 	case s.cache.BehindWrite(s.cache.Hash(s.db, name)), r.read.noLoad && s.cache.Loading(): // a TTL would overtake the load

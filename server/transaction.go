@@ -117,6 +117,7 @@ func exec(s *session, _ *request) outcome {
 			track(s, &t.queued[i].request)
 		}
 	}
+	t.useKeptReplies(s)
 	fromCopies := copiesCanAnswer(s, t)
 	needsQuiet := s.watch != nil || t.conn != nil || fromCopies || slices.ContainsFunc(t.queued, queuedCommand.loadsKeys)
 	switch {
@@ -137,7 +138,7 @@ func exec(s *session, _ *request) outcome {
 	return done
 }
 
-func (q queuedCommand) loadsKeys() bool { return len(q.loaderKeys) > 0 && q.loads() }
+func (q queuedCommand) loadsKeys() bool { return len(q.toLoad(q.loaderKeys)) > 0 }
 
 func nullArray(s *session) []byte {
 	if s.proto == resp.RESP3 {

@@ -14,6 +14,25 @@ func (t *transaction) onlyCachedReads() bool {
 	return !slices.ContainsFunc(t.queued, func(q queuedCommand) bool { return q.read == nil })
 }
 
+// useKeptReplies makes reads of the commands that have one, if Redis is down and that leaves nothing else.
+// It waits for the client's earlier commands, since one may be a write.
+func (t *transaction) useKeptReplies(s *session) {
+	if s.tiers.Redis.AllUp() || s.watch != nil || !s.out.Empty() || slices.ContainsFunc(t.queued, func(q queuedCommand) bool {
+		return q.db != s.db || q.read == nil && !hasStandIn(s, q.command, q.args)
+	}) {
+		return
+	}
+	if place, _ := placeOf(s, t); !place.Master.Link(s.db).Down() {
+		return
+	}
+	for i := range t.queued {
+		if q := &t.queued[i]; hasStandIn(s, q.command, q.args) {
+			read := standInFor(s, local.KeyOf(s.db, q.args[1]), slices.Clone(questionOf(s, q.command, q.args)))
+			q.command = &command{name: q.name, flags: readOnly, read: read}
+		}
+	}
+}
+
 // copiesCanAnswer reports a transaction of reads that loses nothing by not running
 // in Redis: its keys are all loader keys, which SQL gives no common snapshot
 // anyway, or Redis is down or could not run it.

@@ -6,6 +6,7 @@ import (
 
 	"tiercache/loader"
 	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
 )
 
 // The values of a loader with `expires`, each of which has an end that nothing outlasts.
@@ -41,7 +42,7 @@ func notedEnd(e *local.Entry) local.Time {
 
 // endOfFound is what the flight knows of the end of a value in Redis. old is the key's last copy, or nil.
 func (f *flight) endOfFound(old *local.Entry) local.Time {
-	if f.ends == 0 && old != nil && f.t.L1.Unbroken(old) {
+	if f.ends == 0 && old != nil && f.binding.ending() && f.t.L1.Unbroken(old) && f.link.Hears(f.key.Name(), old.Born) == upstream.Complete {
 		return notedEnd(old)
 	}
 	return f.ends

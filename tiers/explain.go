@@ -79,6 +79,8 @@ func explainFills(b *binding) string {
 func (t *Tiers) explainCopy(key local.Key, b *binding) string {
 	e, now := t.L1.Peek(key), local.Now()
 	switch {
+	case e == nil && b == nil && t.destinations.has(key.Name()):
+		return "no copy: a blocking move has had this key as its destination"
 	case e == nil && b == nil && !t.Caches(key.Name()):
 		return "no copy: the l1 settings keep this key out of memory"
 	case e == nil:

@@ -16,12 +16,13 @@ import (
 
 // The first byte of a note.
 const (
-	noteInvalidate byte = 1 // then a kind and a key, repeated
-	noteFlush      byte = 2
-	notePurge      byte = 3
-	noteMaster     byte = 4 // then which master Sentinel has chosen
-	noteNils       byte = 5
-	noteChange     byte = 6
+	noteInvalidate   byte = 1 // then a kind and a key, repeated
+	noteFlush        byte = 2
+	notePurge        byte = 3
+	noteMaster       byte = 4 // then which master Sentinel has chosen
+	noteNils         byte = 5
+	noteChange       byte = 6
+	noteDestinations byte = 7
 )
 
 const maxNote = 64 << 10

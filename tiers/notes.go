@@ -26,6 +26,8 @@ func (t *Tiers) noted(from string, note []byte) {
 		if n := d.change(); !d.bad {
 			t.changedByPeer(from, n)
 		}
+	case noteDestinations:
+		t.addDestinations(&d)
 	case noteMaster:
 		t.Redis.HearMaster(d.rest)
 	case noteInvalidate:
@@ -54,7 +56,7 @@ func (t *Tiers) handover() (notes []byte) {
 	for _, key := range t.pendingDeletes.list() {
 		note = appendInvalidation(note, key, deleteOwed)
 	}
-	notes = appendText(notes, note)
+	notes = appendText(appendText(notes, note), t.destinations.note())
 	for _, p := range t.purges.pending() {
 		notes = appendText(notes, encodePurge(&p.purge))
 	}

@@ -1,6 +1,7 @@
 package tiers
 
 import (
+	"math/rand/v2"
 	"slices"
 
 	"tiercache/internal/resp"
@@ -26,13 +27,22 @@ func (c *Client) Reply(db int, name []byte, hash uint64, q value.Question) (repl
 		return nil, true
 	}
 	if reply = e.Replies().Find(q); reply == nil {
-		return nil, !e.Replies().Full() && len(e.Body()) <= value.LargestReply
+		c.Useless(e, hash)
+		return nil, worthGrowing(e)
 	}
 	c.tally.count(0, originOf(e, fresh))
 	if c.replyHits++; c.replyHits%upstream.HitsPerCredit == 0 {
 		c.t.link(e.Key()).Credit(e.Key().Name())
 	}
 	return reply, false
+}
+
+// worthGrowing keeps the cost of a miss flat, though each reply copies the rest: the larger
+// they are, the less often one is added. So a question that is often asked still gets in.
+func worthGrowing(e *local.Entry) bool {
+	const fewReplies, fewBytes = 16, 16 << 10
+	kept, size := e.Replies(), len(e.Body())+len(e.Replies())
+	return !kept.Full() && len(e.Body()) <= value.LargestReply && (kept.Len() < fewReplies || rand.IntN(size) < fewBytes)
 }
 
 // StandIn is a kept reply that may take the place of a Redis that is down or slow, or nil.
@@ -49,6 +59,9 @@ func (c *Client) Ask(cmd *Command, key local.Key, q value.Question, fields [][]b
 	if !cmd.Master.Link(cmd.DB).TrackIfWorthIt(key.Name()) {
 		return
 	}
+	if e := c.t.L1.Peek(key); e != nil && e.Kind == value.String && !c.t.L1.Fresh(e, c.Now()) { // no reply may replace it, nor join it until it is fresh
+		c.Read(&Read{Key: key, Want: value.WantString}, Unawaited{})
+	}
 	cmd.Wire, cmd.Count = value.AppendFetch(cmd.Wire, key.Name(), value.WantTTL, false)
 	if len(fields) > 0 && c.t.Redis.FieldsExpire() {
 		cmd.Wire, cmd.Count = value.AppendFieldTTLs(cmd.Wire, key.Name(), fields), cmd.Count+1
@@ -63,7 +76,7 @@ func (c *Command) storeReply(replies []resp.Value) {
 	g.shard.Lock()
 	defer g.shard.Unlock()
 	defer g.release()
-	if c.Failed || c.Rest != nil || c.call.Detoured || g.detached || g.reports != c.reports || t.bindingOf(g.key) != nil ||
+	if c.Failed || c.Rest != nil || c.call.Detoured || g.detached || g.reports != c.reports || t.bindingOf(g.key) != nil || !t.Caches(g.key.Name()) ||
 		c.link.Hears(g.key.Name(), c.call.Sent) < upstream.Complete || slices.ContainsFunc(replies, resp.Value.IsError) ||
 		len(replies) > 2 && value.AnyFieldExpires(replies[1]) {
 		return

@@ -63,6 +63,7 @@ type Tiers struct {
 
 	shards [shardCount]shard
 
+	destinations   destinations
 	leases         *lease.Book
 	redisReturned  atomic.Int64 // a local.Time
 	pendingDeletes pendingDeletes

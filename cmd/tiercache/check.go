@@ -61,7 +61,8 @@ func warn(w io.Writer, set *loader.Set) (warnings int) {
 			warnings++
 			fmt.Fprintf(w, "WARN  %s: the query compares a column with the current time, and there is no expires\n"+
 				"      a row that has ended is still served until the ttl (%v) is over, and after that as a stale copy\n"+
-				"      remedy: select the time at which the row ends, and set %s to that column's name\n",
+				"      remedy: select the time at which the row ends, and set %s to that column's name;\n"+
+				"              then TIERCACHE PURGE the keys that were loaded without it\n",
 				l.Title(), l.Conf.TTL, l.Path("expires"))
 		}
 	}

@@ -85,7 +85,7 @@ func TestBlockingCommands(t *testing.T) {
 		worker.next("+OK")
 		awaitBlocked(t, node.Endpoint, 1)
 		other.want("MGET before after", "[1 nil]")
-		warm(other, node, "EXISTS taken", ":0")
+		other.want("EXISTS taken", ":0")
 		other.want("RPUSH jobs a", ":1")
 		worker.next("a", "+OK")
 		other.want("EXISTS taken", ":1")

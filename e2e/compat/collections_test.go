@@ -109,6 +109,17 @@ func TestLoadedCollectionsGetRedisReplies(t *testing.T) {
 	w.node.want("LPOS L:3 a", "-LOADING*")
 }
 
+func TestSortAndStoreLoadTheirSources(t *testing.T) {
+	t.Parallel()
+	config, bare := collections(t)
+	_, node := startPair(t, config)
+	w := dialTwin(t, bare, node, resp.RESP2)
+	for _, command := range lines(`SORT L:3 ALPHA; SORT L:4 ALPHA STORE out; SUNIONSTORE out S:1 S:4; SDIFFSTORE out out S:3; ZRANGESTORE out Z:4 0 1
+		MULTI; ZINTERSTORE out 2 Z:2 Z:3; EXEC; SUNIONSTORE S:2 S:2 S:5`) {
+		w.compare(strings.Fields(command))
+	}
+}
+
 func TestNodeWithNoUpstreamAnswersFromRows(t *testing.T) {
 	t.Parallel()
 	config, bare := collections(t)
@@ -180,6 +191,26 @@ func TestValueEndsInEveryTier(t *testing.T) {
 	redis.Kill()
 	end = addSession(db, 3, 2*time.Second)
 	readUntilItEnds(t, clients, end, "GET session:3", "user3", "nil")
+}
+
+func TestEndOfOneValueIsNotTakenForTheNextOnes(t *testing.T) {
+	t.Parallel()
+	db, redis := testbed.SQLite(t), testbed.StartRedis(t)
+	db.Exec("CREATE TABLE sessions (id integer, name text, ends real)")
+	addSession(db, 1, time.Hour)
+	c := dial(t, startNode(t, fmt.Sprintf(`
+upstream: {url: %q, tracking: false, timeout: 10s, dead_after: 20s}
+l1: {max_age: 100ms}
+databases: {shop: {url: %q}}
+loaders:
+  session: {key: "session:<id:int>", format: value, query: "SELECT name, ends FROM sessions WHERE id = :id", expires: ends, stale_if_error: 1h}
+`, redis.URL(), db.URL)).Endpoint, resp.RESP2)
+	c.want("GET session:1", "user1")
+	db.Exec("DROP TABLE sessions")
+	redis.Do("SET", "session:1", "reloaded", "PX", "2000") // as by a node outside the cluster
+	end := time.Now().Add(2 * time.Second)
+	c.eventually("GET session:1", "reloaded")
+	readUntilItEnds(t, []client{c}, end.Add(time.Millisecond), "GET session:1", "reloaded", "-LOADFAILED*")
 }
 
 func TestStaleFallbackStopsAtTheEnd(t *testing.T) {

@@ -136,6 +136,36 @@ func TestKeptRepliesFollowWritesThroughOtherNodesAndStraightToRedis(t *testing.T
 	})
 }
 
+func TestDestinationOfABlockingMoveHasNoCopy(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	nodes := testbed.StartCluster(t, 2, upstreamAt(redis.URL()))
+	worker := dial(t, nodes[0].Endpoint, resp.RESP2)
+	worker.eventually("LLEN of:queue", ":0")
+	early := dial(t, nodes[1].Endpoint, resp.RESP2)
+	early.eventually("LLEN of:queue", ":0")
+	warm(early, nodes[1], "LLEN of:active", ":0")
+	for i := range 2 {
+		worker.send("BLMOVE of:queue of:active LEFT LEFT 0")
+		testbed.Eventually(t, "the worker blocks", func() bool { return infoNumber(t, redis.Endpoint, "clients", "blocked_clients") == 1 })
+		producer := early
+		if i == 1 { // a node that joins is told too
+			late := testbed.Join(t, nodes, upstreamAt(redis.URL()))
+			testbed.WaitMembers(3, late)
+			producer = dial(t, late.Endpoint, resp.RESP2)
+		}
+		for range 3 {
+			producer.eventually("LLEN of:active", fmt.Sprint(":", i))
+		}
+		if producer.want("EXISTS of:active", fmt.Sprint(":", i)); !bytes.Contains(producer.do("TIERCACHE EXPLAIN of:active"), []byte("no copy")) {
+			t.Fatal("the destination has a copy")
+		}
+		producer.send("LPUSH of:queue job", "LLEN of:queue", "LLEN of:active")
+		producer.next(":1", ":0", fmt.Sprint(":", i+1))
+		worker.next("job")
+	}
+}
+
 func TestKeptReplyEndsWithItsKeysTTL(t *testing.T) {
 	t.Parallel()
 	redis, node := startPair(t, "")
@@ -174,11 +204,17 @@ func TestKeptRepliesOutliveRedis(t *testing.T) {
 			c.want("ZADD changed 1 a", ":1")
 			warm(c, node, "ZCARD changed", ":1")
 			c.want("ZADD changed 2 b", ":1")
+			c.want("HSET large f v"+manyFields, ":301")
+			warm(c, node, "HGET large f", "v")
 			warm(c, node, "ZRANGE board 0 -1", "[a b]")
 			testbed.Eventually(t, "the copy is stale", func() bool { return bytes.Contains(c.do("TIERCACHE EXPLAIN board"), []byte("stale")) })
 			lose(redis)
-			c.want("ZRANGE board 0 -1", "[a b]")
+			c.send("HGET large f", "ZRANGE board 0 -1")
+			c.next("v", "[a b]")
 			redis.Kill()
+			node.WaitInfo("tiercache_upstream", "down")
+			c.send("MULTI", "ZRANGE board 0 -1", "EXISTS board", "EXEC", "MULTI", "ZRANGE board 0 -1", "ZCARD changed", "EXEC")
+			c.next("+OK", "+QUEUED", "+QUEUED", "[[a b] :1]", "+OK", "+QUEUED", "+QUEUED", "-LOADING*")
 			c.want("ZRANGE board 0 0", "-LOADING*")
 			c.want("ZCARD changed", "-LOADING*")
 			c.want("ZADD board 3 c", "-LOADING*")
@@ -197,15 +233,27 @@ func TestErrorsAreNotKeptAndAKeysRepliesAreBounded(t *testing.T) {
 	if c.want("LLEN k", "-WRONGTYPE*"); redis.Calls("LLEN") != 2 {
 		t.Fatal("an error was kept")
 	}
-	for i := range 1100 {
-		c.send(fmt.Sprint("SISMEMBER k ", i))
+	askAbout := func(members int) string {
+		for i := range members {
+			c.send(fmt.Sprint("SISMEMBER k ", i))
+		}
+		for range members {
+			c.next(":0")
+		}
+		return c.do("TIERCACHE EXPLAIN k").String()
 	}
-	for range 1100 {
-		c.next(":0")
+	testbed.Eventually(t, "the key is full", func() bool { return strings.Contains(askAbout(1100), "1024 kept replies") })
+	if copied := askAbout(1200); !strings.Contains(copied, "1024 kept replies") {
+		t.Fatal(copied)
 	}
-	if copied := c.do("TIERCACHE EXPLAIN k"); !bytes.Contains(copied, []byte("1024 kept replies")) {
-		t.Fatal(copied.String())
-	}
+}
+
+func TestStringThatWasSetThroughTheNodeKeepsReplies(t *testing.T) {
+	t.Parallel()
+	_, node := startPair(t, "")
+	c := dial(t, node.Endpoint, resp.RESP2)
+	c.want("SET k a", "+OK")
+	warm(c, node, "BITCOUNT k", ":3")
 }
 
 func TestKeyThatIsWrittenMoreThanItIsReadStopsBeingCopied(t *testing.T) {
@@ -218,7 +266,9 @@ func TestKeyThatIsWrittenMoreThanItIsReadStopsBeingCopied(t *testing.T) {
 			before := redis.Calls("PTTL")
 			for range 10 {
 				c.do(write)
-				c.do(read)
+				if c.do(read); strings.HasPrefix(read, "LLEN") { // one that finds the copy, but not its reply
+					c.do("LINDEX of:queue 0")
+				}
 			}
 			return redis.Calls("PTTL") == before
 		})
@@ -239,5 +289,7 @@ func TestPrefixThatCostsMoreReportsThanItSavesIsGivenUp(t *testing.T) {
 	})
 	redis.Do("RPUSH", "queue:0", "job")
 	c.eventually("LLEN queue:0", ":1")
-	warm(c, node, "LLEN queue:0", ":1")
+	if prefixes() >= tracked {
+		t.Fatal("the next read took the prefix up again")
+	}
 }

@@ -26,9 +26,10 @@ type Reader struct {
 	now, oldestFresh, ruledUntil Time
 	countedEnough, hotMask       uint32
 
-	random  uint64
-	missed  uint64 // the hash of the last key that had no copy
-	touched byte
+	random   uint64
+	missed   uint64 // the hash of the last key that had no copy
+	firstHit uint64 // likewise, of the last that had its first
+	touched  byte
 }
 
 // NewReader makes a Reader, which is ready after Begin.
@@ -69,7 +70,7 @@ func (r *Reader) Prefetch(hashes []uint64) {
 // or because it is stale and Redis is down. nil leaves the decision to the read path.
 func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
 	first, second := r.front.cells(hash)
-	r.missed = 0
+	r.missed, r.firstHit = 0, 0
 	if e = first.Load(); e == nil || !e.is(db, name) {
 		if e = second.Load(); e != nil && !e.is(db, name) {
 			e = nil
@@ -109,10 +110,20 @@ func (r *Reader) fromOtter(db int, name []byte, hash uint64) *Entry {
 		return nil
 	}
 	if counted := e.counted.Load(); counted < r.countedEnough {
+		if counted == 0 {
+			r.firstHit = hash
+		}
 		e.counted.Store(max(counted+hitsPerRound, r.countedEnough) - hitsPerRound + 1)
 	}
 	r.cache.addToFront(e, hash)
 	return e
+}
+
+// Useless takes back the last Hit, whose copy lacked what was wanted, if that was its first.
+func (r *Reader) Useless(e *Entry, hash uint64) {
+	if r.firstHit == hash {
+		e.counted.Store(0)
+	}
 }
 
 // Missed counts a read that found no copy towards the hot keys.

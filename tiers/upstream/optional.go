@@ -17,8 +17,8 @@ const (
 	// An optional prefix is shunned once it has cost needlessReports within trialTime, and more than this many for each hit.
 	reportsPerHit = 4
 	trialTime     = time.Second
-	// The pause doubles while it keeps failing its next trial.
-	firstShun, longestShun = 2 * time.Second, 2 * time.Minute
+	// The pause doubles while it keeps failing its next trial. It is long, since giving a prefix up restarts tracking.
+	firstShun, longestShun = time.Minute, time.Hour
 )
 
 // trial is an optional prefix's last second.

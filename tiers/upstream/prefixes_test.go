@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"tiercache/tiers/local"
 )
 
 func TestFamilyOf(t *testing.T) {
@@ -50,5 +52,24 @@ func TestCoverOfRandomKeysCoversThemWithFewPrefixesThatDoNotOverlap(t *testing.T
 				t.Fatalf("%q is covered by %q", name, covering)
 			}
 		}
+	}
+}
+
+func TestOptionalPrefixIsShunnedForLongerEachTime(t *testing.T) {
+	f, now := new(feed), local.Time(2*longestShun)
+	tried := func(reports, hits int, needed bool) bool {
+		p := &prefix{text: "queue:", optional: true, trial: trial{began: now, reports: reports}}
+		p.hits.Store(int64(hits))
+		p.needed.Store(needed)
+		return f.failsTrial(p, now)
+	}
+	if tried(needlessReports-1, 0, false) || tried(needlessReports, needlessReports, false) || tried(needlessReports, 0, true) {
+		t.Fatal("a prefix that is quiet, useful or needed was shunned")
+	}
+	for _, want := range []local.Time{local.Time(firstShun), local.Time(2 * firstShun)} {
+		if !tried(needlessReports, 0, false) || f.shunOf("queue:7").until != now+want || f.shunOf("user:7").until != 0 {
+			t.Fatalf("got %+v", f.shunOf("queue:7"))
+		}
+		now += want
 	}
 }

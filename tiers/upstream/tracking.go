@@ -50,6 +50,13 @@ func newPrefix(text string) *prefix {
 	return &prefix{text: text, asked: now, lastUsed: now, trial: trial{began: now}, answered: make(chan struct{})}
 }
 
+// renewed is p, to be asked for again. It needs the feed's lock.
+func (p *prefix) renewed() *prefix {
+	next := newPrefix(p.text)
+	next.optional = p.optional && !p.needed.Load()
+	return next
+}
+
 func (p *prefix) answer() {
 	select {
 	case <-p.answered:
@@ -257,8 +264,7 @@ func (f *feed) renewPrefixes(mute *prefix) {
 	old := *f.prefixes.Load()
 	next := make([]*prefix, len(old))
 	for i, p := range old {
-		next[i] = newPrefix(p.text)
-		next[i].optional = p.optional && !p.needed.Load()
+		next[i] = p.renewed()
 		if next[i].mutedUntil = p.mutedUntil; p == mute {
 			next[i].mutedUntil = local.Now().Add(muteTime)
 		}
@@ -281,7 +287,7 @@ func (f *feed) review(now local.Time) (givenUp []string, muted bool) {
 		}
 		if muted = muted || p.mutedUntil != 0; p.mutedUntil != 0 && now >= p.mutedUntil {
 			next := slices.Clone(*f.prefixes.Load())
-			next[i] = newPrefix(p.text)
+			next[i] = p.renewed()
 			f.prefixes.Store(&next)
 			f.ask(false)
 		}
