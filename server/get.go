@@ -19,7 +19,7 @@ func (c *conn) ServeHits() bool {
 	}
 	c.sock.Receive()
 	c.out.Attend(true)
-	for begun := c.cache.TryBegin(); begun && (c.serveGets(true) || c.serveKept()) && c.out.Admits(); {
+	for begun := c.cache.TryBegin(); begun && (c.serveGets(true) || c.serveOtherHits()) && c.out.Admits(); {
 	}
 	c.count()
 	if len(c.sock.Unread()) == 0 {

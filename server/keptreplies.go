@@ -13,6 +13,12 @@ const longestQuestion = 4 << 10
 
 // questionOf is nil for a command whose reply is not kept. It lasts until the session's next.
 func questionOf(s *session, cmd *command, args [][]byte) value.Question {
+	s.questions = s.questions[:0]
+	return addQuestion(s, cmd, args)
+}
+
+// addQuestion is questionOf, and lets the earlier ones last.
+func addQuestion(s *session, cmd *command, args [][]byte) value.Question {
 	if !cmd.is(keepsReply) || len(args) < 2 {
 		return nil
 	}
@@ -22,8 +28,9 @@ func questionOf(s *session, cmd *command, args [][]byte) value.Question {
 			return nil
 		}
 	}
-	s.question = value.AppendQuestion(s.question[:0], byte(s.proto), cmd.name, args[2:])
-	return s.question
+	start := len(s.questions)
+	s.questions = value.AppendQuestion(s.questions, byte(s.proto), cmd.name, args[2:])
+	return s.questions[start:]
 }
 
 // keptReply is nil if there is none. Then room says whether one could be kept.
@@ -98,32 +105,4 @@ func standInFor(s *session, key local.Key, q value.Question) *cachedRead {
 func hasStandIn(s *session, cmd *command, args [][]byte) bool {
 	q := questionOf(s, cmd, args)
 	return q != nil && s.tiers.StandIn(local.KeyOf(s.db, args[1]), q) != nil
-}
-
-// serveKept is serveGets for a run of kept replies, in a poller.
-func (c *conn) serveKept() (served bool) {
-	var cmd *command
-	var spelt []byte // cmd's name, as the last request had it
-	for input := c.sock.Unread(); len(input) > 0 && input[0] == '*' && c.parser.Idle() && c.out.Admits(); input = c.sock.Unread() {
-		n, err := c.parser.Next(input[:min(len(input), longestQuestion)], longestQuestion)
-		args := c.parser.Args
-		if c.request.args = args; err != nil || n == 0 || len(args) < 2 {
-			c.parser.Abandon()
-			break
-		}
-		if string(args[0]) != string(spelt) {
-			var space [32]byte
-			cmd, spelt = commands[string(lower(space[:0], args[0]))], args[0]
-		}
-		if cmd == nil || !cmd.is(keepsReply) {
-			break
-		}
-		reply, _ := keptReply(&c.session, args[1], c.cache.Hash(c.db, args[1]), questionOf(&c.session, cmd, args))
-		if reply == nil {
-			break
-		}
-		c.consume(n, c.reply(reply))
-		served = true
-	}
-	return served
 }

@@ -10,7 +10,6 @@ import (
 	"tiercache/server/netio"
 	"tiercache/server/reply"
 	"tiercache/tiers"
-	"tiercache/tiers/value"
 )
 
 // session is what a client's commands have set up, and what they act through. One goroutine at a time uses it.
@@ -31,9 +30,9 @@ type session struct {
 	tracking    *tracking
 	leases      *leases
 
-	ran      uint64          // commands not yet counted
-	sole     [1]tiers.Answer // for the read of one key
-	question value.Question
+	ran       uint64          // commands not yet counted
+	sole      [1]tiers.Answer // for the read of one key
+	questions []byte          // see questionOf
 }
 
 // onlyLooksUp reports that a GET needs no more than its key's copy.

@@ -139,6 +139,10 @@ func (z zrange) send(s *session, c value.Collection, from, to int) {
 	} else {
 		s.out.Header('*', to-from)
 	}
+	if z.withScores && !pairs && !z.reversed {
+		s.out.Send(c.Span(from, to))
+		return
+	}
 	for place := from; place < to; place++ {
 		at := place
 		if z.reversed {

@@ -66,6 +66,22 @@ func (r *Reader) Prefetch(hashes []uint64) {
 	r.touched = touched
 }
 
+// RepliesBatch is the most that PrefetchReplies takes.
+const RepliesBatch = 16
+
+// PrefetchReplies is Prefetch for keys that are each asked a question.
+func (r *Reader) PrefetchReplies(hashes []uint64, questions []value.Question) {
+	var replies [RepliesBatch]value.Replies
+	var space [RepliesBatch]int
+	r.Prefetch(hashes)
+	for i, hash := range hashes {
+		if e := r.front[hash&uint64(len(r.front)-1)].Load(); e != nil {
+			replies[i] = e.Replies()
+		}
+	}
+	r.touched += value.Prefetch(replies[:len(hashes)], questions, space[:len(hashes)])
+}
+
 // Hit returns the key's copy if it can be served at once: because it is fresh,
 // or because it is stale and Redis is down. nil leaves the decision to the read path.
 func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {

@@ -1,8 +1,6 @@
 package value
 
 import (
-	"math/bits"
-
 	"tiercache/internal/resp"
 )
 
@@ -43,7 +41,7 @@ func Indexed(kind Kind, flat resp.Value) []byte {
 	}
 	slots := 0
 	if kind != List {
-		slots = 2 << bits.Len(uint(count/kind.width()))
+		slots = slotsFor(count / kind.width())
 	}
 	body := append(make([]byte, 0, len(flat)+(count+1+slots)*wordBytes+trailerBytes), flat...)
 	table := make([]int32, slots)
