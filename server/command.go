@@ -78,6 +78,7 @@ const (
 	readsPatterns          // it reads keys that it names only by BY and GET
 	writesAnyway           // Redis flags it read-only, but it changes its keys
 	mayRemove              // it may leave a key absent, though it is no delete
+	readsList              // such as a blocking move may change
 	movesLater             // it may write its second key long after it was sent
 	loadsSources           // it loads the loader keys that it only reads
 	keepsReply             // its reply depends on its one key alone, and Redis reports whatever changes it

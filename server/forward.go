@@ -34,7 +34,7 @@ func (redisBackend) run(s *session, r *request) outcome {
 	case loads:
 		return loadThenForward(s, r, toLoad)
 	case r.is(movesLater):
-		s.cache.MovesInto(view(r.args[2]))
+		s.cache.MovesInto(local.KeyOf(s.db, r.args[2]))
 	}
 	f := prepare(s, r, adjustTTL(s, s.db, r))
 	f.AfterLoads = len(positions) > 0 || len(r.keys) == 0 || r.effect == tiers.Anything

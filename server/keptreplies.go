@@ -62,11 +62,11 @@ func (b noUpstream) readForReply(s *session, r *request, _ value.Question) outco
 
 func (redisBackend) readForReply(s *session, r *request, q value.Question) outcome {
 	f, key := newForwarded(s, r), local.KeyOf(s.db, r.args[1])
-	var fields [][]byte
+	asked := tiers.Asked{Key: key, Question: q, OfList: r.is(readsList)}
 	if r.read != nil {
-		fields = r.afterKeys()
+		asked.Fields = r.afterKeys()
 	}
-	s.cache.Ask(&f.Command, key, q, fields)
+	s.cache.Ask(&f.Command, asked)
 	f.Wire, f.Count, f.ReadOnly = encode(f.Wire, r.args), f.Count+1, true
 	if f.Asked.Question == nil || s.tiers.StandIn(key, q) == nil {
 		result := send(f, false)

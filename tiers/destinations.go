@@ -9,6 +9,7 @@ import (
 
 	"tiercache/cluster"
 	"tiercache/tiers/local"
+	"tiercache/tiers/value"
 )
 
 // The destination of a blocking move changes with a write that does not name it:
@@ -17,9 +18,9 @@ import (
 //	producer: sends LPUSH queue, and is acknowledged; Redis has moved the job by then
 //	producer: reads LLEN active from a copy, and finds the job in neither list
 //
-// So no node copies such a key. See TestDestinationOfABlockingMoveHasNoCopy.
+// So no node keeps such a key's list reads, or whether it exists. See TestDestinationOfABlockingMoveHasNoCopy.
 
-// destinationBits bounds the set. Keys that share a bit only go without copies too.
+// destinationBits bounds the set. Keys that share a bit go without those too, and lose nothing else.
 const destinationBits = 1 << 20
 
 // destinations is the keys that have been one, by a hash that is equal on every node.
@@ -38,7 +39,13 @@ func (d *destinations) has(name string) bool {
 	return d.words[bit/32].Load()>>(bit%32)&1 == 1
 }
 
-// note lists them all.
+// add reports whether the bit is new.
+func (d *destinations) add(bit uint64) bool {
+	d.any.Store(true)
+	return d.words[bit/32].Or(1<<(bit%32))>>(bit%32)&1 == 0
+}
+
+// note lists them all, for a handover.
 func (d *destinations) note() []byte {
 	note := []byte{noteDestinations}
 	for i := range d.words {
@@ -49,31 +56,36 @@ func (d *destinations) note() []byte {
 	return note
 }
 
-// addDestinations takes such a note's content, and removes the copies of the keys that are new in it.
-func (t *Tiers) addDestinations(d *decoder) {
+// inheritDestinations takes such a note's content.
+func (t *Tiers) inheritDestinations(d *decoder) {
 	added := false
 	for d.more() {
-		bit := d.number() % destinationBits
-		added = t.destinations.words[bit/32].Or(1<<(bit%32))>>(bit%32)&1 == 0 || added
+		added = t.destinations.add(d.number()%destinationBits) || added
 	}
 	if added {
-		t.destinations.any.Store(true)
 		t.withAllShards(func() {
-			t.outdateLocked(local.Rule{Name: "destinations", Keys: func(key local.Key) bool { return t.destinations.has(key.Name()) && t.bindingOf(key) == nil }})
+			t.outdateLocked(local.Rule{
+				Name: "destinations", Keys: func(key local.Key) bool { return t.destinations.has(key.Name()) && t.bindingOf(key) == nil },
+				Copies: func(e *local.Entry) bool { return e.Kind == value.Absent || e.Kind.OnlyTTL() },
+			})
 		})
 	}
 }
 
-// MovesInto comes before a blocking move is sent. The first time, it waits for every node. It keeps no reference to name.
-func (c *Client) MovesInto(name string) {
+func (t *Tiers) addDestination(key local.Key) {
+	t.destinations.add(destinationBit(key.Name()))
+	t.invalidate(key, nil)
+}
+
+// MovesInto comes before a blocking move is sent. The first time, it waits for every node.
+func (c *Client) MovesInto(key local.Key) {
 	t := c.t
-	if t.destinations.has(name) {
+	if t.destinations.has(key.Name()) {
 		return
 	}
 	c.End()
-	note := binary.AppendUvarint([]byte{noteDestinations}, destinationBit(name))
-	t.addDestinations(&decoder{rest: note[1:]})
+	t.addDestination(key)
 	told := make(chan struct{})
-	t.Peers.Broadcast(cluster.Tiers, note, func() { close(told) })
+	t.Peers.Broadcast(cluster.Tiers, appendText([]byte{noteDestination}, key), func() { close(told) })
 	<-told
 }

@@ -100,7 +100,7 @@ func (f *flight) refetch(answer Answer) {
 
 // keepFound returns the copy that it has made, if it may make one. It needs the shard's lock.
 func (f *flight) keepFound(found *upstream.Found) *local.Entry {
-	if f.guard == nil || f.overtaken() {
+	if f.guard == nil || f.overtaken() || f.want == value.WantTTL && f.t.destinations.has(f.key.Name()) {
 		return nil
 	}
 	hearing := f.link.Hears(f.key.Name(), found.Sent)

@@ -22,7 +22,8 @@ const (
 	noteMaster       byte = 4 // then which master Sentinel has chosen
 	noteNils         byte = 5
 	noteChange       byte = 6
-	noteDestinations byte = 7
+	noteDestinations byte = 7 // then bits of the set, in a handover
+	noteDestination  byte = 8 // then a key
 )
 
 const maxNote = 64 << 10

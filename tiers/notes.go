@@ -27,7 +27,11 @@ func (t *Tiers) noted(from string, note []byte) {
 			t.changedByPeer(from, n)
 		}
 	case noteDestinations:
-		t.addDestinations(&d)
+		t.inheritDestinations(&d)
+	case noteDestination:
+		if key := d.key(); !d.bad {
+			t.addDestination(key)
+		}
 	case noteMaster:
 		t.Redis.HearMaster(d.rest)
 	case noteInvalidate:

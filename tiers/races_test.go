@@ -18,7 +18,7 @@ func TestReplyThatAWriteOvertookIsNotKept(t *testing.T) {
 	writer.set("banner", "old").is("OK")
 	key, question := local.KeyOf(0, "banner"), value.Question("all")
 	ask := func() request {
-		return slow.send(Changes{ReadOnly: true}, func(c *Client, cmd *Command) { c.Ask(cmd, key, question, nil) }, "GETRANGE", "banner", "0", "-1")
+		return slow.send(Changes{ReadOnly: true}, func(c *Client, cmd *Command) { c.Ask(cmd, Asked{Key: key, Question: question}) }, "GETRANGE", "banner", "0", "-1")
 	}
 	slow.track(key)
 

@@ -16,6 +16,9 @@ import (
 type Asked struct {
 	Key      local.Key
 	Question value.Question
+	OfList   bool
+	// Fields are those of a hash that it reads, each of which may have a TTL of its own.
+	Fields [][]byte
 	// At is where the command begins in its request's wire, after those that say how long its reply lasts.
 	At int
 }
@@ -53,21 +56,24 @@ func (t *Tiers) StandIn(key local.Key, q value.Question) []byte {
 	return nil
 }
 
-// Ask has the command's reply kept, unless Redis is not to report on the key. It comes before the command is
-// appended to the wire. fields are those of a hash that it reads, each of which may have a TTL of its own.
-func (c *Client) Ask(cmd *Command, key local.Key, q value.Question, fields [][]byte) {
-	if !cmd.Master.Link(cmd.DB).TrackIfWorthIt(key.Name()) {
+// Ask has the command's reply kept, unless Redis is not to report on the key.
+// It comes before the command is appended to the wire, and keeps no reference to the question or the fields.
+func (c *Client) Ask(cmd *Command, asked Asked) {
+	key := asked.Key
+	if c.t.mayMove(&asked) || !cmd.Master.Link(cmd.DB).TrackIfWorthIt(key.Name()) {
 		return
 	}
 	if e := c.t.L1.Peek(key); e != nil && e.Kind == value.String && !c.t.L1.Fresh(e, c.Now()) { // no reply may replace it, nor join it until it is fresh
 		c.Read(&Read{Key: key, Want: value.WantString}, Unawaited{})
 	}
 	cmd.Wire, cmd.Count = value.AppendFetch(cmd.Wire, key.Name(), value.WantTTL, false)
-	if len(fields) > 0 && c.t.Redis.FieldsExpire() {
-		cmd.Wire, cmd.Count = value.AppendFieldTTLs(cmd.Wire, key.Name(), fields), cmd.Count+1
+	if len(asked.Fields) > 0 && c.t.Redis.FieldsExpire() {
+		cmd.Wire, cmd.Count = value.AppendFieldTTLs(cmd.Wire, key.Name(), asked.Fields), cmd.Count+1
 	}
-	cmd.Asked = Asked{Key: key, Question: slices.Clone(q), At: len(cmd.Wire)}
+	cmd.Asked = Asked{Key: key, Question: slices.Clone(asked.Question), OfList: asked.OfList, At: len(cmd.Wire)}
 }
+
+func (t *Tiers) mayMove(a *Asked) bool { return a.OfList && t.destinations.has(a.Key.Name()) }
 
 // storeReply keeps it, unless the key may have changed since it was sent. See TestReplyThatAWriteOvertookIsNotKept.
 func (c *Command) storeReply(replies []resp.Value) {
@@ -76,7 +82,7 @@ func (c *Command) storeReply(replies []resp.Value) {
 	g.shard.Lock()
 	defer g.shard.Unlock()
 	defer g.release()
-	if c.Failed || c.Rest != nil || c.call.Detoured || g.detached || g.reports != c.reports || t.bindingOf(g.key) != nil || !t.Caches(g.key.Name()) ||
+	if c.Failed || c.Rest != nil || c.call.Detoured || g.detached || g.reports != c.reports || t.bindingOf(g.key) != nil || t.mayMove(&c.Asked) ||
 		c.link.Hears(g.key.Name(), c.call.Sent) < upstream.Complete || slices.ContainsFunc(replies, resp.Value.IsError) ||
 		len(replies) > 2 && value.AnyFieldExpires(replies[1]) {
 		return

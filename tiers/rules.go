@@ -140,7 +140,7 @@ func (t *Tiers) LoaderOf(db int, name string) *loader.Loader {
 // Caches reports whether a plain key may have a copy.
 func (t *Tiers) Caches(name string) bool {
 	l1 := &t.Config().L1
-	if l1.Memory == 0 || !cacheable(name) || t.destinations.has(name) || len(l1.Prefixes) > 0 && !beginsWithAny(name, l1.Prefixes) {
+	if l1.Memory == 0 || !cacheable(name) || len(l1.Prefixes) > 0 && !beginsWithAny(name, l1.Prefixes) {
 		return false
 	}
 	return !slices.ContainsFunc(l1.Exclude, func(pattern string) bool { return glob.Match(pattern, name) })
