@@ -41,7 +41,9 @@ func newScene(t *testing.T, size int, settings string) *scene {
 	}
 	s.await("upstream", "up")
 	s.await("ready", "1")
-	s.everywhere(none, "GET", "plain") // which waits until the others have taken the node on
+	// A late handover would count a nil twice. A write waits until its node has taken the others on, and a read until they have it.
+	s.everywhere("0", "DEL", "plain")
+	s.everywhere(none, "GET", "plain")
 	return s
 }
 
