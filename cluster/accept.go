@@ -125,5 +125,7 @@ func (c *Cluster) clearInbound(p *peer, cn *conn) {
 	defer c.mu.Unlock()
 	if p.inbound == cn {
 		p.inbound = nil
+		c.deaf.Store(c.deaf.Load() || p.awaited) // if its next dial is refused, it stops waiting for us at once
+		change.Poke(c.changed)
 	}
 }

@@ -93,7 +93,7 @@ func (p *peer) unheard(now time.Duration) bool {
 	if p.inboundHeard = cmp.Or(p.inboundHeard, now); p.inbound != nil {
 		p.inboundHeard = p.inbound.lastHeard()
 	}
-	return p.awaited && now-p.inboundHeard >= p.timeout/2
+	return p.awaited && (p.inbound == nil && p.metInbound || now-p.inboundHeard >= p.timeout/2)
 }
 
 // judgeHandover gives up on a peer that shows no sign of taking this node on, so

@@ -161,6 +161,12 @@ func TestFenceRefusesTheSetThatADeleteOvertook(t *testing.T) {
 // The fault is one way, so the node still gets leases from their owner, which does not wait for it to count them.
 func TestNodeThatHearsNoNilsKeepsNoSet(t *testing.T) {
 	t.Parallel()
+	t.Run("silenced", func(t *testing.T) { hearsNoNils(t, (*testbed.PeerProxy).Hold) })
+	t.Run("refused", func(t *testing.T) { hearsNoNils(t, (*testbed.PeerProxy).Cut) })
+}
+
+func hearsNoNils(t *testing.T, fault func(*testbed.PeerProxy) (heal func())) {
+	t.Parallel()
 	s := &scene{t: t, redis: testbed.StartRedis(t)}
 	owner, listen := testbed.Join(t, nil, s.config(patient)), testbed.FreeClusterAddr(t)
 	fromPeers := testbed.StartPeerProxy(t, listen)
@@ -171,7 +177,7 @@ func TestNodeThatHearsNoNilsKeepsNoSet(t *testing.T) {
 	s.await("upstream", "up")
 	s.everywhere(none, "GET", "plain")
 
-	fromPeers.Hold()
+	fault(fromPeers)
 	owner.WaitInfo("tiercache_lagging_members", "1")
 	shop.Want(t, owner, none, "GET", "page:1")
 	shop.Want(t, owner, "0", "DEL", "page:1")
