@@ -156,7 +156,7 @@ func (p *computedPlan) addSet(s *session, db int, r *request, args [][]byte, set
 		}
 		set.jitter(pattern, v, len(g.Value))
 		change := tiers.ComputedChange{Key: key, Act: set.act(), Verdict: v, Hash: hash, TTL: set.ttl}
-		change.ReadsBack = v.Void && set.form == upstream.SetNX && djangoPattern.MatchString(pattern.Key)
+		change.ReadsBack = v.Answers && set.form == upstream.SetNX && djangoPattern.MatchString(pattern.Key)
 		if v.Open {
 			if open, hidden, g.Token = true, v.Hidden, cmp.Or(v.Fence, upstream.NoFence); v.Void {
 				g.Token = upstream.NoFence

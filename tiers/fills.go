@@ -33,7 +33,7 @@ type ComputedChange struct {
 	Verdict lease.Verdict
 	Hash    uint64
 	TTL     time.Duration
-	// ReadsBack says that it is discarded, and that its client reads the key next, and computes nothing then.
+	// ReadsBack says that its client reads the key next, and computes nothing then.
 	ReadsBack bool
 	// Value, encoded, is set if the nodes are to keep it, since Redis is not given it.
 	Value []byte

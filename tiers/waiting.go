@@ -22,7 +22,7 @@ const (
 	Insists // it is told nil without waiting
 	// AfterEarlyNil follows its connection's early nil, and gets one too: an application may look again before it computes.
 	AfterEarlyNil
-	// AfterDiscard follows Django's discarded SET NX. It reads there, and computes
+	// AfterDiscard follows Django's SET NX, whose value has gone. It reads there, and computes
 	// nothing: if it were counted for a whole lease, each delete would find a nil to void.
 	AfterDiscard
 )

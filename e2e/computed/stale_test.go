@@ -84,6 +84,17 @@ func TestNoStaleFill(t *testing.T) {
 			s.want("OK", "SET", key, "new")
 			s.everywhere("new", "GET", key)
 		},
+		"nor is that after an add whose value has gone": func(s *scene, key string) {
+			c, key := s.dial(), ":1:"+key
+			shop.Want(s.t, c, none, "GET", key)
+			shop.Do(s.t, c, "SET", key, "lost", "NX")
+			s.want("1", "DEL", key)
+			shop.Want(s.t, c, none, "GET", key)
+			before := s.count("waits")
+			if s.lease(key); s.count("waits") != before {
+				s.t.Fatal("a reader waited for it")
+			}
+		},
 		"another client's is": func(s *scene, key string) {
 			c := s.dial()
 			shop.Want(s.t, c, none, "GET", key)
