@@ -295,15 +295,20 @@ func TestALongArgumentAfterAHugeValueReachesRedisWhole(t *testing.T) {
 func TestAReadIsNotAnsweredByTheWriteBehindIt(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, setup{proxied: true, timeout: time.Second})
-	s.redis.Do("SET", "k:read", "old")
 	setA := step{command{"SET", "k:a", "1"}, ok}
-	s.want(s.polite, setA, step{command{"GET", "k:absent"}, null}, setA) // from here on, its misses follow its writes
-	flight := s.wire.HoldOn(testbed.ToServer, "PTTL\r\n$6\r\nk:read")
-	defer flight.Release()
-	s.want(s.polite, setA, step{command{"GET", "k:read"}, bulk("old")}, step{command{"SET", "k:read", "new"}, ok})
-	if !flight.Caught() {
-		t.Error("no flight went beside the read")
+	// A key whose hash is counted with k:a's is taken to be behind that write, and gets no flight.
+	for try := range 10 {
+		key := fmt.Sprint("k:read", try)
+		s.redis.Do("SET", key, "old")
+		s.want(s.polite, setA, step{command{"GET", fmt.Sprint("k:absent", try)}, null}, setA) // from here on, its misses follow its writes
+		flight := s.wire.HoldOn(testbed.ToServer, "PTTL\r\n$7\r\n"+key)
+		s.want(s.polite, setA, step{command{"GET", key}, bulk("old")}, step{command{"SET", key, "new"}, ok})
+		caught := flight.Caught()
+		if flight.Release(); caught {
+			return
+		}
 	}
+	t.Error("no flight went beside the read")
 }
 
 func TestAHugeWriteInATransactionIsPassedOnAndRunsOnlyAtExec(t *testing.T) {
