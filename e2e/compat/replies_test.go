@@ -147,7 +147,7 @@ func TestDestinationOfABlockingMoveHasNoCopy(t *testing.T) {
 	warm(early, nodes[1], "LLEN of:active", ":0")
 	for i := range 2 {
 		worker.send("BLMOVE of:queue of:active LEFT LEFT 0")
-		testbed.Eventually(t, "the worker blocks", func() bool { return infoNumber(t, redis.Endpoint, "clients", "blocked_clients") == 1 })
+		awaitBlocked(t, redis.Endpoint, 1)
 		producer := early
 		if i == 1 { // a node that joins is told too
 			late := testbed.Join(t, nodes, upstreamAt(redis.URL()))
