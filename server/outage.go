@@ -140,7 +140,7 @@ func mayWait(s *session, downSince local.Time, r *request) bool {
 	case r != nil && r.effect == tiers.Anything && outage < longestScript:
 		return true
 	// Replies go in order, so past a restart's length the reads that the node can answer come first.
-	case p.spentOn == downSince || outage >= longest || outage >= s.tiers.Config().Upstream.DeadAfter && answerableReadWaits(s):
+	case p.spentOn == downSince || outage >= longest || outage >= s.tiers.Config().Upstream.DeadAfter && answerableWaits(s):
 		p.spentOn = downSince
 		return false
 	}
@@ -197,8 +197,8 @@ func downLink(link *upstream.Link) *upstream.Link {
 	return nil
 }
 
-// answerableReadWaits looks through the input behind the command at hand.
-func answerableReadWaits(s *session) bool {
+// answerableWaits looks behind the command at hand for a read that the node can answer, or a computed key's write.
+func answerableWaits(s *session) bool {
 	var parser resp.Parser
 	for i, input := 0, s.sock.Unread(); i < mostPeeked; i++ {
 		n, _ := parser.Next(input, len(input))
@@ -211,7 +211,7 @@ func answerableReadWaits(s *session) bool {
 			if cmd != nil && cmd.rows != nil && cmd.own.Accepts(len(args)) && answeredFromRows(s, cmd, args) {
 				cmd = cmd.twin
 			}
-			if cmd != nil && (hasStandIn(s, cmd, args) || cmd.read != nil && s.tiers.CanReadInOutage(local.KeyOf(s.db, args[1]), cmd.read.want)) {
+			if cmd != nil && (s.tiers.ComputedOf(s.db, view(args[1])) != nil || hasStandIn(s, cmd, args) || cmd.read != nil && s.tiers.CanReadInOutage(local.KeyOf(s.db, args[1]), cmd.read.want)) {
 				return true
 			}
 		}

@@ -85,3 +85,14 @@ func TestWaitDoesNotAskAnotherServerThanTookTheWrite(t *testing.T) {
 		})
 	}
 }
+
+// The first SET under a prefix waits for Redis to report on it, which a server that has been left never will.
+func TestWriteThatFindsTheNewMasterDoesNotWaitForTheOld(t *testing.T) {
+	t.Parallel()
+	proxy := testbed.StartProxy(t, testbed.StartRedis(t).Addr)
+	node := startBefore(t, proxy.Addr, "timeout: 2m, dead_after: 2m")
+	expect(t, node, "GET tracked:1", "nil")
+	proxy.Retarget(testbed.StartRedis(t).Addr)
+	defer proxy.HoldOn(testbed.ToServer, "BCAST\r\n$6\r\nPREFIX\r\n$4\r\nnew:").Release()
+	expect(t, node, "SET new:1 1", "OK")
+}

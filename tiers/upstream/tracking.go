@@ -113,6 +113,8 @@ func (f *feed) await(name string) {
 	for p, last := f.prefixOf(name), (*prefix)(nil); p != nil && p != last && p.mutedUntil == 0; p, last = f.prefixOf(name), p {
 		select {
 		case <-p.answered:
+		case <-f.master.ctx.Done(): // a retired master's feed answers no more
+			return
 		case <-time.After(p.asked.Add(f.master.redis.cfg.Timeout).Sub(local.Now())):
 			return
 		}

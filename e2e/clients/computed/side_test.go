@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -81,6 +82,12 @@ type run struct {
 }
 
 func (r *run) key(id any) string { return fmt.Sprint(r.scenario, ":", id) }
+
+func (r *run) awaitInRedis(key string) {
+	redis := r.redis.Dial()
+	redis.Do("SELECT", strconv.Itoa(r.framework.db))
+	testbed.Eventually(r.t, "Redis has "+key, func() bool { return redis.Do("EXISTS", r.prefix+key).String() == "1" })
+}
 
 // expect checks a promise of the nodes'. The control makes none, and with -defaults a slow machine may break one.
 func (r *run) expect(holds bool, format string, args ...any) {

@@ -40,6 +40,9 @@ func (s stampede) play(r *run) string {
 		w.ask(new(database).taking(0), s.op, fmt.Sprint("warm-", r.scenario, i))
 	})
 	if s.down {
+		for i := range processes { // Spring does not wait for its writes, and this one needs Redis
+			r.awaitInRedis(fmt.Sprint("warm-", r.scenario, i))
+		}
 		r.redis.Kill()
 		defer r.waitUpstream("up")
 		defer r.redis.Restart()
