@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"iter"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,25 +17,41 @@ var (
 	oneWord     = regexp.MustCompile(`^[\w.-]+$`)
 )
 
+// lexemes cuts SQL into words, signs, strings, quoted names and comments, each as it is written.
+func lexemes(engine conf.Engine, sql string) iter.Seq[string] {
+	const longestSign = 64 // or a long run of signs would be read again for each one
+	return func(yield func(string) bool) {
+		for n := 0; sql != ""; sql = sql[n:] {
+			switch n = quotedLen(engine, sql); {
+			case n < 0:
+				n = len(sql)
+			case n == 0 && isWordByte(sql[0]):
+				n = len(tokenSyntax.FindString(sql))
+			case n == 0:
+				n = len(tokenSyntax.FindString(sql[:min(len(sql), longestSign)]))
+			}
+			if sql[0] > ' ' && !yield(sql[:n]) {
+				return
+			}
+		}
+	}
+}
+
 func tokenize(engine conf.Engine, sql string) (all tokens) {
 	t, _ := parseTemplate(engine, sql) // compile or the database has read it
-	for i, rest := range t.parts {
-		for rest != "" {
-			n := quotedLen(engine, rest)
-			switch {
+	for i, part := range t.parts {
+		for text := range lexemes(engine, part) {
+			switch n := quotedLen(engine, text); {
 			case n <= 0:
-				if n = len(tokenSyntax.FindString(rest)); rest[0] > ' ' {
-					all = append(all, strings.ToLower(rest[:n]))
-				}
-			case strings.IndexByte("-#/", rest[0]) >= 0:
-			case strings.IndexByte("\"`[", rest[0]) >= 0:
-				all = append(all, `"`+rest[1:n-1]+`"`)
-			case oneWord.MatchString(rest[1 : n-1]), len(all) > 0 && all[len(all)-1] == "escape": // a collation, or LIKE's escape
-				all = append(all, rest[:n])
+				all = append(all, strings.ToLower(text))
+			case strings.IndexByte("-#/", text[0]) >= 0:
+			case strings.IndexByte("\"`[", text[0]) >= 0:
+				all = append(all, `"`+text[1:n-1]+`"`)
+			case oneWord.MatchString(text[1 : n-1]), len(all) > 0 && all[len(all)-1] == "escape": // a collation, or LIKE's escape
+				all = append(all, text)
 			default:
 				all = append(all, "''")
 			}
-			rest = rest[n:]
 		}
 		if i < len(t.names) {
 			all = append(all, ":"+t.names[i])

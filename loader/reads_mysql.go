@@ -1,0 +1,121 @@
+package loader
+
+import (
+	"context"
+	"database/sql"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Each of these takes a name's number, schema and name. Only with plain equalities does MariaDB open no other table.
+const (
+	mysqlRelationQuery = `SELECT ?, table_schema, table_name, table_type, 0
+		FROM information_schema.tables WHERE table_schema = ? AND table_name = ?`
+	mysqlColumnsQuery = `SELECT ?, column_name, coalesce(generation_expression, ''),
+			CASE WHEN data_type LIKE '%int' THEN 'integer' ELSE coalesce(concat(collation_name, ''), concat(data_type, '')) END, ordinal_position
+		FROM information_schema.columns WHERE table_schema = ? AND table_name = ?`
+	mysqlViewQuery = `SELECT ?, coalesce(view_definition, ''), '', '', 0
+		FROM information_schema.views WHERE table_schema = ? AND table_name = ?`
+	mysqlRoutineQuery = `SELECT ?, routine_schema, coalesce(routine_definition, ''), concat(routine_name, ' ', dtd_identifier), unix_timestamp(last_altered)
+		FROM information_schema.routines WHERE routine_type = 'FUNCTION' AND routine_schema = ? AND routine_name = ?`
+)
+
+var mysqlSystemSchemas = strings.Fields(`information_schema performance_schema mysql sys`)
+
+func (l *Loader) readsOnMySQL(ctx context.Context, db *sql.DB) (*Reading, error) {
+	login, err := MySQLConfig(string(l.Database.Conf.URL))
+	if err != nil {
+		return nil, errBadReadsURL
+	}
+	var ownSchema string
+	if err := db.QueryRowContext(ctx, "SELECT coalesce(database(), '')").Scan(&ownSchema); err != nil {
+		return nil, err
+	}
+	return l.follow(sqlContext{path: login.DBName}, func(names []catalogName) ([]catalogEntry, error) {
+		c := mysqlLookUp{db: db, names: names, entries: make([]catalogEntry, len(names))}
+		c.ask(ctx, mysqlRelationQuery, func(n catalogName, e *catalogEntry) bool {
+			if !n.called && slices.Contains(mysqlSystemSchemas, strings.ToLower(n.schemas)) {
+				e.Relation = &relation{Kind: systemRelation}
+			}
+			return !n.called && e.Relation == nil
+		}, func(e *catalogEntry, schema, name, kind, _ string) {
+			e.Relation = &relation{Schema: schema, Name: name, Spelling: spellMySQL(name), Kind: relationKind(strings.ToLower(kind))}
+			if schema != ownSchema || schema != login.DBName {
+				e.Relation.Spelling = spellMySQL(schema) + "." + e.Relation.Spelling
+			}
+			if kind == "BASE TABLE" || kind == "SYSTEM VERSIONED" {
+				e.Relation.Kind = baseTable
+			}
+		})
+		c.ask(ctx, mysqlColumnsQuery, ofKind(baseTable, plainView), func(e *catalogEntry, name, generated, family, _ string) {
+			e.Relation.Columns = append(e.Relation.Columns, catalogColumn{Name: name, Spelling: spellMySQL(name), Family: family, Generated: generated})
+		})
+		c.ask(ctx, mysqlViewQuery, ofKind(plainView), func(e *catalogEntry, definition, _, _, _ string) { e.Relation.Definition = definition })
+		c.ask(ctx, mysqlRoutineQuery, func(n catalogName, _ *catalogEntry) bool { return n.called }, func(e *catalogEntry, schema, body, header, altered string) {
+			if header = schema + "." + header + " " + body; body == "" { // it is hidden from the user
+				header += altered
+			}
+			e.Routines = []routine{{MaxArgs: math.MaxInt, Definition: header, Body: body, Path: schema}}
+		})
+		return c.entries, c.err
+	})
+}
+
+func ofKind(kinds ...relationKind) func(catalogName, *catalogEntry) bool {
+	return func(_ catalogName, e *catalogEntry) bool {
+		return e.Relation != nil && slices.Contains(kinds, e.Relation.Kind)
+	}
+}
+
+// A mysqlLookUp fills in entries, until it meets an error.
+type mysqlLookUp struct {
+	db      *sql.DB
+	names   []catalogName
+	entries []catalogEntry
+	err     error
+}
+
+// ask runs a query for all the names that it applies to, in one round trip.
+func (c *mysqlLookUp) ask(ctx context.Context, query string, applies func(catalogName, *catalogEntry) bool, take func(e *catalogEntry, a, b, c, d string)) {
+	var branches []string
+	var args []any
+	for i, n := range c.names {
+		if applies(n, &c.entries[i]) {
+			branches, args = append(branches, query), append(args, i, n.schemas, n.name)
+		}
+	}
+	if branches == nil || c.err != nil {
+		return
+	}
+	rows, err := c.db.QueryContext(ctx, strings.Join(branches, " UNION ALL ")+" ORDER BY 5", args...)
+	if c.err = err; err != nil {
+		return
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var i int
+		var text [4]string
+		if c.err = rows.Scan(&i, &text[0], &text[1], &text[2], &text[3]); c.err != nil {
+			return
+		}
+		take(&c.entries[i], text[0], text[1], text[2], text[3])
+	}
+	c.err = rows.Err()
+}
+
+// mysqlReserved has the reserved words of either server that are likely as names.
+var mysqlReserved = regexp.MustCompile(`(?i)^(add|all|before|both|by|call|case|change|character|check|column|condition|constraint|` +
+	`cube|cursor|database|databases|default|desc|describe|empty|exit|explain|from|function|generated|grant|group|grouping|groups|in|index|` +
+	`interval|is|key|keys|lag|lead|leave|left|library|like|limit|lines|load|lock|long|manual|match|mod|offset|on|option|order|out|over|` +
+	`parallel|partition|precision|primary|procedure|range|rank|read|reads|real|references|release|repeat|replace|return|right|row|rows|` +
+	`schema|schemas|select|set|show|signal|sql|ssl|stored|system|table|to|trigger|union|unique|update|usage|use|values|virtual|when|where|window|write)$`)
+
+// spellMySQL quotes a name if it needs it.
+func spellMySQL(name string) string {
+	if placeholderName.MatchString(name) && !mysqlReserved.MatchString(name) {
+		return name
+	}
+	return quoteMySQL(name)
+}
