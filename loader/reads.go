@@ -100,7 +100,7 @@ type lookUp func(names []catalogName) ([]catalogEntry, error)
 // The driver's own error might show the password.
 var errBadReadsURL = errors.New("the database's url cannot be parsed")
 
-// Reads asks the catalog of db what the loader's query reads, without running or preparing it.
+// Reads asks the catalog of db what the loader's query reads, without running it.
 // It fails only if the catalog cannot be asked.
 func (l *Loader) Reads(ctx context.Context, db *sql.DB) (*Reading, error) {
 	switch engine := l.Database.Conf.Engine; engine {
@@ -118,6 +118,9 @@ func (l *Loader) follow(top sqlContext, look lookUp) (*Reading, error) {
 	top.title = "the query"
 	for known := map[catalogName]catalogEntry{}; ; {
 		w := newWalker(l.Database.Conf.Engine, known)
+		if setByKey(top.path) {
+			w.loseSight("the search_path that the key sets")
+		}
 		w.loaderQuery(l.Conf.Query, top)
 		ruled := len(w.uses) // a batch query finds the same rows, so it needs no rules of its own
 		if l.Conf.Batch != nil {

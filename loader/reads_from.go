@@ -214,11 +214,12 @@ func (w *walker) named(p phrase, in *nameScope) fromItem {
 			s.path = r.Schema
 		}
 		w.definitions[r.Schema+"."+r.Name+" "+r.Definition] = true
-		var names phrases
-		for _, c := range r.Columns {
-			names = append(names, phrase{name: []string{c.Name}}, phrase{word: ","})
+		// MySQL may keep a view's list of columns apart from its SQL, and shows a user only some of them.
+		if columns := w.query(w.parseDefinition(strings.TrimSuffix(r.Definition, ";"), s), s); len(columns) == len(r.Columns) {
+			for i, c := range columns {
+				item.columns = append(item.columns, namedTerm{w.fold(r.Columns[i].Name), c.term})
+			}
 		}
-		item.columns = w.renamed(w.query(w.parseDefinition(strings.TrimSuffix(r.Definition, ";"), s), s), names)
 	default: // it has rows of its own, so it hides no read of another table
 		w.unseen[string(r.Kind)+" "+r.Spelling] = true
 	}

@@ -3,10 +3,13 @@ package loader
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"math"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/go-sql-driver/mysql"
 )
 
 // Each of these takes a name's number, schema and name. Only with plain equalities does MariaDB open no other table.
@@ -29,8 +32,8 @@ func (l *Loader) readsOnMySQL(ctx context.Context, db *sql.DB) (*Reading, error)
 	if err != nil {
 		return nil, errBadReadsURL
 	}
-	var ownSchema string
-	if err := db.QueryRowContext(ctx, "SELECT coalesce(database(), '')").Scan(&ownSchema); err != nil {
+	var ownSchema, ownUser string
+	if err := db.QueryRowContext(ctx, "SELECT coalesce(database(), ''), substring_index(user(), '@', 1)").Scan(&ownSchema, &ownUser); err != nil {
 		return nil, err
 	}
 	return l.follow(sqlContext{path: login.DBName}, func(names []catalogName) ([]catalogEntry, error) {
@@ -59,6 +62,9 @@ func (l *Loader) readsOnMySQL(ctx context.Context, db *sql.DB) (*Reading, error)
 			}
 			e.Routines = []routine{{MaxArgs: math.MaxInt, Definition: header, Body: body, Path: schema}}
 		})
+		if ownUser != login.User { // or it sees every function that the loader may run
+			c.findHiddenFunctions(ctx)
+		}
 		return c.entries, c.err
 	})
 }
@@ -82,7 +88,8 @@ func (c *mysqlLookUp) ask(ctx context.Context, query string, applies func(catalo
 	var branches []string
 	var args []any
 	for i, n := range c.names {
-		if applies(n, &c.entries[i]) {
+		// No name has a character of four bytes, and comparing with one is an error.
+		if applies(n, &c.entries[i]) && !strings.ContainsFunc(n.schemas+n.name, func(r rune) bool { return r > 0xFFFF }) {
 			branches, args = append(branches, query), append(args, i, n.schemas, n.name)
 		}
 	}
@@ -104,6 +111,32 @@ func (c *mysqlLookUp) ask(ctx context.Context, query string, applies func(catalo
 	}
 	c.err = rows.Err()
 }
+
+// bracketWords come before a bracket, but are no functions and are not reserved.
+var bracketWords = strings.Fields(`against any some columns over json_table datetime nchar rollup cube sets offset end escape`)
+
+// findHiddenFunctions tells a function that is built in from one that the catalog hides
+// from this user, by how the server refuses to prepare a call. It logs no such error.
+func (c *mysqlLookUp) findHiddenFunctions(ctx context.Context) {
+	const noSchema, noFunction, noExecute = 1046, 1305, 1370
+	for i, n := range c.names {
+		if c.err != nil || !n.called || c.entries[i].Routines != nil || !plainWord.MatchString(n.name) ||
+			mysqlReserved.MatchString(n.name) || slices.Contains(bracketWords, strings.ToLower(n.name)) {
+			continue
+		}
+		var refusal *mysql.MySQLError
+		switch prepared, err := c.db.PrepareContext(ctx, "SELECT "+n.name+"()"); {
+		case err == nil:
+			c.err = prepared.Close()
+		case !errors.As(err, &refusal):
+			c.err = err
+		case refusal.Number == noSchema, refusal.Number == noFunction, refusal.Number == noExecute:
+			c.entries[i].Routines = []routine{{MaxArgs: math.MaxInt}}
+		}
+	}
+}
+
+var plainWord = regexp.MustCompile(`^[\w$[:^ascii:]]+$`)
 
 // mysqlReserved has the reserved words of either server that are likely as names.
 var mysqlReserved = regexp.MustCompile(`(?i)^(add|all|before|both|by|call|case|change|character|check|column|condition|constraint|` +

@@ -115,7 +115,7 @@ func (l *Loader) readsOnPostgres(ctx context.Context, db *sql.DB) (*Reading, err
 		}
 	}
 	top.reader = top.user
-	reading, err := l.follow(top, func(names []catalogName) (entries []catalogEntry, err error) {
+	return l.follow(top, func(names []catalogName) (entries []catalogEntry, err error) {
 		asked := make([]map[string]any, len(names))
 		for i, n := range names {
 			asked[i] = map[string]any{"number": i, "schemas": strings.Split(n.schemas, "\x00"), "name": n.name, "role": n.role, "called": n.called}
@@ -128,15 +128,16 @@ func (l *Loader) readsOnPostgres(ctx context.Context, db *sql.DB) (*Reading, err
 		err = json.Unmarshal(text, &entries)
 		return entries, err
 	})
-	if err == nil && strings.HasPrefix(top.path, ":") { // the key chooses the tables
-		reading.Unseen = append(reading.Unseen, "the search_path that the key sets")
-	}
-	return reading, err
 }
+
+func setByKey(setting string) bool { return strings.HasPrefix(setting, ":") }
 
 // searchPath lists the schemas that a search_path has Postgres look in.
 func searchPath(setting, user string) []string {
 	schemas := []string{"pg_catalog"}
+	if setByKey(setting) {
+		return schemas
+	}
 	for text := range lexemes(conf.Postgres, setting) {
 		switch name := newPhrase(conf.Postgres, text, quotedLen(conf.Postgres, text) > 0).last(); name {
 		case "":

@@ -50,7 +50,7 @@ var readsCases = []struct{ only, query, want string }{
 	{"", `SELECT 1 FROM brands NATURAL JOIN countries WHERE id = :id`, "brands(*) all; countries(*) all"},
 	{"", `SELECT amount FROM prices LEFT JOIN reviews USING (product_id) WHERE product_id = :id`,
 		"prices(amount product_id) id=product_id; reviews(product_id) id=product_id"},
-	{"", `SELECT amount FROM prices RIGHT JOIN reviews USING (product_id) WHERE prices.product_id = :id`,
+	{"", `SELECT amount FROM prices RIGHT JOIN reviews USING (product_id) WHERE product_id = :id`,
 		"prices(amount product_id) id=product_id; reviews(product_id) id=product_id"},
 	{"", `SELECT max(net) FROM products GROUP BY brand_id HAVING min(tax) > 0 ORDER BY sum(views)`, "products(brand_id net tax views) all"},
 	{"", `SELECT sum(net) OVER w FROM products WHERE id = :id WINDOW w AS (PARTITION BY tax ORDER BY views)`, "products(id net tax views) id=id"},
@@ -69,10 +69,12 @@ var readsCases = []struct{ only, query, want string }{
 		UNION ALL SELECT p.parent_id FROM products p JOIN brands b ON p.id = b.parent_id) SELECT * FROM brands`, "products(id parent_id) all"},
 	{"", `SELECT 'FROM prices', extract(year FROM now()), substring(name FROM id) /* JOIN reviews */ FROM countries brands -- , prices`, "countries(id name) all"},
 	{"", `SELECT count(*) FROM information_schema.tables`, ""},
+	{"", `SELECT concat('it''s \\', name, '-- ') AS a FROM brands WHERE name <> 'é''' AND id = :id`, "brands(id name) id=id"},
 
 	// Views.
 	{"", `SELECT label FROM upper_view WHERE k = :id`, "brands(id name) " + byBrand + "; " + byProduct},
 	{"", `SELECT stars FROM products p LEFT JOIN rated r ON r.product_id = p.id WHERE p.id = :id`, "products(id) id=id; reviews(product_id stars) id=product_id"},
+	{"", `SELECT price FROM offers WHERE id = :id`, "prices(amount product_id) all; products(id) id=id"},
 	{"", `SELECT symbol FROM priced WHERE product_id = :id AND currency = :currency`,
 		"currencies(code symbol) currency=code; prices(currency product_id) currency=currency id=product_id"},
 
@@ -114,6 +116,7 @@ var readsCases = []struct{ only, query, want string }{
 	{"postgres", `SELECT name FROM frozen, pg_class, products p WHERE p.id = :id`, "products(id name) id=id; ? materialized view frozen"},
 	{"postgres", `WITH RECURSIVE t AS (SELECT id FROM brands UNION ALL SELECT id FROM t) SEARCH DEPTH FIRST BY id SET o CYCLE id SET c USING w SELECT 1 FROM t`, "brands(id) all"},
 
+	{"mysql", `SELECT 1 FROM "😀", "a "."", nowhere.t`, "? table a . (not found, or hidden from the user); ? table nowhere.t (not found, or hidden from the user); ? table 😀 (not found, or hidden from the user)"},
 	{"mysql", `SELECT 1 FROM DUAL`, ""},
 	{"mysql", `SELECT net FROM products p FORCE INDEX FOR ORDER BY (PRIMARY) STRAIGHT_JOIN brands b USE INDEX () ON b.id = brand_id WHERE p.id = :id LOCK IN SHARE MODE`,
 		"brands(id) " + byBrand + "; products(brand_id id net) id=id"},
@@ -148,7 +151,7 @@ type readsRig struct {
 func newReadsRig(t *testing.T, d *testbed.Database) readsRig {
 	r := readsRig{Database: d}
 	r.side = r.connect(t, d.URL)
-	d.Exec(r.dialect(readsSchema) + ";" + readsExtras[d.Engine])
+	d.Exec(r.dialect(readsSchema) + ";" + readsExtras[d.Engine] + "; CREATE VIEW offers AS SELECT id, price_of(id) AS price FROM products")
 	return r
 }
 
@@ -269,7 +272,8 @@ func TestReadsFindsTablesColumnsAndRules(t *testing.T) {
 					}
 				}
 			}
-			if r.Engine == "postgres" && reading.Unseen == nil && !strings.Contains(c.query, "price_of") {
+			// Postgres records nothing of a function whose body is a string.
+			if r.Engine == "postgres" && reading.Unseen == nil && !strings.Contains(c.query, "price_of") && !strings.Contains(c.query, "offers") {
 				r.agreesWithDependencies(t, c.query, reading)
 			}
 		}
@@ -397,17 +401,48 @@ func TestReadsFollowsTheLoadersRoleAndPath(t *testing.T) {
 	if after := r.want(t, query, "products(id net) id=id", set("role", role)); after.Version == before.Version {
 		t.Error("the version outlasted a policy")
 	}
-	r.Database.URL = r.as(role)
+	r.URL = r.as(role)
 	r.want(t, "SELECT 1 FROM brands", "far.brands() all")
 }
 
-func TestReadsNamesAViewThatTheUserMayNotSee(t *testing.T) {
+func TestReadsNamesWhatTheUserMayNotSee(t *testing.T) {
 	t.Parallel()
 	r := newReadsRig(t, testbed.MySQL(t))
 	user := r.Name + "_r"
 	r.Exec(fmt.Sprintf("CREATE USER %s IDENTIFIED BY '%s'; GRANT SELECT, EXECUTE ON %s.* TO %[1]s", user, testbed.DatabasePassword, r.Name))
 	r.side = r.connect(t, r.as(user))
 	r.want(t, "SELECT price_of(1) FROM named, countries", "countries(*) all; ? function price_of; ? view named (the user lacks SHOW VIEW)")
+
+	r.Exec(fmt.Sprintf("REVOKE EXECUTE ON %s.* FROM %s", r.Name, user))
+	r.side = r.connect(t, r.as(user))
+	r.want(t, "SELECT price_of(1) FROM countries", "countries(*) all; ? function price_of")
+	r.want(t, `SELECT count(*) OVER (), concat(name), now(), date(id), year(id), cast(id AS char(3)), convert(id, decimal(3)), if(1, 2, 3),
+		coalesce(id), json_object('a', 1), group_concat(id), trim(name), row_number() OVER (), substring(name, 1), date_add(now(), INTERVAL (1) DAY),
+		ifnull(id, 1), left(name, 1), round(id), json_arrayagg(id), json_value(name, '$'), timestampdiff(DAY, id, id), date_format(id, ''), sum(id)
+		FROM countries WHERE id IN (1) AND NOT (id = ANY (SELECT 1)) OR EXISTS (SELECT 1) OR MATCH (name) AGAINST ('')`, "countries(id name) all")
+}
+
+func TestReadsSeesIntoAViewWhoseTableIsGone(t *testing.T) {
+	t.Parallel()
+	r := newReadsRig(t, testbed.MySQL(t))
+	r.Exec("DROP TABLE brands")
+	r.want(t, "SELECT 1 FROM named", "products(*) all; ? table "+r.Name+".brands (not found, or hidden from the user)")
+}
+
+func TestReadsGivesUpOnALock(t *testing.T) {
+	t.Parallel()
+	r := newReadsRig(t, testbed.Postgres(t))
+	tx, err := r.DB.BeginTx(t.Context(), nil)
+	if err == nil {
+		_, err = tx.Exec("LOCK TABLE brands")
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.want(t, "SELECT name FROM brands", "brands(name) all")
+	if _, err := readsLoader(conf.Postgres, r.URL, "SELECT 1 FROM named").Reads(t.Context(), r.side); err == nil {
+		t.Error("a view was shown while its table was locked")
+	}
 }
 
 func TestReadsFailsWithItsConnection(t *testing.T) {

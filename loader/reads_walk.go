@@ -22,7 +22,7 @@ type walker struct {
 }
 
 // Views that each use the next one twice would otherwise take exponential time.
-const maxWalkDepth, maxWalkSteps, maxUses = 200, 2_000_000, 500
+const maxWalkDepth, maxWalkSteps, maxUses = 100, 500_000, 300
 
 func newWalker(engine conf.Engine, known map[catalogName]catalogEntry) *walker {
 	return &walker{

@@ -13,8 +13,8 @@ import (
 type tokens []string
 
 var (
-	tokenSyntax = regexp.MustCompile(`^(?:[\w$[:^ascii:]]+|::|[<>=!~@#|&*-]*[<>=~@|*]|(?s:.))`)
-	oneWord     = regexp.MustCompile(`^[\w.-]+$`)
+	signSyntax = regexp.MustCompile(`^(?:::|[<>=!~@#|&*-]*[<>=~@|*]|(?s:.))`)
+	oneWord    = regexp.MustCompile(`^[\w.-]+$`)
 )
 
 // lexemes cuts SQL into words, signs, strings, quoted names and comments, each as it is written.
@@ -26,9 +26,13 @@ func lexemes(engine conf.Engine, sql string) iter.Seq[string] {
 			case n < 0:
 				n = len(sql)
 			case n == 0 && isWordByte(sql[0]):
-				n = len(tokenSyntax.FindString(sql))
+				for n < len(sql) && isWordByte(sql[n]) {
+					n++
+				}
+			case n == 0 && sql[0] <= ' ':
+				n = 1
 			case n == 0:
-				n = len(tokenSyntax.FindString(sql[:min(len(sql), longestSign)]))
+				n = len(signSyntax.FindString(sql[:min(len(sql), longestSign)]))
 			}
 			if sql[0] > ' ' && !yield(sql[:n]) {
 				return
