@@ -99,7 +99,7 @@ func (f *filter) test(key string) Verdict {
 	f.mu.Lock()
 	f.spellAs(spelling)
 	t := f.table
-	present := t != nil && t.has(hash)
+	present := t != nil && (t.has(hash) || f.inChangedGroup(key))
 	f.mu.Unlock()
 	switch {
 	case t == nil || !known:

@@ -48,6 +48,8 @@ const (
 	Loads
 	// elections is asked how a node stands in a [Job].
 	elections
+	// Groups is asked which keys a node knows of in some groups.
+	Groups
 )
 
 // Service is what one package does with its peers' messages. Each field may be

@@ -9,7 +9,7 @@ import (
 func (p *Computed) AsLoader() *Loader {
 	return &Loader{
 		Name: p.Name, Key: p.Key, Params: p.Params, DB: p.DB, Format: FormatValue,
-		Database: p.Database, Watch: p.Watch, Settle: p.Settle,
+		Database: p.Database, Watch: p.Watch, Debounce: p.Debounce, Settle: p.Settle,
 		Jitter: p.Jitter, RefreshAhead: p.RefreshAhead,
 	}
 }
@@ -23,6 +23,7 @@ func (c *Config) completeComputed(f *faults, name string) {
 	f.require(!strings.HasSuffix(p.Key, "*"), path+".key", "is a pattern, not a glob; write <rest:text> in place of the *")
 	f.require(p.Holders > 0, path+".holders", "must be at least 1: some reader has to compute the value")
 	f.require(p.Lease >= time.Millisecond, path+".lease", "must be at least 1ms")
+	f.require(p.Debounce == 0 || len(p.Watch) > 0, path+".debounce", debounceNeedsWatch)
 	if len(p.Watch) == 0 {
 		f.require(p.Database == "", path+".database", "has no use without watch: the application computes the value")
 		return

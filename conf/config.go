@@ -129,6 +129,10 @@ type Database struct {
 	URL Secret `yaml:"url"`
 	// WatchURL reaches the change stream around a pooler; it defaults to URL.
 	WatchURL Secret `yaml:"watch_url"`
+	// WatchMaxLag is how late the changes may be before older values are reloaded as they are read.
+	WatchMaxLag time.Duration `yaml:"watch_max_lag"`
+	// WatchSlot names a lasting Postgres slot, from which the changes are replayed after a restart.
+	WatchSlot string `yaml:"watch_slot"`
 	// Timeout bounds one query, and separately its wait in the queue.
 	Timeout        time.Duration `yaml:"timeout"`
 	MaxConcurrency int           `yaml:"max_concurrency"`
@@ -196,6 +200,8 @@ type Loader struct {
 	Bloom    *Bloom            `yaml:"bloom"`
 	Warm     *Warm             `yaml:"warm"`
 	Watch    []Watch           `yaml:"watch"`
+	// Debounce is the least time between two of Watch's deletes of one key.
+	Debounce time.Duration `yaml:"debounce"`
 
 	Name string `yaml:"-"`
 }
@@ -223,6 +229,8 @@ type Computed struct {
 	// Database is empty without Watch, and is filled in when there is only one.
 	Database string  `yaml:"database"`
 	Watch    []Watch `yaml:"watch"`
+	// Debounce is the least time between two of Watch's deletes of one key.
+	Debounce time.Duration `yaml:"debounce"`
 	// Settle repeats each delete after this long, for a lagging SQL replica.
 	Settle time.Duration `yaml:"settle"`
 
@@ -260,10 +268,15 @@ type Warm struct {
 
 // Watch names the keys that a change to Table outdates: through Params (key
 // parameter to column), or through the query Keys, whose placeholders are columns.
+// A parameter that is left out stands for every value of it.
 type Watch struct {
 	Table  string            `yaml:"table"`
 	Params map[string]string `yaml:"params"`
 	Keys   string            `yaml:"keys"`
+	// Columns are those whose updates count. Without it, they are those that the query reads.
+	Columns []string `yaml:"columns"`
+	// Ignore leaves the table's changes to the TTL.
+	Ignore bool `yaml:"ignore"`
 }
 
 // Spread shortens at random the TTLs that clients give plain keys matching the glob Keys.

@@ -25,7 +25,9 @@ func (u *Upstream) setDefaults() {
 
 func (c *Cluster) setDefaults() { c.Listen = "127.0.0.1:7946" }
 
-func (d *Database) setDefaults() { *d = Database{Timeout: time.Second, MaxConcurrency: 20} }
+func (d *Database) setDefaults() {
+	*d = Database{Timeout: time.Second, MaxConcurrency: 20, WatchMaxLag: 10 * time.Second}
+}
 
 var defaultJitter = Jitter{Fraction: 0.2}
 

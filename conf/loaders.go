@@ -12,7 +12,12 @@ import (
 // Names appear in INFO, error replies and metric labels.
 var plainName = regexp.MustCompile(`^[\pL\pN_.-]+$`)
 
-const plainNameRule = "a name may have only letters, digits, and _ . -"
+var slotName = regexp.MustCompile(`^[a-z0-9_]{0,63}$`)
+
+const (
+	plainNameRule      = "a name may have only letters, digits, and _ . -"
+	debounceNeedsWatch = "has no use without watch: a client's delete is never put off"
+)
 
 func (c *Config) completeDatabase(f *faults, name string) {
 	d, path := c.Databases[name], "databases."+name
@@ -30,6 +35,9 @@ func (c *Config) completeDatabase(f *faults, name string) {
 		f.require(d.WatchURL == "" || engineOf(d.WatchURL) == d.Engine, path+".watch_url", "must be a "+string(d.Engine)+":// URL, as url is")
 	}
 	d.WatchURL = cmp.Or(d.WatchURL, d.URL)
+	f.require(d.WatchMaxLag >= time.Second, path+".watch_max_lag", "must be at least 1s, since a quiet stream is heard from twice a second")
+	f.require(d.WatchSlot == "" || d.Engine == Postgres, path+".watch_slot", "needs Postgres")
+	f.require(slotName.MatchString(d.WatchSlot), path+".watch_slot", "may have up to 63 lower-case letters, digits and _")
 	f.require(d.Timeout >= time.Millisecond, path+".timeout", "must be at least 1ms")
 	f.require(d.MaxConcurrency > 0, path+".max_concurrency", positive)
 }
@@ -64,6 +72,7 @@ func (c *Config) completeLoader(f *faults, name string) {
 	engine := c.chooseDatabase(f, &l.Database, path+".database", "load from")
 	f.require(len(l.Settings) == 0 || engine == "" || engine == Postgres, path+".settings", "needs Postgres")
 	l.checkExtras(f, path)
+	f.require(l.Debounce == 0 || len(l.Watch) > 0, path+".debounce", debounceNeedsWatch)
 	checkWatch(f, l.Watch, engine, path+".watch")
 }
 
@@ -120,5 +129,11 @@ func checkWatch(f *faults, rules []Watch, engine Engine, path string) {
 		at := index(path, i)
 		f.require(w.Table != "", at+".table", required)
 		f.require(len(w.Params) == 0 || w.Keys == "", at, "takes params or keys, not both")
+		f.require(!w.Ignore || len(w.Params)+len(w.Keys)+len(w.Columns) == 0, at+".ignore", "takes no params, keys or columns beside it")
+		f.require(!slices.Contains(w.Columns, ""), at+".columns", "must name columns; leave it out for those that the query reads")
+		for _, name := range slices.Sorted(maps.Keys(w.Params)) {
+			f.require(w.Params[name] != "", at+".params."+name, "must name a column; leave the parameter out for every value of it")
+		}
 	}
+	f.require(len(rules) == 0 || slices.ContainsFunc(rules, func(w Watch) bool { return !w.Ignore }), path, "ignores every table: leave it out")
 }

@@ -67,7 +67,7 @@ func (b *budget) submit(r *request) (refused *request) {
 	}
 	d := r.database()
 	d.busy.add()
-	r.timer = time.AfterFunc(d.Conf.Timeout, r.timedOut)
+	r.timer = time.AfterFunc(r.patience(), r.timedOut)
 	b.enqueue(r, false)
 	b.dispatch()
 	return refused

@@ -41,6 +41,10 @@ func (l *Loader) check(ctx context.Context, report func(check.Result)) {
 			continue
 		}
 		report(l.vet(ctx, f.field, s, slices.Repeat([]arg{{null: true}}, len(names)), func(names []string) (string, error) {
+			if strings.HasPrefix(f.field, "watch") {
+				_, _, err := l.pattern.someKeyColumns(names)
+				return "select only columns that hold the key's parameters, each named after its own with AS", err
+			}
 			_, err := l.pattern.keyColumns(names)
 			return "select one column for each of the key's parameters, named after it with AS", err
 		}))

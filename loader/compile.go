@@ -221,17 +221,22 @@ func (c compiler) scans() error {
 }
 
 func (c compiler) watches() error {
-	c.watchQueries = map[string]*statement{}
+	if len(c.Conf.Watch) > 0 && len(c.pattern.params) > maxParams {
+		return c.errorf("key", "with watch it may have at most %d parameters", maxParams)
+	}
+	c.watchQueries = map[string]*lookupQuery{}
 	for _, f := range c.watchFields() {
-		s, _, err := c.keysStatement(f.query)
+		t, err := parseTemplate(c.Database.Conf.Engine, f.query)
 		if err != nil {
 			return c.errorf(f.field, "%w", err)
 		}
-		c.watchQueries[f.query] = s
+		c.watchQueries[f.query] = newLookupQuery(t)
 	}
 	for i, w := range c.Conf.Watch {
-		if names := slices.Sorted(slices.Values(c.pattern.names())); len(w.Params) > 0 && !slices.Equal(names, slices.Sorted(maps.Keys(w.Params))) {
-			return c.errorf(fmt.Sprintf("watch[%d].params", i), "want a column for each of the key's parameters, which are %q", names)
+		for _, name := range slices.Sorted(maps.Keys(w.Params)) {
+			if c.pattern.index(name) < 0 {
+				return c.unknownParam(fmt.Sprintf("watch[%d].params", i), name)
+			}
 		}
 	}
 	return nil

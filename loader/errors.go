@@ -20,13 +20,14 @@ func (c cause) Error() string { return string(c) }
 
 // Is makes the refusals match ErrOverloaded.
 func (c cause) Is(target error) bool {
-	return target == ErrOverloaded && (c == errQueueFull || c == errQueueTimeout || c == errBreakerOpen)
+	return target == ErrOverloaded && (c == errQueueFull || c == errQueueTimeout || c == errBreakerOpen || c == errNoSpare)
 }
 
 const (
 	errQueueFull    cause = "the database's queue is full"
 	errQueueTimeout cause = "the database's budget had no room in time"
 	errBreakerOpen  cause = "the database's circuit breaker is open"
+	errNoSpare      cause = "the database's budget has nothing to spare"
 
 	errUnreachable     cause = "the database cannot be reached"
 	errTimeout         cause = "the query timed out"

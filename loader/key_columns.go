@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"slices"
 	"strings"
 
 	"tiercache/conf"
@@ -25,7 +26,7 @@ func (l *Loader) keySources() (sources []keySource) {
 			continue
 		}
 		var columns, selected []string
-		for _, name := range l.Params() {
+		for _, name := range slices.DeleteFunc(l.Params(), func(name string) bool { return w.Params[name] == "" }) {
 			columns = append(columns, quote(w.Params[name]))
 			selected = append(selected, quote(w.Params[name])+" AS "+quote(name))
 		}

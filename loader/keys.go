@@ -25,12 +25,44 @@ func (p *pattern) keyColumns(names []string) ([]int, error) {
 	return columns, nil
 }
 
-// A keyBuilder is the sink that makes a key of each row, skipping rows that have none.
-type keyBuilder struct {
+// someKeyColumns is keyColumns for a query of watch, which may leave parameters out if it has no other columns.
+func (p *pattern) someKeyColumns(names []string) (given ParamSet, columns []int, err error) {
+	for i := range p.params {
+		if at := slices.Index(names, p.params[i].name); at >= 0 {
+			given, columns = given|1<<i, append(columns, at)
+		}
+	}
+	if len(columns) == len(names) {
+		return given, columns, nil
+	}
+	columns, err = p.keyColumns(names)
+	return 1<<len(columns) - 1, columns, err
+}
+
+// A keyReader takes the key's parameters from rows.
+type keyReader struct {
 	spelling  *Spelling
-	each      func(key string) error
+	given     ParamSet
 	positions []int
 	texts     []string
+}
+
+// read sets texts, and reports false for a row with a NULL among them.
+func (r *keyReader) read(cells []cell) bool {
+	r.texts = r.texts[:0]
+	for _, i := range r.positions {
+		if cells[i].kind == kindNull {
+			return false
+		}
+		r.texts = append(r.texts, string(cells[i].text))
+	}
+	return true
+}
+
+// A keyBuilder is the sink that makes a key of each row, skipping rows that have none.
+type keyBuilder struct {
+	keyReader
+	each func(key string) error
 }
 
 func (b *keyBuilder) columns(names []string) (err error) {
@@ -39,12 +71,8 @@ func (b *keyBuilder) columns(names []string) (err error) {
 }
 
 func (b *keyBuilder) row(cells []cell) error {
-	b.texts = b.texts[:0]
-	for _, i := range b.positions {
-		if cells[i].kind == kindNull {
-			return nil
-		}
-		b.texts = append(b.texts, string(cells[i].text))
+	if !b.read(cells) {
+		return nil
 	}
 	if key, ok := b.spelling.Key(b.texts); ok {
 		return b.each(key)
@@ -97,7 +125,7 @@ func (l *Loader) ScanKeys(ctx context.Context, query string, each func(key strin
 		return err
 	}
 	defer c.close()
-	calls := []call{{out: &keyBuilder{spelling: spelling, each: each}, err: errNotRun}}
+	calls := []call{{out: &keyBuilder{keyReader{spelling: spelling}, each}, err: errNotRun}}
 	lost := c.run(ctx, s, calls)
 	if lost != nil { // the statement may be waiting for a lock, or sorting
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
@@ -112,59 +140,4 @@ func (l *Loader) ScanKeys(ctx context.Context, query string, each func(key strin
 	default:
 		return k.err
 	}
-}
-
-// QueryKeys is ScanKeys within the budget and the timeout, for a query whose
-// placeholders name columns. A nil column is NULL.
-func (l *Loader) QueryKeys(ctx context.Context, query string, columns map[string]*string, each func(key string) error) error {
-	s, names, err := l.keysStatement(query)
-	if err != nil {
-		return err
-	}
-	if known := l.watchQueries[query]; known != nil {
-		s = known
-	}
-	args := make([]arg, len(names))
-	for i, name := range names {
-		switch text, ok := columns[name]; {
-		case !ok:
-			return fmt.Errorf("the changed row has no column for :%s", name)
-		case text == nil:
-			args[i].null = true
-		default:
-			args[i].text = *text
-		}
-	}
-	spelling, err := l.Spelling(ctx)
-	if err != nil {
-		return err
-	}
-	// The keys are collected first, so that the caller's work on them holds no slot.
-	var keys []string
-	result := newOutcome()
-	r := &request{backlog: &l.backlog, priority: Waiting, alone: true, to: result}
-	r.errand = func(ctx context.Context, c conn, k *call) error {
-		keys = nil
-		size := 0
-		calls := []call{{args: args, err: errNotRun, out: &keyBuilder{spelling: spelling, each: func(key string) error {
-			if size += len(key) + 16; size > maxResult {
-				return errTooLarge
-			}
-			keys = append(keys, key)
-			return nil
-		}}}}
-		defer func() { *k = calls[0] }()
-		return c.run(ctx, s, calls)
-	}
-	l.Database.submit(r)
-	defer context.AfterFunc(ctx, func() { r.cancel(ctx.Err()) })()
-	if _, err := result.wait(); err != nil {
-		return err
-	}
-	for _, key := range keys {
-		if err := each(key); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -25,6 +25,8 @@ type Priority int
 const (
 	Waiting    Priority = iota // a client
 	Background                 // a refresh or a warm-up, which gives way
+	// Spare is Background for a reader that has an old value to fall back on, and so hardly waits for a slot.
+	Spare
 )
 
 // Loader loads the keys of one pattern. A computed pattern is a Loader with no
@@ -45,8 +47,8 @@ type Loader struct {
 	ordered  []int       // the parameters that query compares by more than equality
 	repeated []int       // those that it names more than once
 	batch    *batchQuery // may be nil
-	// watchQueries keeps what the engine learns about each `keys` query of watch.
-	watchQueries map[string]*statement
+	// watchQueries has each `keys` query of watch, by its text.
+	watchQueries map[string]*lookupQuery
 
 	speller   speller
 	formatter formatter
@@ -67,7 +69,7 @@ type Receiver interface {
 // database's timeout, and its statement always starts after the call: it never
 // shares one that is already running.
 func (l *Loader) Start(key string, p Priority, to Receiver) {
-	r := &request{backlog: &l.backlog, priority: p, to: to}
+	r := &request{backlog: &l.backlog, priority: min(p, Background), spare: p == Spare, to: to}
 	r.args = append(r.firstArg[:0], make([]arg, len(l.pattern.params))...)
 	if why, _ := l.pattern.split(key, r.args); why != matches {
 		r.answer(Row{}, errNotOurKey)
@@ -101,6 +103,7 @@ func (l *Loader) Load(key string, p Priority) (Row, error) {
 // record counts and logs a load, and returns its result as the Receiver gets it.
 func (l *Loader) record(row Row, err error) (Row, error) {
 	switch {
+	case errors.Is(err, errNoSpare): // its reader lacks for nothing
 	case errors.Is(err, ErrOverloaded):
 		l.counters.refused.Add(1)
 		l.Database.refusals.Add(1)

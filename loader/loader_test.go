@@ -208,10 +208,7 @@ func TestKeysFromQueries(t *testing.T) {
 		}
 		expect(l.ScanKeys(t.Context(), "SELECT id, name, brand FROM products ORDER BY id", collect), "p:7:2 p:8:3")
 		expect(l.ScanKeys(t.Context(), "SELECT 5 AS a, 6 AS b", collect), "p:5:6")
-		const byBrand = "SELECT id, brand FROM products WHERE brand = :id"
-		expect(l.QueryKeys(t.Context(), byBrand, map[string]*string{"id": new("8")}, collect), "p:8:3")
-		expect(l.QueryKeys(t.Context(), byBrand, map[string]*string{"id": nil}, collect), "")
-		if l.QueryKeys(t.Context(), byBrand, nil, collect) == nil || l.ScanKeys(t.Context(), "SELECT id FROM products", collect) == nil {
+		if l.ScanKeys(t.Context(), "SELECT id FROM products", collect) == nil {
 			t.Error("a missing column went unnoticed")
 		}
 

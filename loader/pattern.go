@@ -189,13 +189,7 @@ func (q *param) first(values ...string) (string, bool) {
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 
-func (p *pattern) glob() string {
-	glob := globEscaper.Replace(p.prefix)
-	for i := range p.params {
-		glob += "*" + globEscaper.Replace(p.params[i].suffix)
-	}
-	return glob
-}
+func (p *pattern) glob() string { return p.fill(Group{}, nil, globEscaper.Replace, "*") }
 
 // canonicalInt accepts only what strconv.FormatInt writes. It does not call
 // strconv.ParseInt, whose errors allocate.

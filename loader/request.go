@@ -11,6 +11,7 @@ import (
 type request struct {
 	backlog  *backlog
 	priority Priority
+	spare    bool // see Spare
 	args     []arg
 	firstArg [1]arg
 	// errand, unless nil, runs in place of the loader's query, with the contract of [conn.run].
@@ -50,17 +51,30 @@ func (r *request) answer(row Row, err error) {
 	}
 }
 
+// sparePatience lets a spare load wait for a slot that is about to be free.
+const sparePatience = 50 * time.Millisecond
+
+// patience is how long r may wait for a slot.
+func (r *request) patience() time.Duration {
+	if r.spare {
+		return min(sparePatience, r.database().Conf.Timeout)
+	}
+	return r.database().Conf.Timeout
+}
+
 // timedOut allows one timeout for a slot, and one more for the statement.
 func (r *request) timedOut() {
 	b := r.database().budget
 	b.mu.Lock()
 	err := errTimeout
 	switch {
+	case !r.started && r.spare:
+		err = errNoSpare
 	case !r.started:
 		err = errQueueTimeout
 	case !r.late:
 		r.late = true
-		r.timer.Reset(r.database().Conf.Timeout)
+		r.timer.Reset(2*r.database().Conf.Timeout - r.patience())
 		b.mu.Unlock()
 		return
 	}

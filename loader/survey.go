@@ -2,6 +2,7 @@ package loader
 
 import (
 	"cmp"
+	"math/bits"
 	"regexp"
 	"slices"
 	"strings"
@@ -26,6 +27,7 @@ type finding struct {
 	// ofColumns has one for each source. Those that read no table count only if no other does.
 	ofColumns, ofValues []comparison
 	failure             comparison
+	leftOut             int // of the sources
 }
 
 const remedyWording = "compare the parameter in one way, such as column = :name or lower(column) = lower(:name), with columns of one type and collation"
@@ -58,7 +60,7 @@ func (s *survey) readsTable(source keySource) bool {
 
 // addColumns calls describe with the position, among a source's names, of each text parameter's column.
 func (s *survey) addColumns(source keySource, names []string, describe func(column int, f *finding) (comparison, error)) error {
-	columns, err := s.loader.pattern.keyColumns(names)
+	given, columns, err := s.loader.pattern.someKeyColumns(names)
 	if err != nil {
 		s.giveUp(err, "")
 		return nil
@@ -68,7 +70,11 @@ func (s *survey) addColumns(source keySource, names []string, describe func(colu
 		if f == nil {
 			continue
 		}
-		c, err := describe(columns[i], f)
+		if !given.Has(i) {
+			f.leftOut++
+			continue
+		}
+		c, err := describe(columns[bits.OnesCount64(uint64(given)&(1<<i-1))], f)
 		if err != nil {
 			return err
 		}
@@ -132,7 +138,7 @@ func (s *survey) conclude(define func(names string) ([]string, error)) ([]compar
 	}
 	all := make([]comparison, len(s.params))
 	for i, f := range s.params {
-		if f != nil {
+		if f != nil && (len(s.loader.Conf.Watch) == 0 || f.leftOut < len(s.sources)) { // if no column gives it, any spelling will do
 			f.noteDefinitions(s.engine, s.query, definitions)
 			all[i] = f.agreed(s.lower)
 		}

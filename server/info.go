@@ -218,8 +218,8 @@ func tiercacheInfo(s *session) section {
 			bit("", st.Reachable).value, st.Breaker, st.Slots, st.SlotsInUse, st.SlotsHeld, st.Queued, st.Statements, t.Sharers(d.Name))})
 	}
 	for _, st := range s.srv.node.StreamStats() {
-		line := fmt.Sprintf("up=%s,follower=%s,lag_ms=%d,changes=%d,keys=%d,purges=%d",
-			bit("", st.Up).value, bit("", st.Self).value, st.Lag.Milliseconds(), st.Changes, st.Keys, st.Purges)
+		line := fmt.Sprintf("up=%s,follower=%s,lag_ms=%d,changes=%d,keys=%d,purges=%d,late=%d",
+			bit("", st.Up).value, bit("", st.Self).value, st.Lag.Milliseconds(), st.Changes, st.Keys, st.Purges, len(st.Late))
 		if !st.Up && st.Cause != "" {
 			line += ",cause=" + withinField.Replace(st.Cause)
 		}

@@ -63,7 +63,7 @@ type Answer struct {
 
 func answerOf(e *local.Entry, fresh bool) Answer {
 	return Answer{
-		Body: e.Body(), Expires: e.Expires, Kind: e.Kind, FieldsExpire: e.FieldsExpire,
+		Body: e.Body(), Expires: e.Expires, Kind: e.Kind, FieldsExpire: e.Is(local.FieldsExpire),
 		InRedis: fresh, Origin: originOf(e, fresh), loader: e.Loader,
 	}
 }
@@ -80,7 +80,7 @@ func originOf(e *local.Entry, fresh bool) Origin {
 
 // satisfies reports whether a copy holds what a read wants.
 func satisfies(e *local.Entry, want value.Want) bool {
-	return e.Kind.Answers(want) && (want != value.WantTTL || !e.FieldsExpire)
+	return e.Kind.Answers(want) && (want != value.WantTTL || !e.Is(local.FieldsExpire))
 }
 
 var noSuchKey = Answer{Kind: value.Absent, Origin: FromAbsent}

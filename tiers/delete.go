@@ -7,7 +7,6 @@ import (
 
 	"tiercache/internal/resp"
 	"tiercache/loader"
-	"tiercache/loader/watch"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 )
@@ -99,23 +98,4 @@ func namesOf(keys []local.Key) []string {
 		names[i] = key.Name()
 	}
 	return names
-}
-
-// watchSink is the write path, as the change stream uses it.
-type watchSink struct{ t *Tiers }
-
-// WatchSink is for the change streams.
-func (t *Tiers) WatchSink() watch.Sink { return watchSink{t} }
-
-func (s watchSink) Delete(l *loader.Loader, names []string) {
-	if len(names) > 0 {
-		s.t.l2.delete(keysOf(l, names), false)
-	}
-}
-
-func (s watchSink) Purge(l *loader.Loader, keepStale bool) {
-	s.t.announcePurge(newPurge(l.Name, "*", keepStale))
-	if l.Conf.Settle > 0 {
-		s.t.repeats.addPurge(l)
-	}
 }

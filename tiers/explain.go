@@ -33,6 +33,9 @@ func (t *Tiers) Explain(key local.Key) string {
 		line("params", "%q", params)
 		line("owner", "%s", t.explainOwner(key, b))
 	}
+	if b != nil && len(b.Conf.Watch) > 0 {
+		line("watch", "%s", t.explainWatch(key, b))
+	}
 	line("l1", "%s", t.explainCopy(key, b))
 	line("redis", "%s", t.l2.explain(key, b))
 	return text.String()

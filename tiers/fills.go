@@ -153,6 +153,12 @@ func (t *Tiers) answerNil(key local.Key, b *binding, set lease.Set) (keep bool) 
 	if took > 0 && took < b.Computed.Lease {
 		b.fillTook(took)
 	}
+	if keep {
+		b.index(key, local.Never, always)
+	}
+	if now := local.Now(); keep && t.L1.MaxAgeOf(b.number, now) > 0 {
+		t.verified.note(key, &loaded{verified: now.Add(-took), outcome: upstream.Stored})
+	}
 	return keep
 }
 
@@ -173,7 +179,7 @@ func (t *Tiers) invalidateSecondHand(key local.Key) {
 	s := t.shardOf(key)
 	s.Lock()
 	s.detach(key)
-	if e := t.L1.Peek(key); e != nil && !e.Own {
+	if e := t.L1.Peek(key); e != nil && !e.Is(local.Own) {
 		t.L1.Remove(key)
 	}
 	s.Unlock()

@@ -44,7 +44,8 @@ func (f *flight) answer(waiters *Read, answer Answer) {
 		case (f.binding == nil || f.binding.ending()) && answer.Origin == FromRedis && r.asked > max(answer.Expires, f.call.Sent),
 			f.ends != 0 && r.asked > max(f.ends, f.began),
 			f.binding.computes() && answer.Kind == value.String && r.asked > max(answer.Expires, f.began, f.call.Sent),
-			answer.Withheld != 0 && r.Whole:
+			answer.Withheld != 0 && r.Whole,
+			answer.Origin == FromRedis && f.wantsCopyRead(r):
 			f.t.read(r)
 			defer f.t.startLoads()
 		default:
@@ -105,7 +106,7 @@ func (f *flight) keepFound(found *upstream.Found) *local.Entry {
 	}
 	hearing := f.link.Hears(f.key.Name(), found.Sent)
 	facts := local.Facts{
-		Born: found.Sent, Expires: found.Expires, Source: f.link.Source(), Kind: found.Kind, FieldsExpire: found.FieldsExpire,
+		Born: found.Sent, Expires: found.Expires, Source: f.link.Source(), Kind: found.Kind, Marks: local.FieldsExpire.If(found.FieldsExpire),
 		Unconfirmed: hearing < upstream.Complete,
 	}
 	refreshAt := local.Never
@@ -114,6 +115,8 @@ func (f *flight) keepFound(found *upstream.Found) *local.Entry {
 			return nil
 		}
 		facts.Loader, refreshAt = f.binding.number, f.binding.source.refreshAt(f.t, f.key, found.Body, found.Expires)
+		facts = f.t.dated(f.key, inRedis, facts)
+		f.binding.index(f.key, local.Never, always)
 	}
 	if found.Detoured || hearing == upstream.Deaf && f.binding == nil {
 		f.remove()
@@ -140,13 +143,13 @@ func (f *flight) keepFound(found *upstream.Found) *local.Entry {
 func (f *flight) finishFromCopy(lacks *upstream.Found) bool {
 	return f.finishIf(func() (Answer, bool) {
 		e := f.t.copyOf(f.key, f.binding, standIn)
-		if e == nil || e.Kind != value.Absent && lacks != nil && f.canReplace(e) {
+		if e == nil || e.Kind != value.Absent && lacks != nil && f.canReplace(e) || f.rechecksCopy(e) {
 			return Answer{}, false
 		}
 		if e.Kind == value.Absent && lacks != nil && !lacks.Detoured && !f.overtaken() && f.link.Hears(f.key.Name(), lacks.Sent) >= upstream.Complete {
 			facts := e.Facts
 			facts.Born, facts.Source, facts.Unconfirmed = lacks.Sent, f.link.Source(), false
-			f.t.L1.Put(f.key, e.Body(), facts, local.Never)
+			f.t.L1.Put(f.key, e.Body(), f.t.dated(f.key, inMemory, facts), local.Never)
 		}
 		return answerOf(e, false), true
 	})

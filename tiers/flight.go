@@ -29,6 +29,7 @@ type flight struct {
 	withoutRedis bool // it went on to the load with no answer from Redis
 	terms        loadTerms
 	verdict      bloom.Verdict
+	old          *Answer    // what it answers if its recheck fails: see late.go
 	ends         local.Time // of the value that it has loaded: see ending.go
 
 	// guard is nil for a key that is kept out of L1: no copy is kept, and
@@ -45,6 +46,9 @@ func (t *Tiers) planFlight(key local.Key, want value.Want) *flight {
 	f := &flight{t: t, key: key, binding: t.bindingOf(key), link: t.link(key), want: want, began: local.Now()}
 	if f.binding.queries() && want != value.WantTTL || f.binding.computes() && want == value.WantString {
 		f.loads, f.want, f.terms.due = true, f.binding.want, whenAbsent
+		if f.binding.queries() {
+			f.terms.maxAge = t.L1.MaxAgeOf(f.binding.number, f.began)
+		}
 	}
 	return f
 }
@@ -57,7 +61,7 @@ func (t *Tiers) copyOrFlight(r *Read) *flight {
 	f := t.planFlight(r.Key, r.Want)
 	r.asked, r.rank = cmp.Or(r.asked, f.began), 0
 	e, worth := f.copy(f.began)
-	if worth == fresh || worth == whileReloading || worth == standIn && !f.trustsRedis() {
+	if (worth == fresh || worth == whileReloading || worth == standIn && !f.trustsRedis()) && !f.rechecksCopy(e) {
 		if f.binding.computes() && f.hideIfDue(s, e, r) != nil {
 			return f
 		}

@@ -1,6 +1,7 @@
 package tiers
 
 import (
+	"context"
 	"errors"
 
 	"tiercache/cluster"
@@ -21,6 +22,11 @@ type l2 interface {
 	delete(keys []local.Key, repeated bool)
 	// purge begins to remove p's keys, and returns what can be waited for.
 	purge(p *purge, covered []*binding) []*pendingPurge
+	// list gives each the names of b's keys that are in Redis or being loaded for it, and perhaps others.
+	list(ctx context.Context, b *binding, each func(name string)) error
+	// keep and kept are watch.Sink's.
+	keep(name string, note []byte) bool
+	kept(ctx context.Context, name string) []byte
 	// holdsPlainKeys reports that a plain key outlives its copy.
 	holdsPlainKeys() bool
 	// hears and hearsPrefixes are Track and TrackPrefixes.
@@ -42,6 +48,22 @@ func (t redisL2) drain()             { t.repeats.finish() }
 func (redisL2) holdsPlainKeys() bool { return true }
 
 func (t redisL2) purge(p *purge, covered []*binding) []*pendingPurge { return t.purges.add(p, covered) }
+
+func (t redisL2) list(ctx context.Context, b *binding, each func(name string)) error {
+	return t.Redis.List(ctx, b.Conf.DB, b.Glob(), each)
+}
+
+func (t redisL2) keep(name string, note []byte) bool {
+	return t.pendingDeletes.count.Load() == 0 && len(t.purges.pending()) == 0 && t.Redis.KeepNote(name, note)
+}
+
+func (t redisL2) kept(ctx context.Context, name string) []byte {
+	note, err := t.Redis.Note(name)
+	for err != nil && pause(ctx, purgeRetry, t.Redis.Changed.Next()) { // the node may have just started
+		note, err = t.Redis.Note(name)
+	}
+	return note
+}
 
 func (t redisL2) lookUp(f *flight) {
 	switch {
@@ -89,6 +111,10 @@ func (noL2) holdsPlainKeys() bool                     { return false }
 func (noL2) hears(int, string) bool                   { return true }
 func (noL2) hearsPrefixes([]string) (func(), bool)    { return func() {}, true }
 func (noL2) explain(local.Key, *binding) string       { return "there is no upstream" }
+
+func (noL2) list(context.Context, *binding, func(string)) error { return nil }
+func (noL2) keep(string, []byte) bool                           { return true }
+func (noL2) kept(context.Context, string) []byte                { return nil }
 
 func (noL2) lookUp(f *flight) {
 	if f.loads {

@@ -22,6 +22,8 @@ type loadTerms struct {
 	forRedis bool
 	// ask is a computed key's readers.
 	ask *lease.Ask
+	// maxAge, unless 0, is how recently the value must have come from SQL: see late.go.
+	maxAge time.Duration
 }
 
 // loaded is the result of a load.
@@ -32,9 +34,11 @@ type loaded struct {
 	born    local.Time
 	expires local.Time
 	ends    local.Time // 0 unless it is known: see ending.go
-	outcome upstream.Outcome
-	kept    bool        // this node holds it as its own copy
-	grant   lease.Grant // for a computed key that is absent
+	// verified, unless 0, is a time at or after which it was what SQL gave.
+	verified local.Time
+	outcome  upstream.Outcome
+	kept     bool        // this node holds it as its own copy
+	grant    lease.Grant // for a computed key that is absent
 }
 
 func (l *loaded) answer(b *binding) Answer {
@@ -182,7 +186,7 @@ func (t *Tiers) takeFences(link *upstream.Link, loads []*load) {
 	var life time.Duration
 	for _, l := range loads {
 		if l.guard != nil && t.trusts(link, l.key, l.binding) && link.Fillable() {
-			l.fence.Name, l.fence.Due = l.key.Name(), l.terms.due
+			l.fence.Name, l.fence.Due = l.key.Name(), t.dueFor(l)
 			fences, life = append(fences, &l.fence), max(life, t.longestLoad(l.binding))
 		}
 	}
@@ -196,6 +200,9 @@ func (t *Tiers) takeFences(link *upstream.Link, loads []*load) {
 func (t *Tiers) endLoad(l *load, result *loaded) {
 	if g := l.guard; g != nil {
 		g.shard.Lock()
+		if result.err == nil && result != l.own {
+			t.noteLoaded(l, result)
+		}
 		notInRedis := result.outcome == upstream.Unfenced || result.outcome == upstream.Stored && result.kind == value.Absent
 		if notInRedis && !g.detached && result.err == nil && result != l.own && !l.binding.computes() {
 			t.keepLoaded(l.key, l.binding, result, true)
@@ -221,27 +228,48 @@ func (t *Tiers) endLoad(l *load, result *loaded) {
 	}
 }
 
+// noteLoaded comes before anything keeps a load's result. It needs the shard's lock.
+func (t *Tiers) noteLoaded(l *load, result *loaded) {
+	switch b := l.binding; {
+	case b.computes():
+		b.index(l.key, local.Now().Add(b.source.longest()), always)
+	case result.kind != value.Absent:
+		b.index(l.key, local.Never, always)
+	case !b.index(l.key, result.expires, ifRoom):
+		result.expires = 0 // so that no node remembers it
+	}
+	if l.terms.maxAge > 0 && !l.guard.detached {
+		t.verified.note(l.key, result)
+	}
+}
+
 // ownCopy is what an earlier load by this node left. What another node gave us
 // is never handed on: it may predate a write whose invalidations the asker has had and we have not.
 // See TestOwnerNeverHandsOnAnotherNodesAnswer.
 func (t *Tiers) ownCopy(c *claim) *loaded {
 	e := t.copyOf(c.key, c.binding, standIn)
-	if e == nil || !e.Own || e.Kind != value.Absent && e.Expires.Sub(local.Now()) <= c.terms.due {
+	if e == nil || !e.Is(local.Own) || e.Kind != value.Absent && e.Expires.Sub(local.Now()) <= c.terms.due {
 		return nil
 	}
-	return &loaded{kind: e.Kind, body: e.Body(), born: e.Born, expires: e.Expires, ends: notedEnd(e), outcome: upstream.Unfenced, kept: true}
+	own := &loaded{kind: e.Kind, body: e.Body(), born: e.Born, expires: e.Expires, ends: notedEnd(e), outcome: upstream.Unfenced, kept: true}
+	if c.terms.maxAge > 0 {
+		if own.verified = t.verified.since(c.key, c.terms.maxAge, inMemory); own.verified == 0 {
+			return nil
+		}
+	}
+	return own
 }
 
 // keepLoaded stores a copy that Redis does not vouch for. It needs the shard's lock.
 func (t *Tiers) keepLoaded(key local.Key, b *binding, l *loaded, own bool) {
-	if l.expires <= local.Now() {
+	if l.expires <= local.Now() || !b.indexCopy(key, l.kind, l.expires) {
 		t.L1.Remove(key)
 		return
 	}
 	// A refresh that Redis would not take. The next read would fetch Redis's value
 	// again, find it due again, and so run one query after another until it expires.
 	if l.outcome == upstream.Unfenced && !b.computes() {
-		if e := t.copyOf(key, b, fresh); e != nil && e.Kind != value.Absent && !e.Unconfirmed {
+		if e := t.copyOf(key, b, fresh); e != nil && e.Kind != value.Absent && !e.Unconfirmed && l.verified == 0 {
 			return
 		}
 	}
@@ -249,7 +277,7 @@ func (t *Tiers) keepLoaded(key local.Key, b *binding, l *loaded, own bool) {
 	if l.kind != value.Absent {
 		refreshAt = b.source.refreshAt(t, key, l.body, l.expires)
 	}
-	t.L1.PutNoted(key, l.answer(b).Body, endNote(l.ends), local.Facts{
-		Born: l.born, Expires: l.expires, Source: t.link(key).Source(), Loader: b.number, Kind: l.kind, Unconfirmed: true, Own: own,
-	}, refreshAt)
+	t.L1.PutNoted(key, l.answer(b).Body, endNote(l.ends), t.dated(key, inMemory, local.Facts{
+		Born: l.born, Expires: l.expires, Source: t.link(key).Source(), Loader: b.number, Kind: l.kind, Unconfirmed: true, Marks: local.Own.If(own),
+	}), refreshAt)
 }

@@ -116,7 +116,7 @@ func (d *decoder) key() local.Key {
 func encodeLoadRequest(key local.Key, fingerprint uint64, terms loadTerms) []byte {
 	b := binary.AppendUvarint(appendText(make([]byte, 0, len(key)+32), key), fingerprint)
 	b = binary.AppendUvarint(b, uint64(terms.due-whenAbsent))
-	return appendAsk(appendBool(appendBool(b, terms.background), terms.forRedis), terms.ask)
+	return appendDuration(appendAsk(appendBool(appendBool(b, terms.background), terms.forRedis), terms.ask), terms.maxAge)
 }
 
 func decodeLoadRequest(request []byte) (key local.Key, fingerprint uint64, terms loadTerms, ok bool) {
@@ -126,6 +126,9 @@ func decodeLoadRequest(request []byte) (key local.Key, fingerprint uint64, terms
 	if d.more() && d.bool() {
 		terms.ask = d.ask()
 	}
+	if d.more() {
+		terms.maxAge = d.duration()
+	}
 	return key, fingerprint, terms, !d.bad
 }
 
@@ -134,7 +137,23 @@ func encodeLoaded(l *loaded, loadTime time.Duration, now local.Time) []byte {
 	b = appendText(append(b, byte(l.kind), byte(l.outcome)), value.Flat(l.kind, l.body))
 	b = appendDuration(appendDuration(b, l.expires.Sub(now)), loadTime)
 	b = appendDuration(binary.AppendUvarint(b, uint64(l.grant.Told)), l.grant.Wait)
-	return appendDuration(appendBool(b, l.ends != 0), l.ends.Sub(now))
+	return appendMoment(appendMoment(b, l.ends, l.ends.Sub(now)), l.verified, now.Sub(l.verified))
+}
+
+// appendMoment writes whether a time is set, and its distance from now.
+func appendMoment(b []byte, at local.Time, distance time.Duration) []byte {
+	return appendDuration(appendBool(b, at != 0), distance)
+}
+
+// moment reads that, and gives 0 for a time that is not set or is left out.
+func (d *decoder) moment(at func(distance time.Duration) local.Time) local.Time {
+	if !d.more() {
+		return 0
+	}
+	if set, distance := d.bool(), d.duration(); set {
+		return at(distance)
+	}
+	return 0
 }
 
 // decodeLoaded counts the TTL from when the owner was asked, which errs on the early side.
@@ -148,9 +167,7 @@ func decodeLoaded(reply []byte, asked local.Time) (l *loaded, loadTime time.Dura
 	if d.more() {
 		l.grant = lease.Grant{Told: d.count(), Wait: d.duration()}
 	}
-	if d.more() && d.bool() {
-		l.ends = asked.Add(d.duration())
-	}
+	l.ends, l.verified = d.moment(asked.Add), d.moment(func(age time.Duration) local.Time { return asked.Add(-age) })
 	if len(l.err) == 0 {
 		l.err = nil
 	}
@@ -161,13 +178,15 @@ func decodeLoaded(reply []byte, asked local.Time) (l *loaded, loadTime time.Dura
 func encodeMaster(news []byte) []byte { return append([]byte{noteMaster}, news...) }
 
 func encodePurge(p *purge) []byte {
-	return appendBool(appendText(appendText(appendText([]byte{notePurge}, p.id), p.loader), p.glob), p.keepStale)
+	b := appendText(appendText(appendText([]byte{notePurge}, p.id), p.loader), p.glob)
+	return appendBool(appendBool(b, p.keepStale), p.onlyRedis)
 }
 
 func decodePurge(note []byte) (p *purge, ok bool) {
 	d := decoder{rest: note}
 	kind := d.number()
 	p = &purge{id: string(d.text()), loader: string(d.text()), glob: string(d.text()), keepStale: d.bool()}
+	p.onlyRedis = d.more() && d.bool()
 	return p, !d.bad && kind == uint64(notePurge)
 }
 

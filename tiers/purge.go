@@ -19,6 +19,7 @@ type purge struct {
 	loader    string // empty for every loader
 	glob      string
 	keepStale bool // changes may only have been missed, so values stay as the fallback
+	onlyRedis bool // the copies have had every invalidation
 }
 
 func newPurge(loader, glob string, keepStale bool) *purge {
@@ -91,7 +92,9 @@ func (t *Tiers) beginPurge(p *purge) (pending []*pendingPurge) {
 	for _, b := range covered {
 		b.DoubtSpelling() // first, so that no load that outlives the purge goes by an altered column's old one
 	}
-	pending = t.l2.purge(p, covered)
+	if pending = t.l2.purge(p, covered); p.onlyRedis {
+		return pending
+	}
 	t.outdate(local.Rule{Name: fmt.Sprintf("purge %q %q", p.loader, p.glob), Doubt: p.keepStale, Keys: func(key local.Key) bool {
 		b := t.bindingOf(key)
 		if b == nil {
@@ -102,5 +105,12 @@ func (t *Tiers) beginPurge(p *purge) (pending []*pendingPurge) {
 	for _, b := range covered {
 		t.Filters.Rebuild(b.Loader)
 	}
+	t.hotKeys.want(p.loader)
 	return pending
+}
+
+// purged follows the scan of Redis.
+func (t *Tiers) purged(p *purge) {
+	t.warmer.Purged(p.loader)
+	t.hotKeys.want(p.loader)
 }

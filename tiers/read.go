@@ -14,7 +14,7 @@ import (
 func (t *Tiers) read(r *Read) {
 	switch f := t.copyOrFlight(r); {
 	case f == nil:
-	case f.refreshes:
+	case f.refreshes, f.old != nil:
 		t.queueLoad(f)
 	default:
 		t.l2.lookUp(f) // which goes on in fromRedis
@@ -25,12 +25,14 @@ func (t *Tiers) read(r *Read) {
 func (f *flight) fromRedis(found *upstream.Found) {
 	f.withoutRedis = found == nil
 	switch {
+	case f.rechecksFound(found):
+		f.t.queueLoad(f)
 	case found != nil && (found.Kind != value.Absent || found.Refusal != nil || !f.loads):
 		f.finishFound(found, FromRedis)
 	case !f.loads:
 		f.finishFailed(errNoCopy)
 	case f.finishFromCopy(found): // a remembered absent row, or Redis cannot be filled
-	case f.binding.computes():
+	case f.binding.computes(), f.old != nil:
 		f.t.queueLoad(f)
 	case f.askFilter() == bloom.No:
 		f.finish(Answer{Kind: value.Absent, Body: f.binding.missing, Origin: FromBloom}, f.remove)
@@ -47,6 +49,9 @@ func (t *Tiers) loadFlights(link *upstream.Link, flights []*flight) {
 		var stored []*claim
 		for _, c := range ended {
 			f, result := c.flight, c.result
+			if f.terms.maxAge > 0 && f.finishRecheck(result) {
+				continue
+			}
 			if result.err != nil {
 				f.fail(resp.Value(result.err)) // the stale copy, else a slow Redis, else the fallback, else the error
 				continue

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"golang.org/x/time/rate"
 
 	"tiercache/conf"
 	"tiercache/internal/glob"
@@ -42,6 +43,8 @@ type binding struct {
 	missing, fallback []byte // encoded
 	source            source
 	loadTime          atomic.Int64
+	indexes           atomic.Pointer[[]*groupIndex]
+	rechecks          recheckPace
 
 	// These are for computed keys.
 	slowFill atomic.Int64
@@ -79,7 +82,7 @@ func newBinding(l *loader.Loader, number uint16) *binding {
 	b.source = fromSQL{b}
 	switch {
 	case l.Computed != nil:
-		b.source = fromClient{b}
+		b.source, b.rechecks.computing = fromClient{b}, rate.NewLimiter(1, 1)
 	case b.kind != value.String:
 		b.want = value.WantRow
 	case l.Conf.Format == conf.FormatRows:
@@ -112,6 +115,14 @@ func (r *rules) bindingOf(db int, name string) *binding {
 		return nil
 	}
 	if l := r.set.Match(db, name); l != nil {
+		return r.bindings[l]
+	}
+	return nil
+}
+
+// named is nil unless there is a loader or a computed pattern with that name and key.
+func (r *rules) named(name, key string) *binding {
+	if l := r.set.Named(name); l != nil && l.Conf.Key == key {
 		return r.bindings[l]
 	}
 	return nil

@@ -47,7 +47,10 @@ func (s fromSQL) refreshAt(_ *Tiers, _ local.Key, _ []byte, expires local.Time) 
 }
 
 func (terms loadTerms) priority() loader.Priority {
-	if terms.background {
+	switch {
+	case terms.background && terms.maxAge > 0:
+		return loader.Spare
+	case terms.background:
 		return loader.Background
 	}
 	return loader.Waiting
@@ -59,6 +62,9 @@ func (l *load) Loaded(row loader.Row, err error) {
 		l.row.err = loadError(b, err)
 	} else {
 		b.loadTook(now.Sub(l.row.born))
+		if l.terms.maxAge > 0 {
+			l.row.verified = l.row.born
+		}
 		l.fills, l.fence.Content, l.fence.TTL = true, l.encode(row), b.Conf.NegativeTTL
 		if l.fence.Kind = l.row.kind; l.row.kind != value.Absent {
 			if l.fence.TTL = b.Conf.Jitter.Shorten(b.Conf.TTL); b.ending() {
@@ -90,8 +96,9 @@ func (l *load) encode(row loader.Row) (content [][]byte) {
 	return row.Fields
 }
 
-// KindOf is the type that a format has in Redis.
-func KindOf(format conf.Format) value.Kind {
-	kinds := map[conf.Format]value.Kind{conf.FormatHash: value.Hash, conf.FormatMap: value.Hash, conf.FormatSet: value.Set, conf.FormatZSet: value.ZSet, conf.FormatList: value.List}
-	return cmp.Or(kinds[format], value.String)
+var kinds = map[conf.Format]value.Kind{
+	conf.FormatHash: value.Hash, conf.FormatMap: value.Hash, conf.FormatSet: value.Set, conf.FormatZSet: value.ZSet, conf.FormatList: value.List,
 }
+
+// KindOf is the type that a format has in Redis.
+func KindOf(format conf.Format) value.Kind { return cmp.Or(kinds[format], value.String) }

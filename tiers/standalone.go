@@ -60,7 +60,8 @@ func (t *Tiers) Update(key local.Key, change func(Stored) (Stored, bool)) resp.V
 			facts.Loader, refreshAt = b.number, b.source.refreshAt(t, key, next.Value, next.Expires)
 		}
 		s.detach(key)
-		t.L1.Put(key, next.Value, facts, refreshAt)
+		b.index(key, local.Never, always)
+		t.L1.Put(key, next.Value, t.dated(key, inMemory, facts), refreshAt)
 	}
 	s.Unlock()
 	if changed && refusal == nil {

@@ -34,6 +34,7 @@ type Filters interface {
 	Test(l *loader.Loader, key string) bloom.Verdict
 	Loaded(l *loader.Loader, key string, verdict bloom.Verdict, found bool)
 	Add(l *loader.Loader, key string)
+	AddGroups(l *loader.Loader, groups []loader.Group)
 	Rebuild(l *loader.Loader)
 }
 
@@ -75,6 +76,9 @@ type Tiers struct {
 	loadQueue      loadQueue
 	served         servedBatches
 	largeReplies   largeReplies
+	verified       verified
+	groups         groups
+	hotKeys        hotKeys
 	unpin          func() // see pinPrefixes
 
 	ctx        context.Context
@@ -101,10 +105,11 @@ func New(cfg *conf.Config, set *loader.Set, parts Parts, log *slog.Logger) (t *T
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.rules.Store(newRules(cfg, set, nil))
 	t.owner = t.ownerByHash
+	t.verified, t.hotKeys.wanted = newVerified(), make(chan struct{}, 1)
 	t.vetter, t.budget = peers.NewVetter(t.Peers, t.Redis, set, log), peers.NewBudget(t.Peers, set)
 
 	scanner := &scanner{peers: t.Peers, redis: t.Redis, rules: &t.rules, log: log}
-	t.purges = pendingPurges{redis: t.Redis, scan: scanner.ask, ended: func(p *purge) { t.warmer.Purged(p.loader) }}
+	t.purges = pendingPurges{redis: t.Redis, scan: scanner.ask, ended: t.purged}
 	t.purges.ctx, t.purges.cancel = context.WithCancel(context.Background())
 	t.pendingDeletes = pendingDeletes{overflow: t.purgeInstead, deleted: t.announceDeletes}
 	t.repeats = repeats{
@@ -115,6 +120,7 @@ func New(cfg *conf.Config, set *loader.Set, parts Parts, log *slog.Logger) (t *T
 	t.Peers.Register(cluster.Tiers, t.service())
 	t.Peers.Register(cluster.Loads, cluster.Service{OnRequest: t.serveLoads})
 	t.Peers.Register(cluster.Barrier, cluster.Service{OnRequest: t.serveBarrier})
+	t.Peers.Register(cluster.Groups, cluster.Service{OnRequest: t.serveGroups})
 	t.Peers.Register(cluster.Purge, cluster.Service{OnRequest: scanner.serve})
 	return t, nil
 }
@@ -127,6 +133,7 @@ func (t *Tiers) service() cluster.Service {
 		OnMembers: func() {
 			t.budget.MembersChanged()
 			t.vetter.MembersChanged()
+			t.groups.sawMembers(t.Peers.Members())
 		},
 	}
 }
@@ -136,6 +143,7 @@ func (t *Tiers) Start(observer Observer, warmer Warmer) {
 	t.observer, t.warmer = observer, warmer
 	t.l2.start()
 	t.background.Go(func() { t.repeats.run(t.ctx) })
+	t.background.Go(t.reloadHotKeys)
 	if t.inGroup {
 		t.background.Go(func() { t.vetter.Run(t.ctx) })
 		t.vetter.Introduce(t.Loaders())

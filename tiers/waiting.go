@@ -7,6 +7,7 @@ import (
 
 	"tiercache/tiers/lease"
 	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
 )
 
@@ -29,10 +30,11 @@ const (
 
 // leasing is what a Read of a computed key needs besides. The key's shard's lock covers it.
 type leasing struct {
-	pattern *binding
-	until   local.Time // when its wait ends
-	rank    int        // in its flight's request to the owner, from 1
-	noEarly bool       // it has been refused an early nil
+	pattern   *binding
+	until     local.Time // when its wait ends
+	rank      int        // in its flight's request to the owner, from 1
+	noEarly   bool       // it has been refused an early nil
+	readsCopy bool       // see wantsCopyRead
 }
 
 // Bell is a Notifier that can be woken once more.
@@ -249,7 +251,7 @@ func (s *shard) joinWaiting(r *Read, now local.Time) bool {
 	return joins
 }
 
-// hideIfDue returns f if it is to ask that r be told nil, since the key is near its end. It needs the shard's lock.
+// hideIfDue returns f if it is to ask that r be told nil, since the key is near its end or its changes are late. It needs the shard's lock.
 func (f *flight) hideIfDue(s *shard, e *local.Entry, r *Read) *flight {
 	now := f.began
 	switch {
@@ -257,8 +259,12 @@ func (f *flight) hideIfDue(s *shard, e *local.Entry, r *Read) *flight {
 		return nil
 	case r.Leasing == AfterEarlyNil && now >= f.binding.source.refreshAt(f.t, f.key, e.Body(), e.Expires), f.postpones(e):
 		f.beginRefresh(s, e)
-		f.enlist(r)
-		return f
+	case f.t.L1.Overdue(e, now) && f.binding.rechecks.allowsComputing(f.t, f.binding):
+		f.beginRefresh(s, e)
+		f.terms.due = upstream.AlwaysDue
+	default:
+		return nil
 	}
-	return nil
+	f.enlist(r)
+	return f
 }

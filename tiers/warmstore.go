@@ -6,6 +6,7 @@ import (
 
 	"tiercache/internal/resp"
 	"tiercache/loader"
+	"tiercache/tiers/local"
 	"tiercache/warm"
 )
 
@@ -32,15 +33,20 @@ func (s warmStore) Has(l *loader.Loader, names []string) ([]bool, error) {
 }
 
 func (s warmStore) Warm(l *loader.Loader, names []string) (failures []error) {
+	return s.t.preload(keysOf(l, names), true)
+}
+
+// preload loads those of the keys that Redis lacks, for no reader.
+func (t *Tiers) preload(keys []local.Key, background bool) (failures []error) {
 	var claims []*claim
-	for _, key := range keysOf(l, names) {
-		if b := s.t.bindingOf(key); b == nil {
+	for _, key := range keys {
+		if b := t.bindingOf(key); !b.queries() {
 			failures = append(failures, errLoaderDiffers)
 		} else {
-			claims = append(claims, &claim{key: key, binding: b, terms: loadTerms{due: whenAbsent, background: true, forRedis: s.t.link(key).Fillable()}})
+			claims = append(claims, &claim{key: key, binding: b, terms: loadTerms{due: whenAbsent, background: background, forRedis: t.link(key).Fillable()}})
 		}
 	}
-	for ended := range s.t.askOwners(claims) {
+	for ended := range t.askOwners(claims) {
 		for _, c := range ended {
 			if c.result.err != nil {
 				failures = append(failures, errors.New(resp.Value(c.result.err).String()))

@@ -45,6 +45,11 @@ func (c *Command) Received(replies []resp.Value, err error) {
 	case c.Flush:
 		c.t.outdate(everything)
 	}
+	if c.hasLoaderKeys && c.Effect != Deletes {
+		for _, k := range c.keys {
+			k.binding.index(k.key, local.Never, always)
+		}
+	}
 	if !c.storeValue() {
 		c.invalidateHere()
 	}

@@ -25,11 +25,14 @@ func checkConfig(ctx context.Context, o options) error {
 	var tried, faults, warnings int
 	report := func(r check.Result) {
 		if tried++; r.Err == nil {
+			if r.Note != "" {
+				r.What += "\nnote: " + r.Note
+			}
 			fmt.Printf("ok    %s\n", indented(r.What))
 			return
 		}
 		faults++
-		fmt.Printf("FAIL  %s\n      %s\n      remedy: %s\n", indented(r.What), indented(r.Err.Error()), r.Remedy)
+		fmt.Printf("FAIL  %s\n      %s\n      remedy: %s\n", indented(r.What), indented(r.Err.Error()), indented(r.Remedy))
 	}
 
 	cfg, set, err := compile(o)
@@ -75,7 +78,7 @@ func compile(o options) (*conf.Config, *loader.Set, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	set, err := newLoaders(cfg, slog.New(slog.DiscardHandler))
+	set, err := loader.New(cfg, slog.New(slog.DiscardHandler))
 	return cfg, set, err
 }
 

@@ -37,7 +37,7 @@ type node struct {
 
 // newNode opens the ports, and connects to nothing. After an error here or in start, the process must end.
 func newNode(cfg *conf.Config, log *slog.Logger) (*node, error) {
-	set, err := newLoaders(cfg, log)
+	set, err := loader.New(cfg, log)
 	if err != nil {
 		return nil, err
 	}
@@ -58,14 +58,6 @@ func newNode(cfg *conf.Config, log *slog.Logger) (*node, error) {
 		n.admin, err = admin.Listen(n.tiers, n, n.server, buildVersion(), log)
 	}
 	return n, err
-}
-
-func newLoaders(cfg *conf.Config, log *slog.Logger) (*loader.Set, error) {
-	set, err := loader.New(cfg, log)
-	if err != nil {
-		return nil, err
-	}
-	return set, watch.Validate(cfg, set)
 }
 
 // start succeeds while Redis, the databases and the other nodes are down.
@@ -99,7 +91,7 @@ func (n *node) reloadLoaders(cfg *conf.Config) error {
 	if err != nil {
 		return err
 	}
-	if err = watch.Validate(cfg, set); err == nil && cfg.Cluster != nil {
+	if cfg.Cluster != nil {
 		err = n.cluster.SetSecrets(cfg.Cluster.Secret)
 	}
 	if err != nil {

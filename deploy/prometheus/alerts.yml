@@ -80,14 +80,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 'The change stream of {{ $labels.database }} is down'
-          description: Changed rows are served old until their TTL ends. Run tiercache check.
+          description: Changed rows are served old for watch_max_lag, and longer if the budget has no room. Run tiercache check.
 
       - alert: TiercacheChangeStreamLagging
-        expr: tiercache_watch_lag_seconds > 5
+        expr: tiercache_watch_lag_seconds > 5 or (tiercache_watch_late_loaders > 0 and tiercache_watch_up == 1)
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: 'The change stream of {{ $labels.database }} is over 5 seconds behind'
+          summary: 'The change stream of {{ $labels.database }} is over 5 seconds or watch_max_lag behind'
           description: Changed rows are served old for that long.
 
       - alert: TiercacheMemberLagging

@@ -8,4 +8,6 @@ type Result struct {
 	Err error
 	// Remedy tells the user what to change when Err is set.
 	Remedy string
+	// Note is worth knowing, though it worked.
+	Note string
 }

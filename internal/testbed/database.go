@@ -69,6 +69,17 @@ func (d *Database) Executions(fragment string) int {
 	return d.Int(d.countSQL, fragment)
 }
 
+// Series is SQL for a table of the numbers 1 to n, in the column seq, on Postgres or MySQL.
+func (d *Database) Series(n int) string {
+	if d.Engine == "postgres" {
+		return fmt.Sprintf("generate_series(1, %d) seq", n)
+	}
+	if OracleMySQL() {
+		return fmt.Sprintf("(WITH RECURSIVE n(seq) AS (SELECT 1 UNION ALL SELECT seq + 1 FROM n WHERE seq < %d) SELECT seq FROM n) series", n)
+	}
+	return fmt.Sprintf("seq_1_to_%d", n)
+}
+
 // URLAt is URL with another address, such as a [Proxy]'s.
 func (d *Database) URLAt(addr string) string {
 	if d.Engine == "postgres" {

@@ -61,7 +61,7 @@ func startPostgres(t TB, o options) *sqlServer {
 	argv := []string{program(t, "postgres", debian...), "-D", "data", "-p", strconv.Itoa(port)}
 	for _, setting := range []string{
 		"listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=300", "timezone=UTC",
-		"wal_level=logical", "max_wal_senders=32", "max_replication_slots=32", "max_wal_size=1GB",
+		"wal_level=logical", "max_wal_senders=48", "max_replication_slots=96", "max_wal_size=1GB",
 		"shared_preload_libraries=pg_stat_statements", "fsync=off", "full_page_writes=off",
 		"dynamic_shared_memory_type=mmap", // kill -9 leaves nothing in /dev/shm
 	} {

@@ -3,8 +3,6 @@ package watch
 import (
 	"cmp"
 	"context"
-	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -23,9 +21,7 @@ const (
 // purgeRespelt is certain: a key in the old spelling no longer loads, so its stale copy would go on serving.
 var purgeRespelt = purge{reason: "a key column's type or collation changed", certain: true}
 
-var errTooManyKeys = errors.New("too many keys")
-
-// keepApplying needs no timer: a batch is whatever arrived while the last one was applied.
+// keepApplying has no pace: a batch is whatever arrived while the last one was applied.
 func (s *stream) keepApplying(ctx context.Context) error {
 	s.noteSpellings(ctx)
 	for ctx.Err() == nil {
@@ -38,9 +34,12 @@ func (s *stream) keepApplying(ctx context.Context) error {
 		if ctx.Err() != nil {
 			break // keys queries may have been cut short
 		}
-		s.finish(b)
+		now := time.Now()
+		next := s.release(now, s.awaited.Load() > 0)
+		s.finish(b, now, next != nil)
 		select {
 		case <-s.wake:
+		case <-next:
 		case <-ctx.Done():
 		}
 	}
@@ -70,23 +69,24 @@ func (s *stream) takePending() batch {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b := s.pending
-	s.pending = batch{end: b.end}
+	s.pending = batch{end: b.end, current: b.current}
 	if len(b.commits) > 0 {
 		s.applying = b.commits[0].at
 	}
 	return b
 }
 
-func (s *stream) finish(b batch) {
+// finish follows a batch, and the deletes that were due at released.
+func (s *stream) finish(b batch, released time.Time, holding bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.applied == nil {
+	if s.applied.latest == nil {
 		s.notify()
 	}
 	if !s.applying.IsZero() {
 		s.lastLag, s.lastDone, s.applying = time.Since(s.applying), time.Now(), time.Time{}
 	}
-	s.applied = &b.end
+	s.applied.add(b, released, holding)
 	s.advanced.Notify()
 }
 
@@ -115,13 +115,15 @@ func (s *stream) awaitVisible(ctx context.Context, commits []commit) error {
 // salvage deletes what an ending stream has read, because the next one may be
 // long in coming. It advances no checkpoint, so that one still deals with it all.
 func (s *stream) salvage(c changes) {
+	defer s.release(time.Now(), true)
 	c.merge(s.takePending().changes)
 	for t, o := range c.targets {
 		if l := t.loader.Load(); l != nil {
 			if o.purge.certain {
-				s.purge(t, l, o.purge)
+				s.purge(t, l, "*", o.purge)
 			}
-			s.delete(l, spell(l.LastSpelling(), o.keys))
+			keys, _ := wholeKeys(l, spell(l.LastSpelling(), o.keys))
+			s.delete(l, keys)
 		}
 	}
 }
@@ -143,17 +145,45 @@ func (s *stream) applyTo(ctx context.Context, t *target, l *loader.Loader, o *ou
 		l.DoubtSpelling() // a key column may have been altered
 	}
 	if len(o.keys)+len(o.lookups) > 0 {
-		s.delete(l, spell(t.learnSpelling(ctx, l, o), o.keys))
+		s.outdate(ctx, t, l, spell(t.learnSpelling(ctx, l, o), o.keys))
 	}
 	if len(o.lookups) > 0 {
-		clear(o.keys)
-		o.keyWeight = 0
-		s.lookUp(ctx, l, o)
-		s.delete(l, o.keys)
+		if err := lookUp(ctx, l, o.lookups, func(groups []loader.Group) { s.outdate(ctx, t, l, groups) }); err != nil && ctx.Err() == nil {
+			o.addPurge(purge{reason: "a keys query failed: " + err.Error()})
+		}
 	}
 	if o.purge.reason != "" {
-		s.purge(t, l, o.purge)
+		s.purge(t, l, "*", o.purge)
 	}
+}
+
+// outdate deletes the keys of groups, now or when their debounce allows.
+func (s *stream) outdate(ctx context.Context, t *target, l *loader.Loader, groups []loader.Group) {
+	deleteSoon := func(keys []string) { s.delete(l, s.debouncers[t].admit(keys, l.Conf.Debounce, time.Now())) }
+	keys, wider := wholeKeys(l, groups)
+	deleteSoon(keys)
+	for given, groups := range wider {
+		if !s.sink.KeysOf(ctx, l, given, groups, deleteSoon) && ctx.Err() == nil {
+			s.purgeGroups(t, l, groups)
+		}
+	}
+}
+
+// release deletes the keys that have been put off until now, or all of them. next is when more are due, or nil if none waits.
+func (s *stream) release(now time.Time, all bool) (next <-chan time.Time) {
+	var first time.Time
+	for t, d := range s.debouncers {
+		if l := t.loader.Load(); l != nil {
+			keys, due := d.release(l.Conf.Debounce, now, all)
+			if s.delete(l, keys); !due.IsZero() && (first.IsZero() || due.Before(first)) {
+				first = due
+			}
+		}
+	}
+	if first.IsZero() {
+		return nil
+	}
+	return time.After(time.Until(first))
 }
 
 // learnSpelling has o purge if rows may be cached under other keys than those that the spelling gives.
@@ -167,35 +197,10 @@ func (t *target) learnSpelling(ctx context.Context, l *loader.Loader, o *outdate
 	return spelling
 }
 
-// lookUp adds to o the keys that its lookups find.
-func (s *stream) lookUp(ctx context.Context, l *loader.Loader, o *outdated) {
-	var mu sync.Mutex
-	group, queries := errgroup.WithContext(ctx)
-	group.SetLimit(parallelism)
-	for id, columns := range o.lookups {
-		if queries.Err() != nil {
-			break
-		}
-		group.Go(func() error {
-			return l.QueryKeys(queries, id.rule.Keys, columns, func(key string) error {
-				mu.Lock()
-				defer mu.Unlock()
-				if o.addKey(key); o.purge.certain {
-					return errTooManyKeys
-				}
-				return nil
-			})
-		})
-	}
-	if err := group.Wait(); err != nil && ctx.Err() == nil {
-		o.addPurge(purge{reason: "a keys query failed: " + err.Error()})
-	}
-}
-
-func (s *stream) delete(l *loader.Loader, keys map[string]struct{}) {
+func (s *stream) delete(l *loader.Loader, keys []string) {
 	var group errgroup.Group
 	group.SetLimit(parallelism)
-	for chunk := range slices.Chunk(slices.Collect(maps.Keys(keys)), keysPerDelete) {
+	for chunk := range slices.Chunk(keys, keysPerDelete) {
 		group.Go(func() error {
 			s.sink.Delete(l, chunk)
 			s.counters.keys.Add(uint64(len(chunk)))
@@ -205,8 +210,8 @@ func (s *stream) delete(l *loader.Loader, keys map[string]struct{}) {
 	_ = group.Wait() // a delete cannot fail
 }
 
-func (s *stream) purge(t *target, l *loader.Loader, p purge) {
+func (s *stream) purge(t *target, l *loader.Loader, glob string, p purge) {
 	t.purgeLog.Do(func() { s.log.Info("purging a watched loader", "loader", t.name, "reason", p.reason) })
-	s.sink.Purge(l, !p.certain)
+	s.sink.Purge(l, glob, !p.certain)
 	s.counters.purges.Add(1)
 }

@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -66,6 +67,9 @@ func (b *binlog) handle(ctx context.Context, event *replication.BinlogEvent) err
 func (b *binlog) other(event *replication.BinlogEvent) error {
 	switch event.Header.EventType {
 	case replication.HEARTBEAT_EVENT, replication.HEARTBEAT_LOG_EVENT_V2:
+		if !b.inGroup {
+			b.out.reached(b.source.at)
+		}
 	case replication.STOP_EVENT:
 		b.stopped = true
 	case replication.INCIDENT_EVENT:
@@ -110,10 +114,12 @@ func (b *binlog) beginGroup(e *replication.GTIDEvent) {
 	}
 }
 
-func (b *binlog) advance(header *replication.EventHeader) {
-	at := &b.source.at
-	at.Offset = max(at.Offset, at.Offset&^math.MaxUint32|uint64(header.LogPos))
+func (b *binlog) endOf(header *replication.EventHeader) uint64 {
+	at := b.source.at.Offset
+	return max(at, at&^math.MaxUint32|uint64(header.LogPos))
 }
+
+func (b *binlog) advance(header *replication.EventHeader) { b.source.at.Offset = b.endOf(header) }
 
 func (b *binlog) commit(header *replication.EventHeader) error {
 	b.advance(header)
@@ -132,6 +138,7 @@ func (b *binlog) rows(e *rowsEvent) {
 	if len(tables) == 0 && len(cascades) == 0 {
 		return
 	}
+	b.source.layoutsFrom = max(b.source.layoutsFrom, server.describedBy)
 	if slices.ContainsFunc(tables, func(t *mysqlTable) bool { return t.undecodable }) || e.decodeRows() != nil {
 		e.Rows = nil
 		for _, table := range tables {
@@ -152,7 +159,7 @@ func (b *binlog) addRows(tables []*mysqlTable, e *replication.RowsEvent) {
 	for _, table := range tables {
 		imageOf := func(i int) image {
 			return func(name string) cell {
-				column, exists := table.columns[name]
+				column, exists := table.columns[strings.ToLower(name)]
 				if !exists {
 					return cell{}
 				}
@@ -167,10 +174,24 @@ func (b *binlog) addRows(tables []*mysqlTable, e *replication.RowsEvent) {
 			case !isUpdate:
 				b.changes.addRow(table.rules, imageOf(i))
 			case i%2 == 1:
-				b.changes.addRow(table.rules, imageOf(i-1), imageOf(i))
+				b.changes.addUpdate(table.rules, imageOf(i-1), imageOf(i), func(name string) bool {
+					column, exists := table.columns[strings.ToLower(name)]
+					return !exists || updateChanged(e, i, column.index)
+				})
 			}
 		}
 	}
+}
+
+// updateChanged is false if the column at a place is seen to be the same in the row after as in the one before it.
+func updateChanged(e *replication.RowsEvent, after, place int) bool {
+	switch {
+	case place < 0 || place >= len(e.Rows[after]):
+		return true
+	case slices.Contains(e.SkippedColumns[after], place):
+		return false
+	}
+	return slices.Contains(e.SkippedColumns[after-1], place) || !reflect.DeepEqual(e.Rows[after-1][place], e.Rows[after][place])
 }
 
 func (b *binlog) statement(ctx context.Context, header *replication.EventHeader, e *replication.QueryEvent) error {
@@ -193,7 +214,7 @@ func (b *binlog) statement(ctx context.Context, header *replication.EventHeader,
 			b.changes.purgeAll(b.source.plan.targets, purgePrepared)
 		}
 	default:
-		if err := b.purgeChanged(ctx, e); err != nil {
+		if err := b.purgeChanged(ctx, header, e); err != nil {
 			return err
 		}
 	}
@@ -204,20 +225,30 @@ func (b *binlog) statement(ctx context.Context, header *replication.EventHeader,
 }
 
 // purgeChanged deals with DDL, and with changes from a session that does not log rows.
-func (b *binlog) purgeChanged(ctx context.Context, e *replication.QueryEvent) error {
+func (b *binlog) purgeChanged(ctx context.Context, header *replication.EventHeader, e *replication.QueryEvent) error {
 	s, currentSchema := readStatement(string(e.Query)), string(e.Schema)
 	server, named := b.source.server.Load(), false
+	altered, understood := s.alteration()
+	// Earlier rows may have been read with the columns in the places that this statement gives them.
+	// See TestRowsReadWithALaterLayoutPurge.
+	misread := (altered.moves || !understood) && b.source.layoutsFrom >= b.endOf(header)
 	for _, table := range server.tables {
 		if p := s.effectOn(currentSchema, table.schema, table.name); p.reason != "" {
-			b.changes.purge(table.rules, p)
 			named = true
+			b.changes.purge(slices.DeleteFunc(slices.Clone(table.rules), func(r *rule) bool {
+				return understood && !misread && (len(altered.words) == 0 || !r.counts(altered.mentions))
+			}), p)
 		}
 	}
 	if s.changesRows() && !s.changesServerTable() {
 		b.purgeReached(e.StatusVars)
 	}
 	for _, c := range server.cascades {
-		named = named || s.effectOn(currentSchema, c.schema, c.parent).reason != ""
+		if s.effectOn(currentSchema, c.schema, c.parent).reason != "" {
+			if named = true; misread && !s.changesRows() {
+				b.changes.purge(c.rules, purgeCascade)
+			}
+		}
 	}
 	if !named || s.changesRows() {
 		return nil

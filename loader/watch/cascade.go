@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -62,7 +61,7 @@ func (m *mysql) inspectCascades(ctx context.Context, found *catalog, name string
 				key.columns = append(key.columns, i)
 			}
 		}
-		found.definitions[name] += fmt.Sprint(key.schema, key.parent, key.onDelete, key.onUpdate, key.columns)
+		found.definitions[name].whole += fmt.Sprint(key.schema, key.parent, key.onDelete, key.onUpdate, key.names)
 		cascades = append(cascades, key.cascade)
 		unvisited := slices.DeleteFunc(slices.Clone(key.rules), func(r *rule) bool {
 			seen := visited[visit{key.schema, key.parent, r}]
@@ -133,7 +132,7 @@ func (c cascade) firedBy(e *replication.RowsEvent) bool {
 	}
 	for after := 1; after < len(e.Rows); after += 2 {
 		for _, i := range c.columns {
-			if i >= len(e.Rows[after]) || !slices.Contains(e.SkippedColumns[after], i) && !reflect.DeepEqual(e.Rows[after-1][i], e.Rows[after][i]) {
+			if updateChanged(e, after, i) {
 				return true
 			}
 		}

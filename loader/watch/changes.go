@@ -1,13 +1,11 @@
 package watch
 
-import (
-	"strconv"
-)
+import "tiercache/loader"
 
 // Past these bounds on what waits for one loader, a purge is cheaper, and memory stays flat.
 const (
 	maxKeys    = 100_000
-	maxLookups = 5_000
+	maxLookups = 100_000
 	// bytesPerEntry is how much text counts as one more key or lookup.
 	bytesPerEntry = 256
 )
@@ -38,37 +36,31 @@ var (
 	purgeTooMany   = purge{reason: "too many keys changed at once", certain: true}
 )
 
-// lookup is one run of a rule's keys query.
-type lookup struct {
-	rule   *rule
-	values string
-}
-
 // outdated is what some changes did to one loader.
 type outdated struct {
-	keys    map[string]struct{}
-	lookups map[lookup]map[string]*string
+	keys    map[loader.Group]struct{} // not yet spelt
+	lookups map[lookup]struct{}
 	purge   purge
 
 	keyWeight, lookupWeight int
 }
 
-func (o *outdated) addKey(key string) {
+func (o *outdated) addKey(key loader.Group) {
 	if _, seen := o.keys[key]; seen || o.purge.certain {
 		return
 	}
 	o.keys[key] = struct{}{}
-	if o.keyWeight += 1 + len(key)/bytesPerEntry; o.keyWeight > maxKeys {
+	if o.keyWeight += 1 + len(key.Values)/bytesPerEntry; o.keyWeight > maxKeys {
 		o.addPurge(purgeTooMany)
 	}
 }
 
-func (o *outdated) addLookup(id lookup, columns map[string]*string) {
+func (o *outdated) addLookup(id lookup) {
 	if _, seen := o.lookups[id]; seen || o.purge.certain {
 		return
 	}
-	o.lookups[id] = columns
-	if o.lookupWeight += 1 + len(id.values)/bytesPerEntry; o.lookupWeight > maxLookups {
+	o.lookups[id] = struct{}{}
+	if o.lookupWeight += 1 + len(id.cells)/bytesPerEntry; o.lookupWeight > maxLookups {
 		o.addPurge(purgeTooMany)
 	}
 }
@@ -97,48 +89,49 @@ func (c *changes) of(t *target) *outdated {
 		if c.targets == nil {
 			c.targets = map[*target]*outdated{}
 		}
-		o = &outdated{keys: map[string]struct{}{}, lookups: map[lookup]map[string]*string{}}
+		o = &outdated{keys: map[loader.Group]struct{}{}, lookups: map[lookup]struct{}{}}
 		c.targets[t] = o
 	}
 	return o
 }
 
-// addRow records a changed row of a table with these rules: one image for an
-// insert or a delete, two for an update.
-func (c *changes) addRow(rules []*rule, images ...image) {
+// addRow records an inserted or a deleted row of a table with these rules.
+func (c *changes) addRow(rules []*rule, row image) {
 	c.rows++
 	for _, r := range rules {
-		for _, row := range images {
-			c.addImage(r, row)
+		c.addImage(r, row)
+	}
+}
+
+// addUpdate records an updated one. changed is false only for a column that is seen to be as it was.
+func (c *changes) addUpdate(rules []*rule, before, after image, changed func(column string) bool) {
+	c.rows++
+	for _, r := range rules {
+		if r.counts(changed) {
+			c.addImage(r, before)
+			c.addImage(r, after)
 		}
 	}
 }
 
 func (c *changes) addImage(r *rule, row image) {
-	o, l := c.of(r.target), r.target.loader.Load()
-	if o.purge.certain || l == nil {
+	o := c.of(r.target)
+	if o.purge.certain {
 		return
 	}
-	columns := make(map[string]*string, len(r.columns))
-	var values []byte
-	for _, name := range r.columns {
-		value := row(name)
-		switch {
-		case !value.known:
+	cells := make([]cell, len(r.columns))
+	texts, hasNull := make([]string, len(cells)), false
+	for i, name := range r.columns {
+		if cells[i] = row(name); !cells[i].known {
 			o.addPurge(purgeUnknown)
 			return
-		case value.null:
-			columns[name], values = nil, append(values, '-')
-		case r.Keys != "":
-			columns[name], values = &value.text, strconv.AppendQuote(values, value.text)
-		default:
-			columns[name] = &value.text
 		}
+		texts[i], hasNull = cells[i].text, hasNull || cells[i].null
 	}
 	if r.Keys != "" {
-		o.addLookup(lookup{r, string(values)}, columns)
-	} else if key, ok := r.key(l, columns); ok {
-		o.addKey(key)
+		o.addLookup(lookupOf(r, cells))
+	} else if !hasNull {
+		o.addKey(loader.Group{Given: r.given, Values: loader.Pack(texts...)})
 	}
 }
 
@@ -167,8 +160,8 @@ func (c *changes) merge(later changes) {
 		for key := range theirs.keys {
 			ours.addKey(key)
 		}
-		for id, columns := range theirs.lookups {
-			ours.addLookup(id, columns)
+		for id := range theirs.lookups {
+			ours.addLookup(id)
 		}
 	}
 }

@@ -32,7 +32,7 @@ func checkStream(ctx context.Context, p *plan, report func(check.Result)) error 
 		return err
 	}
 	defer src.close()
-	found, err := query(ctx, src.inspect)
+	found, err := query(ctx, (&inspector{source: src, plan: p}).inspect)
 	if err != nil {
 		return err
 	}

@@ -197,18 +197,6 @@ func TestNodeIsReadyAndSaysWhyWhenTheStreamCannotStart(t *testing.T) {
 	r.expect("", "doubt mark", "doubt product")
 }
 
-func TestValidateWantsAWayToTheKeys(t *testing.T) {
-	r := &rig{t: t, Database: &testbed.Database{URL: "postgres://127.0.0.1:1/shop"}, watchURL: "postgres://127.0.0.1:1/shop"}
-	r.loaders = productLoader + "  all: {key: all, query: SELECT 1, watch: [{table: products}]}\n"
-	if err := Validate(r.compile()); err != nil {
-		t.Error(err)
-	}
-	r.loaders = strings.Replace(productLoader, ", params: {id: id}", "", 1)
-	if err := Validate(r.compile()); err == nil || !strings.Contains(err.Error(), "test.yaml:10: loaders.product.watch[0]") {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestInspectionWaitsForNoTableLock(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		conn, err := r.DB.Conn(t.Context())

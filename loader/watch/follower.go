@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"tiercache/cluster"
+	"tiercache/conf"
 	"tiercache/internal/change"
 )
 
@@ -25,6 +26,11 @@ type standing struct {
 	// Checkpoint is nil unless its stream is running.
 	Checkpoint *checkpoint   `json:"checkpoint,omitempty"`
 	Lag        time.Duration `json:"lag"`
+	// Behind is the age of the oldest change that may not have been dealt with, but for the targets in Unheard.
+	Behind  time.Duration `json:"behind,omitempty"`
+	Unheard []targetID    `json:"unheard,omitempty"`
+	// Reserve says that it holds a bookmark for whoever follows next.
+	Reserve bool `json:"reserve,omitempty"`
 	// Cause is why its stream is not up, if it has tried.
 	Cause string `json:"cause,omitempty"`
 }
@@ -51,6 +57,7 @@ type follower struct {
 	log      *slog.Logger
 	counters counters
 	plan     *plan
+	maxLag   time.Duration
 	election *cluster.Job[standing]
 
 	current *stream
@@ -63,7 +70,11 @@ type follower struct {
 	ranking  []candidate // those of the last election that watch all that this node does
 	resume   *checkpoint // the latest heard of, from any node
 	resumeAt time.Time
-	logged   Stats
+	// unreplayable says that the log could not be read from the last checkpoint.
+	unreplayable     bool
+	reserve, lasting *bookmark
+	logged           Stats
+	loggedLate       bool
 }
 
 func newFollower(w *Watcher, database string) *follower {
@@ -89,8 +100,13 @@ func (f *follower) health(n candidate) cluster.Health {
 }
 
 func (f *follower) setPlan(p *plan) {
-	if f.plan != nil && f.plan.database.WatchURL == p.database.WatchURL && slices.Equal(f.plan.targets, p.targets) {
+	f.maxLag = p.database.WatchMaxLag
+	sameServer := f.plan != nil && f.plan.database.WatchURL == p.database.WatchURL && f.plan.database.WatchSlot == p.database.WatchSlot
+	if sameServer && slices.Equal(f.plan.targets, p.targets) {
 		return
+	}
+	if !sameServer {
+		f.keepBookmarks(false, false)
 	}
 	f.plan, f.retryAt = p, time.Time{}
 	if f.current != nil && f.current.state().following() {
@@ -99,33 +115,50 @@ func (f *follower) setPlan(p *plan) {
 	f.end(&f.current)
 }
 
-// step acts on the last election.
-func (f *follower) step() {
-	f.ranking = slices.DeleteFunc(f.election.Ranking(), func(n candidate) bool { return f.health(n) == cluster.Unfit })
+// step acts on the last election, which began at asked.
+func (f *follower) step(asked time.Time) {
+	f.ranking = f.election.Ranking()
+	f.noteCurrent(asked)
+	f.ranking = slices.DeleteFunc(f.ranking, func(n candidate) bool { return f.health(n) == cluster.Unfit })
 	for _, n := range f.ranking {
 		if !n.Self && f.health(n) == cluster.Up {
-			f.resume, f.resumeAt = n.State.Checkpoint, time.Now()
+			f.hear(n.State.Checkpoint)
 		}
 	}
-	f.review()
+	if f.review(); time.Since(f.resumeAt) > replayLimit {
+		f.resume = nil
+	}
 	switch {
 	case !f.election.Elected():
 		f.stop()
 	case f.current == nil && !time.Now().Before(f.retryAt) && f.w.leaveBy.IsZero():
 		f.begin()
 	}
+	if f.plan.database.Engine == conf.Postgres {
+		f.keepBookmarks(f.isStandby(), f.plan.database.WatchSlot != "" && f.standing().Checkpoint != nil)
+	}
 	f.logChange()
+	f.logLateness()
+}
+
+func (f *follower) hear(c *checkpoint) { f.resume, f.resumeAt, f.unreplayable = c, time.Now(), false }
+
+// served reports whether some node's stream is running, this one's included.
+func (f *follower) served() bool {
+	return f.standing().Checkpoint != nil || slices.ContainsFunc(f.ranking, func(n candidate) bool { return !n.Self && f.health(n) == cluster.Up })
 }
 
 func (f *follower) begin() {
-	if time.Since(f.resumeAt) > replayLimit {
-		f.resume = nil
-	}
-	f.current = &stream{
-		plan: f.plan, sink: f.w.sink, log: f.log, counters: &f.counters, notify: f.election.Announce,
+	from := origin{
+		resume: f.resume, recall: f.plan.database.WatchSlot != "" && !f.unreplayable,
 		witnesses: func(ctx context.Context, start position) []checkpoint { return f.w.allProofs(ctx, f.database, start) },
 	}
-	f.current.start(f.resume)
+	// A copy of a slot would hold back the same WAL, which is why a spent stream is being replaced.
+	if f.plan.database.Engine == conf.Postgres && f.failure == nil && f.served() {
+		from.resume, from.recall, from.needsWitness = nil, false, true
+	}
+	f.current = &stream{plan: f.plan, sink: f.w.sink, log: f.log, counters: &f.counters, notify: f.election.Announce}
+	f.current.start(from)
 }
 
 // review takes note of what the streams have done since the last step.
@@ -133,10 +166,10 @@ func (f *follower) review() {
 	for _, s := range f.streams() {
 		state := s.state()
 		if state.checkpoint != nil {
-			f.resume, f.resumeAt = state.checkpoint, time.Now()
+			f.hear(state.checkpoint)
 		}
 		if state.failure != nil && errors.Is(state.failure, errUnreplayable) {
-			f.resume = nil
+			f.resume, f.unreplayable = nil, true
 		}
 	}
 	if f.previous != nil && !f.previous.state().following() {
@@ -176,6 +209,12 @@ func (f *follower) stop() {
 	f.failure = nil
 }
 
+func (f *follower) close() {
+	f.stop()
+	f.keepBookmarks(false, false)
+	f.election.Close()
+}
+
 func (f *follower) end(s **stream) {
 	if *s != nil {
 		f.w.stopping.Go((*s).close)
@@ -204,10 +243,10 @@ func (f *follower) trouble() *fault {
 }
 
 func (f *follower) standing() standing {
-	self := standing{Wants: f.plan.ids()}
+	self := standing{Wants: f.plan.ids(), Reserve: f.reserve != nil && f.reserve.held.Load()}
 	for _, s := range f.streams() {
 		if state := s.state(); state.following() {
-			self.Checkpoint, self.Lag = state.checkpoint, state.lag
+			self.Checkpoint, self.Lag, self.Behind, self.Unheard = state.checkpoint, state.lag, time.Since(state.current), state.unheard
 		}
 	}
 	if trouble := f.trouble(); trouble != nil {
@@ -230,7 +269,7 @@ func (f *follower) stats() Stats {
 	stats := Stats{
 		Database: f.database, Follower: best.Node, Self: best.Self,
 		Up: best.State.follows(ids) && best.State.Cause == "", Lag: best.State.Lag, Cause: best.State.Cause,
-		Changes: f.counters.changes.Load(), Keys: f.counters.keys.Load(), Purges: f.counters.purges.Load(),
+		Changes: f.counters.changes.Load(), Keys: f.counters.keys.Load(), Purges: f.counters.purges.Load(), Late: f.late(),
 	}
 	if !stats.Up && stats.Cause == "" {
 		stats.Cause = causeStarting

@@ -35,6 +35,21 @@ func (r *rig) awaitFollower(want node, all ...node) {
 	}
 }
 
+// awaitReserve waits until the follower could be lost, which on Postgres takes a slot on another node.
+func (r *rig) awaitReserve(nodes ...node) {
+	r.t.Helper()
+	testbed.Eventually(r.t, "a reserve that a replay can start from", func() bool {
+		return r.Engine != "postgres" || slices.ContainsFunc(nodes, func(n node) bool {
+			n.mu.Lock()
+			f := n.followers["shop"]
+			held, resume := f.standing().Reserve, f.resume
+			n.mu.Unlock()
+			return held && r.Int(`SELECT count(*) FROM pg_replication_slots WHERE database = current_database()
+				AND confirmed_flush_lsn - '0/0' <= $1 AND active_pid NOT IN (SELECT pid FROM pg_stat_replication)`, int64(resume.Position.Offset)) > 0
+		})
+	})
+}
+
 func (n node) hasStream() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -120,14 +135,11 @@ func TestLostFollowerIsReplaced(t *testing.T) {
 		r.watchURL = direct
 		r.expect("", "doubt mark", "doubt product")
 
+		r.awaitReserve(nodes...)
 		proxy.Cut() // the owner lives, but cannot reach the database
 		r.Exec("INSERT INTO products (id) VALUES (1)")
 		testbed.Eventually(t, "a stand-in", func() bool { s := nodes[1].stats(); return s.Up && s.Self })
-		r.drain()
-		if r.sink.has("doubt product") != (r.Engine == "postgres") || r.Engine == "mysql" && !r.sink.has("product:1") {
-			t.Errorf("after the gap: %q", r.sink.take())
-		}
-		r.sink.take()
+		r.expect("", "product:1")
 
 		proxy.Heal()
 		r.awaitFollower(nodes[0], nodes...)

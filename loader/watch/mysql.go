@@ -29,6 +29,8 @@ type mysql struct {
 
 	events *events
 	at     position
+	// layoutsFrom is the greatest describedBy that rows may have been read with, by this stream or the one that it resumes.
+	layoutsFrom uint64
 }
 
 // mysqlSession overrides the server's defaults where they would mislead an inspection, or let it get in the way.
@@ -56,6 +58,8 @@ func newMySQL(p *plan) (source, error) {
 	}
 	return &mysql{plan: p, config: config, db: sql.OpenDB(connector)}, nil
 }
+
+func (m *mysql) side() *sql.DB { return m.db }
 
 func (m *mysql) close() {
 	m.closeEvents()
@@ -94,6 +98,7 @@ func (m *mysql) open(ctx context.Context, resume *position) (start position, res
 		}
 		err := m.dump(ctx, from)
 		if err == nil && m.at.FileBorn == resume.FileBorn {
+			m.layoutsFrom = server.describedBy
 			return m.at, true, nil
 		}
 		if err != nil && !unreplayable(err) {

@@ -14,6 +14,8 @@ import (
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 	driver "github.com/go-sql-driver/mysql"
+
+	"tiercache/loader"
 )
 
 // mysqlServer is what one inspection found.
@@ -24,19 +26,21 @@ type mysqlServer struct {
 	basename string        // of the binlog's files
 	end      uint64        // of the binlog
 	behind   time.Duration // its clock, from ours
-	tables   []*mysqlTable
-	cascades []cascade
+	// describedBy is where the binlog ended once the tables had been described.
+	describedBy uint64
+	tables      []*mysqlTable
+	cascades    []cascade
 	// logsCascades says that the binlog has the rows that a foreign key changes, as it does from MySQL 9.6 on.
 	logsCascades bool
 }
 
 // mysqlTable is a watched table. Its columns come from information_schema, not
 // from the binlog, which by default does not name them. They may thus be newer
-// than a row being read, but then the DDL follows in the log, and purges.
+// than a row being read, but then the DDL follows in the log, and purges if it moved them.
 type mysqlTable struct {
 	schema, name string
 	rules        []*rule
-	columns      map[string]mysqlColumn // by the name that the rules use
+	columns      map[string]mysqlColumn // by name, in lower case
 	undecodable  bool
 }
 
@@ -72,7 +76,7 @@ func splitName(table, defaultSchema string) (schema, name string) {
 }
 
 func (m *mysql) inspect(ctx context.Context) (*catalog, error) {
-	found, server := &catalog{definitions: map[string]string{}}, &mysqlServer{}
+	found, server := newCatalog(), &mysqlServer{}
 	for _, name := range m.plan.tableNames() {
 		table := &mysqlTable{rules: m.plan.tables[name], columns: map[string]mysqlColumn{}}
 		table.schema, table.name = splitName(name, m.config.DBName)
@@ -84,6 +88,12 @@ func (m *mysql) inspect(ctx context.Context) (*catalog, error) {
 	for i, name := range m.plan.tableNames() {
 		if err := m.inspectTable(ctx, found, server, name, server.tables[i]); err != nil {
 			return nil, fmt.Errorf("table %s: %w", name, err)
+		}
+	}
+	if found.end = server.end; server.end > 0 {
+		var err error
+		if _, server.describedBy, err = m.binlogEnd(ctx); err != nil {
+			return nil, err
 		}
 	}
 	m.server.Store(server)
@@ -157,11 +167,27 @@ func (m *mysql) hasUnloggedWriters(ctx context.Context, settings map[string]stri
 	return len(sources) > 0, err
 }
 
-func (m *mysql) inspectBinlog(ctx context.Context, found *catalog, server *mysqlServer, account string) error {
-	status, err := m.texts(ctx, "SHOW MASTER STATUS")
+// binlogEnd also returns the server's status: the file, the place, and the databases that are logged and ignored.
+func (m *mysql) binlogEnd(ctx context.Context) (status []string, end uint64, err error) {
+	rows, err := m.texts(ctx, "SHOW MASTER STATUS")
 	if refusedWith(err, protocol.ER_PARSE_ERROR) {
-		status, err = m.texts(ctx, "SHOW BINARY LOG STATUS") // its name from MySQL 8.4 on
+		rows, err = m.texts(ctx, "SHOW BINARY LOG STATUS") // its name from MySQL 8.4 on
 	}
+	if err != nil {
+		return nil, 0, err
+	}
+	if len(rows) == 0 || len(rows[0]) < 4 {
+		return nil, 0, errors.New("the server reports no binlog")
+	}
+	place, err := strconv.ParseUint(rows[0][1], 10, 64)
+	if err == nil {
+		end, err = binlogOffset(rows[0][0], place)
+	}
+	return rows[0], end, err
+}
+
+func (m *mysql) inspectBinlog(ctx context.Context, found *catalog, server *mysqlServer, account string) error {
+	status, end, err := m.binlogEnd(ctx)
 	if !found.require(!refusedWith(err, protocol.ER_SPECIFIC_ACCESS_DENIED_ERROR), stops, "the user may see the binlog's position",
 		"the user lacks the REPLICATION CLIENT privilege", grantReplication(account)) {
 		return nil
@@ -169,17 +195,8 @@ func (m *mysql) inspectBinlog(ctx context.Context, found *catalog, server *mysql
 	if err != nil {
 		return err
 	}
-	if len(status) == 0 || len(status[0]) < 4 {
-		return errors.New("the server reports no binlog")
-	}
-	file, only, ignored := status[0][0], strings.Split(status[0][2], ","), strings.Split(status[0][3], ",")
-	place, err := strconv.ParseUint(status[0][1], 10, 64)
-	if err != nil {
-		return err
-	}
-	if server.end, err = binlogOffset(file, place); err != nil {
-		return err
-	}
+	file, only, ignored := status[0], strings.Split(status[2], ","), strings.Split(status[3], ",")
+	server.end = end
 	server.basename, server.account = file[:max(strings.LastIndexByte(file, '.'), 0)], account
 	server.log += "/" + server.basename
 	left := slices.ContainsFunc(server.tables, func(t *mysqlTable) bool {
@@ -205,7 +222,7 @@ func refusedWith(err error, codes ...uint16) bool {
 // description is a table as the user may see it. It is empty if there is none.
 type description struct {
 	definition string
-	columns    [][]string // name, place, data type, column type, character set, bytes
+	columns    [][]string // name, place, data type, column type, character set, bytes, collation, expression
 }
 
 func (d description) isTable() bool { return strings.HasPrefix(d.definition, "CREATE TABLE") }
@@ -224,8 +241,8 @@ func (m *mysql) describe(ctx context.Context, schema, table string) (d descripti
 		return d, err
 	}
 	d.definition = created[0][1]
-	d.columns, err = m.texts(ctx, `SELECT column_name, ordinal_position, data_type, column_type, character_set_name, character_octet_length
-		FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`, schema, table)
+	d.columns, err = m.texts(ctx, `SELECT column_name, ordinal_position, data_type, column_type, character_set_name, character_octet_length,
+		collation_name, generation_expression FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`, schema, table)
 	return d, err
 }
 
@@ -240,22 +257,19 @@ func (m *mysql) inspectTable(ctx context.Context, found *catalog, server *mysqlS
 	if err != nil {
 		return err
 	}
+	defined := found.beginTable(name, table.rules)
+	defined.caseless, defined.holds = true, func(read loader.TableRead) bool {
+		return strings.EqualFold(read.Schema, table.schema) && strings.EqualFold(read.Name, table.name)
+	}
 	if !found.require(d.isTable(), blinds, "table "+name+" exists", "there is no table "+name+" that the user may read",
 		"name a table on which the user has SELECT; for a view, watch the tables that it reads") {
 		return nil
 	}
-	found.definitions[name] = fmt.Sprint(d.columns)
-	var absent, undecodable []string
-	for _, wanted := range columnsOf(table.rules) {
-		i := d.find(wanted)
-		if i < 0 {
-			absent = append(absent, wanted)
-			continue
-		}
-		c := d.columns[i]
-		table.columns[wanted] = newMySQLColumn(c[1], c[2], c[3], c[4], c[5])
-	}
+	var undecodable []string
+	absent := slices.DeleteFunc(columnsOf(table.rules), func(wanted string) bool { return d.find(wanted) >= 0 })
 	for _, c := range d.columns {
+		table.columns[strings.ToLower(c[0])] = newMySQLColumn(c[1], c[2], c[3], c[4], c[5])
+		defined.columns = append(defined.columns, columnDefinition{c[0], fmt.Sprint(c[2:])})
 		if undecodableType.MatchString(c[3]) {
 			undecodable = append(undecodable, c[0]+" "+c[3])
 		}

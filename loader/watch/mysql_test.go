@@ -93,7 +93,7 @@ func TestServerDefaultsDoNotMisleadTheStream(t *testing.T) {
 	r.DB.SetMaxIdleConns(1) // so that the test's own session stays as it is
 	r.Exec("SET GLOBAL autocommit = 0, GLOBAL sql_select_limit = 1, GLOBAL sql_mode = 'ANSI'")
 	r.follow()
-	r.expect("ALTER TABLE products ADD stock int DEFAULT 55 FIRST", "doubt product")
+	r.expect("ALTER TABLE products ADD stock int DEFAULT 55 FIRST")
 	r.expect("INSERT INTO products (id) VALUES (1)", "product:1")
 }
 
@@ -229,6 +229,7 @@ func FuzzStatement(f *testing.F) {
 	f.Add("/*!1 SET STATEMENT a='\\'' FOR */ ALTER TABLE `a``b`.\"c\" -- d")
 	f.Fuzz(func(t *testing.T, text string) {
 		readStatement(text).effectOn("shop", "shop", "products")
+		readStatement("ALTER TABLE " + text).alteration()
 		schemasReached([]byte(text))
 		if got := readStatement("TRUNCATE products "+text).effectOn("shop", "shop", "products"); got != purgeEmptied {
 			t.Errorf("what follows a TRUNCATE hid it: %+v", got)

@@ -79,7 +79,7 @@ func TestCompressedTransactionIsNeverHeldWhole(t *testing.T) {
 	if _, err := src.inspect(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	r.Exec(fmt.Sprintf("SET binlog_transaction_compression = ON; INSERT INTO noise SELECT random_bytes(%d) FROM %s", rowSize, r.series(rows)))
+	r.Exec(fmt.Sprintf("SET binlog_transaction_compression = ON; INSERT INTO noise SELECT random_bytes(%d) FROM %s", rowSize, r.Series(rows)))
 	heap := func() int {
 		var stats runtime.MemStats
 		runtime.GC()

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -26,8 +27,8 @@ func (d *pgoutput) decode(data []byte) error {
 		return errors.New("an empty message")
 	case data[0] == pglogrepl.PrimaryKeepaliveMessageByteID:
 		alive, err := pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
-		if err == nil && d.begin == nil && uint64(alive.ServerWALEnd) > d.source.at.Offset {
-			d.source.at.Offset = uint64(alive.ServerWALEnd)
+		if err == nil && d.begin == nil {
+			d.source.at.Offset = max(d.source.at.Offset, uint64(alive.ServerWALEnd))
 			d.out.reached(d.source.at)
 		}
 		return err
@@ -107,14 +108,30 @@ func (d *pgoutput) row(oid uint32, before, after *pglogrepl.TupleData, existed b
 		case after == nil:
 			d.changes.addRow(table.rules, old)
 		default:
-			d.changes.addRow(table.rules, old, current)
+			d.changes.addUpdate(table.rules, old, current, func(column string) bool {
+				return !table.full || before == nil || tupleDiffers(relation, before, after, column)
+			})
 		}
 	}
 	return nil
 }
 
+func placeOf(relation *pglogrepl.RelationMessage, column string) int {
+	return slices.IndexFunc(relation.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == column })
+}
+
+// tupleDiffers needs the whole old row.
+func tupleDiffers(relation *pglogrepl.RelationMessage, before, after *pglogrepl.TupleData, column string) bool {
+	i := placeOf(relation, column)
+	if i < 0 || i >= len(before.Columns) || i >= len(after.Columns) {
+		return true
+	}
+	was, is := before.Columns[i], after.Columns[i]
+	return is.DataType != pglogrepl.TupleDataTypeToast && (was.DataType != is.DataType || !bytes.Equal(was.Data, is.Data))
+}
+
 func tupleCell(relation *pglogrepl.RelationMessage, tuple *pglogrepl.TupleData, column string) cell {
-	i := slices.IndexFunc(relation.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == column })
+	i := placeOf(relation, column)
 	if i < 0 || tuple == nil || i >= len(tuple.Columns) {
 		return cell{}
 	}

@@ -2,7 +2,6 @@ package watch
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -19,6 +18,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/stdlib"
+
+	"tiercache/conf"
 )
 
 const (
@@ -32,7 +33,7 @@ const (
 )
 
 // postgres reads logical replication from a temporary slot. The slot ends with
-// the connection, so nothing can be replayed, and nothing can fill the disk.
+// the connection, so it cannot fill the disk, and a replay needs a bookmark to copy.
 type postgres struct {
 	plan     *plan
 	config   *pgx.ConnConfig
@@ -40,11 +41,12 @@ type postgres struct {
 	tables   atomic.Pointer[map[uint32][]*postgresTable] // by the OID of each table and of its partitions
 	conn     *pgconn.PgConn
 	at       position
+	resumed  bool
 	progress progress
 }
 
-func newPostgres(p *plan) (source, error) {
-	config, err := pgx.ParseConfig(string(p.database.WatchURL))
+func postgresConfig(database *conf.Database) (*pgx.ConnConfig, error) {
+	config, err := pgx.ParseConfig(string(database.WatchURL))
 	if err != nil {
 		return nil, &fault{cause: causeBadURL}
 	}
@@ -55,25 +57,29 @@ func newPostgres(p *plan) (source, error) {
 		config.RuntimeParams[name] = value
 	}
 	config.ConnectTimeout = silenceLimit
+	return config, nil
+}
+
+func newPostgres(p *plan) (source, error) {
+	config, err := postgresConfig(p.database)
+	if err != nil {
+		return nil, err
+	}
 	side := config.Copy()
 	side.RuntimeParams["statement_timeout"] = strconv.FormatInt(silenceLimit.Milliseconds(), 10) // ends on the server what is given up here
 	return &postgres{plan: p, config: config, db: stdlib.OpenDB(*side)}, nil
 }
 
+func (p *postgres) side() *sql.DB { return p.db }
+
 func (p *postgres) close() {
 	if p.conn != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), heartbeat)
-		defer cancel()
-		_ = p.conn.Close(ctx) // the slot goes however the connection ends
-		select {
-		case <-p.conn.CleanupDone(): // a slot that was still being made has been cancelled
-		case <-ctx.Done():
-		}
+		closeSession(p.conn)
 	}
 	_ = p.db.Close()
 }
 
-func (p *postgres) open(ctx context.Context, _ *position) (start position, resumed bool, err error) {
+func (p *postgres) open(ctx context.Context, resume *position) (start position, resumed bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, slotLimit)
 	defer cancel()
 	config := p.config.Config.Copy()
@@ -83,41 +89,53 @@ func (p *postgres) open(ctx context.Context, _ *position) (start position, resum
 		return start, false, &fault{cause: causeRefused, err: err,
 			remedy: "point watch_url at Postgres itself, not at a pooler, and leave room in max_wal_senders"}
 	}
-	if err := p.prepareSession(ctx); err != nil {
+	if err := prepareSession(ctx, p.conn); err != nil {
 		return start, false, err
 	}
 	system, err := pglogrepl.IdentifySystem(ctx, p.conn)
 	if err != nil {
 		return start, false, err
 	}
-	name := "tiercache_" + strings.ToLower(rand.Text())
-	slot, err := pglogrepl.CreateReplicationSlot(ctx, p.conn, name, "pgoutput",
-		pglogrepl.CreateReplicationSlotOptions{Temporary: true, SnapshotAction: "NOEXPORT_SNAPSHOT"})
-	if err != nil {
-		return start, false, &fault{cause: "a replication slot cannot be made", err: err,
-			remedy: "leave two of max_replication_slots free, and end long-running write transactions"}
+	name := newSlotName()
+	p.at.Log = fmt.Sprintf("%s/%d/%s", system.SystemID, system.Timeline, system.DBName)
+	if resume != nil && resume.Log == p.at.Log {
+		if p.resumed, err = copyForReplay(ctx, p.conn, name, p.plan.database.WatchSlot, resume.Offset); err != nil {
+			return start, false, err
+		}
+		p.at.Offset = resume.Offset
 	}
-	lsn, err := pglogrepl.ParseLSN(slot.ConsistentPoint)
-	if err != nil {
-		return start, false, err
+	if !p.resumed {
+		if p.at.Offset, err = p.createSlot(ctx, name); err != nil {
+			return start, false, err
+		}
 	}
-	p.at = position{Log: fmt.Sprintf("%s/%d/%s", system.SystemID, system.Timeline, system.DBName), Offset: uint64(lsn)}
 	p.progress.begin(p.at.Offset)
-	return p.at, false, pglogrepl.StartReplication(ctx, p.conn, name, lsn, pglogrepl.StartReplicationOptions{
+	return p.at, p.resumed, pglogrepl.StartReplication(ctx, p.conn, name, pglogrepl.LSN(p.at.Offset), pglogrepl.StartReplicationOptions{
 		PluginArgs: []string{"proto_version '1'", "publication_names '" + publication + "'"},
 	})
 }
 
+func (p *postgres) createSlot(ctx context.Context, name string) (start uint64, err error) {
+	slot, err := pglogrepl.CreateReplicationSlot(ctx, p.conn, name, "pgoutput",
+		pglogrepl.CreateReplicationSlotOptions{Temporary: true, SnapshotAction: "NOEXPORT_SNAPSHOT"})
+	if err != nil {
+		return 0, &fault{cause: "a replication slot cannot be made", err: err,
+			remedy: "leave three of max_replication_slots free, and end long-running write transactions"}
+	}
+	lsn, err := pglogrepl.ParseLSN(slot.ConsistentPoint)
+	return uint64(lsn), err
+}
+
 // prepareSession has the slot end with its node before streaming has begun, which is where wal_sender_timeout takes over.
 // It also lets through the bytes of a SQL_ASCII database, where one row that is not UTF-8 would end the stream.
-func (p *postgres) prepareSession(ctx context.Context) error {
+func prepareSession(ctx context.Context, conn *pgconn.PgConn) error {
 	for _, statements := range []string{
 		`SELECT set_config(name, '` + senderTimeout + `', false) FROM pg_settings WHERE name = 'idle_session_timeout';
 		SELECT set_config('client_encoding', 'SQL_ASCII', false) WHERE current_setting('server_encoding') = 'SQL_ASCII'`,
 		// This ends a slot that still waits for transactions when its node has died. The second statement starts the timer.
 		"SET client_connection_check_interval = '1s'; SELECT",
 	} {
-		_, err := p.conn.Exec(ctx, statements).ReadAll()
+		_, err := conn.Exec(ctx, statements).ReadAll()
 		// Postgres 13 lacks the last setting, and on some systems it must be 0.
 		if refusal, ok := errors.AsType[*pgconn.PgError](err); err != nil && (!ok || refusal.Code != "42704" && refusal.Code != "22023") {
 			return err
@@ -136,6 +154,9 @@ func (p *postgres) read(ctx context.Context, out receiver) error {
 			return &fault{cause: "the database has fallen silent"}
 		}
 		some, err := p.readUntilHeartbeat(ctx, socket, decoder)
+		if p.resumed && refusesStatement(err) { // such as a publication that did not exist then
+			return fmt.Errorf("%w: %w", errUnreplayable, err)
+		}
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"tiercache/loader"
 )
 
 // postgresTable is a watched table as the catalog has it.
@@ -14,12 +16,18 @@ type postgresTable struct {
 	rules []*rule
 	// identity holds the columns whose old values every partition logs.
 	identity map[string]bool
+	// full says that this is all of them.
+	full bool
 }
 
 // postgresRelation is a watched table or one of its partitions.
 type postgresRelation struct {
 	relationShape
 	Rules writeRules `json:"rules"`
+	// Columns are those that the stream can carry.
+	Columns []string `json:"columns"`
+	// Versions has every column, with text that changes when DDL may have changed its values.
+	Versions []columnDefinition `json:"versions"`
 }
 
 // relationShape is what decides which of its changes the stream carries. Nodes compare it as text.
@@ -31,7 +39,6 @@ type relationShape struct {
 	Line []uint32 `json:"line"`
 	// Version changes with DDL that can change rows without a word in the stream.
 	Version   string   `json:"version"`
-	Columns   []string `json:"columns"` // those that the stream can carry
 	Identity  []string `json:"identity"`
 	Full      bool     `json:"full"`
 	Published bool     `json:"published"`
@@ -43,7 +50,8 @@ SELECT current_setting('wal_level'), current_setting('synchronous_standby_names'
 	(SELECT rolreplication OR rolsuper FROM pg_roles WHERE rolname = current_user)
 		OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'member')),
 	p.xmin::text, coalesce(p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate, false),
-	coalesce(to_jsonb(p)->>'pubgencols' = 's', false), to_regclass('pg_publication_namespace') IS NULL
+	coalesce(to_jsonb(p)->>'pubgencols' = 's', false), to_regclass('pg_publication_namespace') IS NULL,
+	(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0')::bigint
 FROM (SELECT) one LEFT JOIN pg_publication p ON p.pubname = $1`
 
 // The table comes first. pg_publication_tables would be shorter, but from
@@ -67,7 +75,7 @@ WITH RECURSIVE %s tree(oid, depth) AS (
 ), listing AS (
 	SELECT * FROM publishing WHERE pubname = $1
 ), attribute AS (
-	SELECT attrelid AS oid, attnum, attname, atttypid, attgenerated <> '' AS generated,
+	SELECT attrelid AS oid, a.xmin AS version, attnum, attname, atttypid, attgenerated <> '' AS generated,
 		CASE WHEN current_setting('server_version_num')::int >= 180000 THEN attgenerated::text ELSE '' END AS generation,
 		EXISTS (SELECT FROM listing JOIN pg_attribute m ON m.attrelid = member AND m.attname = a.attname
 			WHERE oid = a.attrelid AND has_list AND NOT entry->'prattrs' @> to_jsonb(m.attnum)) AS unlisted,
@@ -79,11 +87,10 @@ WITH RECURSIVE %s tree(oid, depth) AS (
 SELECT json_agg(json_build_object(
 	'oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', c.relkind,
 	'line', ARRAY(SELECT member::bigint FROM line WHERE oid = c.oid ORDER BY 1),
-	'version', concat(CASE WHEN depth > 0 THEN c.relfilenode END,
-		ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
-		ARRAY(SELECT id FROM listing WHERE oid = c.oid ORDER BY 1),
-		(SELECT md5(string_agg(enumlabel, ',' ORDER BY e.oid)) FROM attribute a JOIN pg_type t ON t.oid = atttypid
-			JOIN pg_enum e ON enumtypid IN (t.oid, typelem, typbasetype) WHERE a.oid = c.oid)),
+	'version', concat(CASE WHEN depth > 0 THEN c.relfilenode END, ARRAY(SELECT id FROM listing WHERE oid = c.oid ORDER BY 1)),
+	'versions', ARRAY(SELECT json_build_object('name', attname, 'text', concat(version,
+		(SELECT md5(string_agg(enumlabel, ',' ORDER BY e.oid)) FROM pg_type t JOIN pg_enum e ON enumtypid IN (t.oid, typelem, typbasetype)
+			WHERE t.oid = atttypid))) FROM attribute WHERE oid = c.oid ORDER BY attnum),
 	'columns', ARRAY(SELECT attname FROM attribute WHERE oid = c.oid AND NOT unlisted
 		AND (NOT generated OR generation = 's' AND NOT unpublished_if_stored) ORDER BY attnum),
 	'identity', ARRAY(SELECT attname FROM attribute WHERE oid = c.oid AND identifies ORDER BY attnum),
@@ -104,6 +111,8 @@ FROM tree JOIN pg_class c USING (oid), LATERAL (
 // reading pg_publication_rel through JSON does for its newer columns.
 const noSchemaPublications = `pg_publication_namespace(oid, pnpubid, pnnspid) AS (SELECT 0::oid, 0::oid, 0::oid),`
 
+const walPage, longWALRecord = 8 << 10, 1 << 20
+
 // postgresServer is what inspectServer finds.
 type postgresServer struct {
 	postgresPublication
@@ -112,7 +121,7 @@ type postgresServer struct {
 }
 
 func (p *postgres) inspect(ctx context.Context) (*catalog, error) {
-	found := &catalog{definitions: map[string]string{}}
+	found := newCatalog()
 	server, err := p.inspectServer(ctx, found)
 	if err != nil {
 		return nil, err
@@ -130,8 +139,12 @@ func (p *postgres) inspect(ctx context.Context) (*catalog, error) {
 	}
 	tables := map[uint32][]*postgresTable{}
 	for i, name := range names {
+		d := found.beginTable(name, p.plan.tables[name])
 		table := inspectPostgresTable(found, name, p.plan.tables[name], described[i], server.postgresPublication)
-		found.definitions[name] = server.version
+		d.whole, d.coarse = server.version, coarseUpdates(described[i], server.postgresPublication)
+		d.holds = func(read loader.TableRead) bool {
+			return slices.ContainsFunc(described[i], func(r postgresRelation) bool { return r.OID == read.OID })
+		}
 		for _, r := range described[i] {
 			for _, oid := range r.Line {
 				if !slices.Contains(tables[oid], table) {
@@ -139,7 +152,10 @@ func (p *postgres) inspect(ctx context.Context) (*catalog, error) {
 				}
 			}
 			r.Name = "" // depends on each node's search_path
-			found.definitions[name] += fmt.Sprint(r.relationShape)
+			d.whole += fmt.Sprint(r.relationShape)
+			for _, c := range r.Versions {
+				d.columns = append(d.columns, columnDefinition{c.Name, fmt.Sprint(c.Text, slices.Contains(r.Columns, c.Name))})
+			}
 		}
 	}
 	p.tables.Store(&tables)
@@ -154,9 +170,12 @@ func (p *postgres) inspectServer(ctx context.Context, found *catalog) (server po
 	)
 	read := p.progress.position()
 	err = p.db.QueryRowContext(ctx, postgresSettingsQuery, publication).
-		Scan(&level, &standbys, &role, &replicates, &version, &server.complete, &server.generated, &old)
+		Scan(&level, &standbys, &role, &replicates, &version, &server.complete, &server.generated, &old, &found.end)
 	if err != nil {
 		return server, err
+	}
+	if found.end%walPage == 0 { // it may be within a record whose end is not flushed for a long time
+		found.end -= min(found.end, longWALRecord)
 	}
 	found.spent = p.progress.sawStandbys(standbys, read)
 	server.version, server.exists = version.String, version.Valid
@@ -167,7 +186,7 @@ func (p *postgres) inspectServer(ctx context.Context, found *catalog) (server po
 		"ALTER SYSTEM SET wal_level = logical; -- then restart Postgres")
 	found.require(replicates, stops, "the role may replicate", "the role lacks the REPLICATION attribute",
 		fmt.Sprintf("ALTER ROLE %s REPLICATION;", role))
-	return server, nil
+	return server, p.inspectLastingSlot(ctx, found)
 }
 
 // describe returns the table and then its partitions, or nothing.
@@ -193,8 +212,21 @@ func (r postgresRelation) logsOld(column string) bool {
 	return r.Full || slices.Contains(r.Identity, column)
 }
 
+func lackingFull(relations []postgresRelation) []postgresRelation {
+	return holdingRows(relations, func(r postgresRelation) bool { return !r.Full })
+}
+
+// coarseUpdates is the advice for a table whose updates do not show which columns they changed, or "".
+func coarseUpdates(relations []postgresRelation, ours postgresPublication) string {
+	lacking := lackingFull(relations)
+	if len(lacking) == 0 || slices.ContainsFunc(lacking, func(r postgresRelation) bool { return r.whyNotFull() != "" }) {
+		return ""
+	}
+	return "to spare them, at the cost of more WAL: " + ours.makeFull(lacking)
+}
+
 func inspectPostgresTable(found *catalog, name string, rules []*rule, relations []postgresRelation, ours postgresPublication) *postgresTable {
-	table := &postgresTable{rules: rules, identity: map[string]bool{}}
+	table := &postgresTable{rules: rules, identity: map[string]bool{}, full: len(lackingFull(relations)) == 0}
 	if !found.require(isPostgresTable(relations), blinds, "table "+name+" exists", "there is no table "+name,
 		"name a table, with its schema if that is not on the search_path; for a view, watch the tables that it reads") {
 		return table

@@ -172,6 +172,7 @@ func TestRenamedEnumLabelPurges(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testbed.Postgres(t))
 	r.Exec("CREATE TYPE colour AS ENUM ('red'); ALTER TABLE products ADD colour colour")
+	r.loaders = strings.Replace(productLoader, "SELECT name", "SELECT colour", 1)
 	n := r.follow()
 	r.Exec("ALTER TYPE colour RENAME VALUE 'red' TO 'rust'")
 	r.inspect(n)

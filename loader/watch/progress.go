@@ -61,7 +61,7 @@ func (p *progress) report(conn *pgconn.PgConn, read uint64) error {
 	p.confirmed = safe
 	p.mu.Unlock()
 	if overdue {
-		return &fault{cause: "the slot was holding back WAL", remedy: "leave two of max_replication_slots free"}
+		return &fault{cause: "the slot was holding back WAL", remedy: "leave three of max_replication_slots free"}
 	}
 	if news {
 		conn.Frontend().Send(standbyStatus(safe, safe))

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -15,15 +16,36 @@ import (
 	"tiercache/loader"
 )
 
-// recorder is a Sink that notes keys, "purge NAME" and "doubt NAME".
+// recorder is a Sink that notes keys, the globs of groups, "purge NAME" and "doubt NAME".
 type recorder struct {
 	mu     sync.Mutex
 	events []string
+	notes  sync.Map
+}
+
+func (r *recorder) KeysOf(_ context.Context, l *loader.Loader, _ loader.ParamSet, groups []loader.Group, found func([]string)) bool {
+	for _, g := range groups {
+		found([]string{l.GlobOf(g)})
+	}
+	return true
+}
+
+func (r *recorder) Current(map[*loader.Loader]time.Time) {}
+
+func (r *recorder) Keep(name string, note []byte) bool {
+	r.notes.Store(name, note)
+	return true
+}
+
+func (r *recorder) Kept(_ context.Context, name string) []byte {
+	note, _ := r.notes.Load(name)
+	kept, _ := note.([]byte)
+	return kept
 }
 
 func (r *recorder) Delete(_ *loader.Loader, keys []string) { r.note(keys...) }
 
-func (r *recorder) Purge(l *loader.Loader, keepStale bool) {
+func (r *recorder) Purge(l *loader.Loader, _ string, keepStale bool) {
 	r.note(map[bool]string{false: "purge ", true: "doubt "}[keepStale] + l.Name)
 }
 
@@ -61,6 +83,7 @@ type rig struct {
 	*testbed.Database
 	sink     *recorder
 	watchURL string
+	settings string // of the database
 	loaders  string
 	marks    int
 }
@@ -105,10 +128,10 @@ func onBothEngines(t *testing.T, test func(*testing.T, *rig)) {
 	}
 }
 
-func (r *rig) compile() (*conf.Config, *loader.Set) {
+func (r *rig) set() *loader.Set {
 	r.t.Helper()
-	text := fmt.Sprintf("databases:\n  shop: {url: %q, watch_url: %q, timeout: 20s}\nloaders:\n%s%s",
-		r.URL, r.watchURL, loaderOf("mark", "int", "marks", "id"), r.loaders)
+	text := fmt.Sprintf("databases:\n  shop: {url: %q, watch_url: %q, timeout: 20s, %s}\nloaders:\n%s%s",
+		r.URL, r.watchURL, r.settings, loaderOf("mark", "int", "marks", "id"), r.loaders)
 	cfg, err := conf.Parse("test.yaml", []byte(text), conf.Overrides{})
 	if err != nil {
 		r.t.Fatal(err)
@@ -118,12 +141,6 @@ func (r *rig) compile() (*conf.Config, *loader.Set) {
 		r.t.Fatal(err)
 	}
 	r.t.Cleanup(func() { set.CloseUnshared(nil) })
-	return cfg, set
-}
-
-func (r *rig) set() *loader.Set {
-	r.t.Helper()
-	_, set := r.compile()
 	return set
 }
 
@@ -213,17 +230,6 @@ func (r *rig) expect(statements string, want ...string) {
 	if got := r.sink.take(); !slices.Equal(got, want) {
 		r.t.Errorf("%s\n got %.100q\nwant %.100q", statements, got[:min(len(got), 20)], want)
 	}
-}
-
-// series is a table of the numbers 1 to n, in the column seq.
-func (r *rig) series(n int) string {
-	if r.Engine == "postgres" {
-		return fmt.Sprintf("generate_series(1, %d) seq", n)
-	}
-	if testbed.OracleMySQL() {
-		return fmt.Sprintf("(WITH RECURSIVE n(seq) AS (SELECT 1 UNION ALL SELECT seq + 1 FROM n WHERE seq < %d) SELECT seq FROM n) series", n)
-	}
-	return fmt.Sprintf("seq_1_to_%d", n)
 }
 
 // dialect picks MariaDB's way of saying something, or that of Oracle's MySQL.

@@ -1,11 +1,10 @@
 package watch
 
 import (
-	"encoding/binary"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -28,21 +27,28 @@ type targetID uint64
 
 // target is a watched loader or computed pattern. It outlives a reload that leaves its ID alone.
 type target struct {
-	id     targetID
-	name   string
-	rules  []*rule
-	loader atomic.Pointer[loader.Loader] // nil once a reload has removed it
+	id    targetID
+	name  string
+	rules []*rule
+	// ignored is the tables that are left to the TTL.
+	ignored []string
+	loader  atomic.Pointer[loader.Loader] // nil once a reload has removed it
 	// spelling is the ID of the one by which keys were last deleted, or 0.
 	spelling atomic.Uint64
 	// purgeLog keeps a table whose every change purges from flooding the log.
 	purgeLog rate.Sometimes
+	// current is the time up to which some node has dealt with its changes. Watcher.mu guards it.
+	current time.Time
 }
 
 // rule is one entry under a loader's watch.
 type rule struct {
 	conf.Watch
 	target  *target
-	columns []string // what it reads from a row
+	given   loader.ParamSet // by Params
+	columns []string        // what it reads from a row: in the order of those parameters, or of Keys's placeholders
+	// relevant is the columns whose updates count, as last inspected, or nil for all.
+	relevant atomic.Pointer[[]string]
 }
 
 // plans groups the watched loaders of set by database, keeping the targets of previous that still apply.
@@ -71,12 +77,22 @@ func plans(set *loader.Set, previous map[targetID]*target) map[string]*plan {
 }
 
 func newTarget(l *loader.Loader) *target {
-	identity, _ := json.Marshal([]any{l.Name, l.Database.Name, l.Conf.DB, l.Conf.Key, l.Conf.Params, l.Conf.Watch}) // plain data
-	t := &target{id: targetID(xxhash.Sum64(identity)), name: l.Name, purgeLog: rate.Sometimes{First: 10, Interval: time.Second}}
-	for _, w := range l.Conf.Watch {
-		columns := slices.AppendSeq(loader.Placeholders(l.Database.Conf.Engine, w.Keys), maps.Values(w.Params))
-		slices.Sort(columns)
-		t.rules = append(t.rules, &rule{Watch: w, target: t, columns: slices.Compact(columns)})
+	c := l.Conf
+	// The query decides which columns count.
+	identity, _ := json.Marshal([]any{l.Name, l.Database.Name, c.DB, c.Key, c.Params, c.Watch, strings.Fields(c.Query), c.Batch}) // plain data
+	t := &target{id: targetID(xxhash.Sum64(identity)), name: l.Name, purgeLog: rate.Sometimes{First: 10, Interval: time.Second}, current: time.Now()}
+	for _, w := range c.Watch {
+		if w.Ignore {
+			t.ignored = append(t.ignored, w.Table)
+			continue
+		}
+		r := &rule{Watch: w, target: t, given: l.ParamsAmong(w.Params), columns: loader.Placeholders(l.Database.Conf.Engine, w.Keys)}
+		for _, name := range l.Params() {
+			if column, given := w.Params[name]; given {
+				r.columns = append(r.columns, column)
+			}
+		}
+		t.rules = append(t.rules, r)
 	}
 	return t
 }
@@ -101,47 +117,19 @@ func columnsOf(rules []*rule) []string {
 	return slices.Compact(columns)
 }
 
-// key packs the values that name a row's key, unless one is NULL. Spelling
-// them may take a query, so that is left to [spell], apart from the stream's reader.
-func (r *rule) key(l *loader.Loader, columns map[string]*string) (string, bool) {
-	var packed []byte
-	for _, param := range l.Params() {
-		text := columns[r.Params[param]]
-		if text == nil {
-			return "", false
-		}
-		packed = append(binary.AppendUvarint(packed, uint64(len(*text))), *text...)
-	}
-	return string(packed), true
+// counts reports whether an update that changed these columns can change the loader's values.
+func (r *rule) counts(changed func(column string) bool) bool {
+	relevant := r.relevant.Load()
+	return relevant == nil || slices.ContainsFunc(*relevant, changed)
 }
 
-// spell returns the keys of rows that [rule.key] packed.
-func spell(spelling *loader.Spelling, rows map[string]struct{}) map[string]struct{} {
-	keys := make(map[string]struct{}, len(rows))
+// spell gives the groups that rows name with their columns as they are.
+// That may take a query, so it is done apart from the stream's reader.
+func spell(spelling *loader.Spelling, rows map[loader.Group]struct{}) (groups []loader.Group) {
 	for row := range rows {
-		var values []string
-		for packed := []byte(row); len(packed) > 0; {
-			size, n := binary.Uvarint(packed)
-			values, packed = append(values, string(packed[n:][:size])), packed[n:][size:]
-		}
-		if key, ok := spelling.Key(values); ok {
-			keys[key] = struct{}{}
+		if g, ok := spelling.Group(row.Given, loader.Unpack(row.Values)); ok {
+			groups = append(groups, g)
 		}
 	}
-	return keys
-}
-
-// Validate reports the first watch entry that cannot name its loader's keys.
-func Validate(cfg *conf.Config, set *loader.Set) error {
-	for _, l := range set.Patterns() {
-		for i, w := range l.Conf.Watch {
-			for _, name := range l.Params() {
-				if w.Keys == "" && w.Params[name] == "" {
-					return cfg.Errorf(l.Path(fmt.Sprintf("watch[%d]", i)),
-						"want keys, or params with the column of %s that holds the key's parameter %s", w.Table, name)
-				}
-			}
-		}
-	}
-	return nil
+	return groups
 }

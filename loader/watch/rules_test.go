@@ -2,7 +2,6 @@ package watch
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"tiercache/internal/testbed"
@@ -49,13 +48,4 @@ func TestComputedKeysAreSpeltAsTheirColumns(t *testing.T) {
 		r.expect("INSERT INTO brands VALUES (7, 'Acme')", "views/Café: A/b ", "logo:acme")
 		r.expect("UPDATE products SET name = 'mug'", "views/Café: A/b ", "views/mug", "card:1")
 	})
-}
-
-func TestValidateNamesAComputedPatternsRule(t *testing.T) {
-	const url = "postgres://app@127.0.0.1/shop"
-	r := &rig{t: t, Database: &testbed.Database{URL: url}, watchURL: url}
-	r.loaders = "computed:\n  pages: {key: 'views/<rest:text>', watch: [{table: products}]}"
-	if err := Validate(r.compile()); err == nil || !strings.Contains(err.Error(), ":6: computed.pages.watch[0]: want keys, or params") {
-		t.Errorf("got %v", err)
-	}
 }

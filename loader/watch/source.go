@@ -2,14 +2,12 @@ package watch
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
-
 	"tiercache/conf"
-	"tiercache/internal/check"
 )
 
 const (
@@ -33,6 +31,8 @@ type source interface {
 	committing(ctx context.Context) ([]string, error)
 	// visible reports whether a new query sees all the commits.
 	visible(ctx context.Context, commits []commit) (bool, error)
+	// side is for queries beside the stream.
+	side() *sql.DB
 	close()
 }
 
@@ -69,65 +69,6 @@ type commit struct {
 	number uint64 // Postgres's transaction ID, or the binlog offset
 	gtid   string
 	at     time.Time // by this node's clock
-}
-
-// severity is what a failed finding does to the stream.
-type severity int
-
-const (
-	degrades severity = iota // it works, at a cost or with an exception
-	blinds                   // it runs, but lacks a table's changes
-	stops                    // it cannot run
-)
-
-// finding is one requirement. The text of its error is ours, so clients may see it.
-type finding struct {
-	check.Result
-	severity severity
-}
-
-// catalog is the outcome of an inspection.
-type catalog struct {
-	findings []finding
-	// definitions holds, by table, text that changes whenever rows may have changed unseen.
-	definitions map[string]string
-	// spent asks for a new stream to take over, since this one makes the server keep its log.
-	spent bool
-}
-
-// require records a finding, and returns ok.
-func (c *catalog) require(ok bool, s severity, what, problem, remedy string) bool {
-	f := finding{Result: check.Result{What: what}, severity: s}
-	if !ok {
-		f.Err, f.Remedy = errors.New(problem), remedy
-	}
-	c.findings = append(c.findings, f)
-	return ok
-}
-
-// failure returns the first failed finding of that severity, or nil.
-func (c *catalog) failure(s severity) error {
-	for _, f := range c.findings {
-		if f.Err != nil && f.severity == s {
-			return &fault{cause: f.Err.Error(), remedy: f.Remedy}
-		}
-	}
-	return nil
-}
-
-// shapes sums up, for each target, the definitions of its tables.
-type shapes map[targetID]uint64
-
-func (c *catalog) shapes(p *plan) shapes {
-	all := shapes{}
-	for _, t := range p.targets {
-		sum := xxhash.New()
-		for _, r := range t.rules {
-			_, _ = sum.WriteString(c.definitions[r.Table] + "\x00") // never fails
-		}
-		all[t.id] = sum.Sum64()
-	}
-	return all
 }
 
 // fault is an error with a cause that is safe to show to any client.

@@ -6,13 +6,13 @@ import (
 	"strings"
 )
 
-// statement is the words and dots of a statement in the binlog, in lower case.
+// statement is the words, dots, commas and parentheses of a statement in the binlog, in lower case.
 // It is no parser: a name in the wrong role costs a purge, and nothing else.
 type statement []string
 
 // A comment that begins /*! is code. Double quotes may hold a name, depending on sql_mode.
 var statementToken = regexp.MustCompile(`(?s)/\*M?!\d*|/\*.*?\*/|(?:--\s|#)[^\n]*|'(?:[^'\\]|\\.)*'|` +
-	"`((?:[^`]|``)*)`" + `|"((?:[^"\\]|\\.)*)"|([\w$\x{80}-\x{10FFFF}]+|\.)`)
+	"`((?:[^`]|``)*)`" + `|"((?:[^"\\]|\\.)*)"|([\w$\x{80}-\x{10FFFF}]+|[.,()])`)
 
 func readStatement(text string) statement {
 	var s statement

@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"tiercache/cluster"
 	"tiercache/internal/change"
 )
 
@@ -23,17 +22,30 @@ const (
 	queryAttempts = 2
 )
 
-// checkpoint is a promise: for these targets, every change up to Position has been deleted or purged.
-type checkpoint struct {
-	Position position `json:"position"`
-	Shapes   shapes   `json:"shapes"`
-}
-
 // batch is what was read while the previous batch was being applied.
 type batch struct {
 	changes
 	commits []commit
 	end     checkpoint
+	// current is a time before which every commit is in this batch or an earlier one.
+	current time.Time
+}
+
+// milestone is where the log ended at a time.
+type milestone struct {
+	offset uint64
+	at     time.Time
+}
+
+// origin is what a stream knows of those before it.
+type origin struct {
+	// resume, unless nil, is where to replay from. With recall, the checkpoint that is kept for a restart is tried too.
+	resume *checkpoint
+	recall bool
+	// witnesses returns the checkpoints of other streams, once they have reached start.
+	witnesses func(ctx context.Context, start position) []checkpoint
+	// needsWitness has the stream end if there is none, since the next can replay.
+	needsWitness bool
 }
 
 // stream is one attempt at following a database, from connecting until it fails or is stopped.
@@ -42,8 +54,6 @@ type stream struct {
 	sink     Sink
 	log      *slog.Logger
 	counters *counters
-	// witnesses returns the checkpoints of other streams, once they have reached start.
-	witnesses func(ctx context.Context, start position) []checkpoint
 	// notify says that the outcome of state has changed.
 	notify func()
 
@@ -53,30 +63,39 @@ type stream struct {
 	ended      chan struct{}
 	wake       chan struct{}
 	inspecting sync.Mutex
-	warned     map[string]bool // guarded by inspecting
+	inspector  inspector       // guarded by inspecting
+	warned     map[string]bool // likewise
+	debouncers map[*target]*debouncer
+	awaited    atomic.Int32 // by successors, for whom no delete is put off
 
 	mu           sync.Mutex
 	pending      batch
-	read         position      // how far the source has come
-	purgePending bool          // the first purge may have to be repeated
-	applied      *checkpoint   // nil until the gap before the stream is closed
+	read         position   // how far the source has come
+	ahead        *milestone // the oldest that it has yet to reach
+	purgePending bool       // the first purge may have to be repeated
+	applied      applied
 	advanced     change.Signal // applied has changed
 	failure      *fault        // why it ended
 	blind        error         // why a table's changes do not arrive
+	unheard      []targetID    // those that this affects
 	spent        bool          // a new stream should take over
 	applying     time.Time     // the oldest commit in the batch being applied
 	lastLag      time.Duration
 	lastDone     time.Time
 }
 
-// start runs the stream in the background, replaying from resume if it can. resume may be nil.
-func (s *stream) start(resume *checkpoint) {
+// start runs the stream in the background.
+func (s *stream) start(from origin) {
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
 	s.started = time.Now()
 	s.ended, s.wake = make(chan struct{}), make(chan struct{}, 1)
+	s.debouncers = map[*target]*debouncer{}
+	for _, t := range s.plan.targets {
+		s.debouncers[t] = &debouncer{}
+	}
 	go func() {
-		err := s.run(ctx, resume)
+		err := s.run(ctx, from)
 		s.mu.Lock()
 		s.failure = asFault(causeBroken, err)
 		s.mu.Unlock()
@@ -90,32 +109,38 @@ func (s *stream) close() {
 	<-s.ended
 }
 
-func (s *stream) run(ctx context.Context, resume *checkpoint) (err error) {
+func (s *stream) run(ctx context.Context, from origin) (err error) {
 	if s.source, err = newSource(s.plan); err != nil {
 		return err
 	}
 	defer s.source.close()
+	s.inspector = inspector{source: s.source, plan: s.plan}
 	if err := s.refresh(ctx); err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	var from *position
-	if resume != nil {
-		from = &resume.Position
+	if from.recall {
+		from.resume = later(from.resume, recall(ctx, s.sink, s.plan.database.WatchSlot))
 	}
-	start, resumed, err := s.source.open(ctx, from)
+	var resume *position
+	if from.resume != nil {
+		resume = &from.resume.Position
+	}
+	start, resumed, err := s.source.open(ctx, resume)
 	if err != nil {
 		return asFault(causeRefused, err)
 	}
+	s.applied.start = start
 	s.reached(start)
 	group.Go(func() error { return s.source.read(ctx, s) })
 	group.Go(func() error { return s.keepInspecting(ctx) })
+	group.Go(func() error { return s.keepGroupsReady(ctx) })
 	group.Go(func() error {
 		var proofs []checkpoint
 		if resumed {
-			proofs = []checkpoint{*resume}
-		} else {
-			proofs = s.witnesses(ctx, start)
+			proofs = []checkpoint{*from.resume}
+		} else if proofs = from.witnesses(ctx, start); len(proofs) == 0 && from.needsWitness {
+			return &fault{cause: "the follower before did not hand over"}
 		}
 		if purged := s.purgeUnproven(proofs); len(purged) > 0 {
 			earlier, err := s.awaitEarlierCommits(ctx)
@@ -164,18 +189,26 @@ func (s *stream) committed(c changes, id commit, end position) error {
 	if len(s.pending.commits) >= maxCommits {
 		return &fault{cause: "too many commits are waiting", err: errUnreplayable}
 	}
-	if len(c.targets) > 0 {
-		s.pending.merge(c)
+	if s.pending.merge(c); len(c.targets) > 0 {
 		s.pending.commits = append(s.pending.commits, id)
 	}
 	s.advance(end)
+	s.pending.hear(id.at)
 	return nil
 }
 
 func (s *stream) reached(p position) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.advance(p)
+	if s.advance(p); s.ahead == nil { // a stream that is far behind has heartbeats too
+		s.pending.hear(time.Now())
+	}
+}
+
+func (b *batch) hear(at time.Time) {
+	if at.After(b.current) {
+		b.current = at
+	}
 }
 
 // advance needs mu. While a purge is pending, checkpoints cover nothing, so that a successor waits for it or does its own.
@@ -183,6 +216,10 @@ func (s *stream) advance(p position) {
 	s.read, s.pending.end.Position = p, p
 	if s.purgePending {
 		s.pending.end.Position = position{Log: p.Log}
+	}
+	if s.ahead != nil && p.Offset >= s.ahead.offset {
+		s.pending.hear(s.ahead.at)
+		s.ahead = nil
 	}
 	change.Poke(s.wake)
 }
@@ -206,7 +243,8 @@ func (s *stream) keepInspecting(ctx context.Context) error {
 func (s *stream) refresh(ctx context.Context) error {
 	s.inspecting.Lock()
 	defer s.inspecting.Unlock()
-	found, err := query(ctx, s.source.inspect)
+	began := time.Now()
+	found, err := query(ctx, s.inspector.inspect)
 	if err != nil {
 		return err
 	}
@@ -215,18 +253,22 @@ func (s *stream) refresh(ctx context.Context) error {
 	}
 	warned := map[string]bool{}
 	for _, f := range found.findings {
-		if f.Err != nil && f.severity == degrades {
-			if warned[f.What] = true; !s.warned[f.What] {
-				s.log.Warn("the change stream is degraded", "cause", f.Err, "remedy", f.Remedy)
-			}
+		if f.Err == nil {
+			continue
+		}
+		if warned[f.What] = true; !s.warned[f.What] {
+			s.log.Warn("the change stream is degraded", "cause", f.Err, "remedy", f.Remedy)
 		}
 	}
 	s.warned = warned
 
-	now := found.shapes(s.plan)
+	now := found.shapes
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.blind, s.spent = found.failure(blinds), found.spent
+	s.blind, s.unheard, s.spent = found.failure(blinds), found.unheard(s.plan), found.spent
+	if s.ahead == nil && found.end > s.read.Offset {
+		s.ahead = &milestone{found.end, began}
+	}
 	for _, t := range s.plan.targets {
 		if before, known := s.pending.end.Shapes[t.id]; known && before != now[t.id] {
 			s.pending.of(t).addPurge(purgeAltered)
@@ -247,60 +289,6 @@ func query[T any](ctx context.Context, ask func(context.Context) (T, error)) (an
 		}
 	}
 	return answer, asFault(causeUnreachable, err)
-}
-
-// streamState is a snapshot of a stream.
-type streamState struct {
-	checkpoint *checkpoint // nil until the stream has begun to apply changes
-	failure    *fault      // nil until it has ended
-	blind      error
-	spent      bool
-	lag        time.Duration
-}
-
-func (s streamState) following() bool { return s.checkpoint != nil && s.failure == nil }
-
-func (s *stream) state() streamState {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	state := streamState{failure: s.failure, blind: s.blind, spent: s.spent}
-	if s.applied != nil && (s.failure == nil || !errors.Is(s.failure, errUnreplayable)) {
-		state.checkpoint = &checkpoint{s.applied.Position, maps.Clone(s.applied.Shapes)}
-		for _, t := range s.plan.targets {
-			if t.loader.Load() == nil {
-				delete(state.checkpoint.Shapes, t.id)
-			}
-		}
-	}
-	if time.Since(s.lastDone) < 2*cluster.JobHeartbeat {
-		state.lag = s.lastLag
-	}
-	if !s.applying.IsZero() {
-		state.lag = max(state.lag, time.Since(s.applying))
-	}
-	return state
-}
-
-// checkpointAt waits until the stream has applied everything up to p. It
-// returns nil if it will not, and at once if it has yet to close its own gap:
-// two new streams must not vouch for each other.
-func (s *stream) checkpointAt(ctx context.Context, p position) *checkpoint {
-	for {
-		advanced := s.advanced.Next()
-		state := s.state()
-		if !state.following() || state.checkpoint.Position.Log != p.Log {
-			return nil
-		}
-		if state.checkpoint.Position.covers(p) {
-			return state.checkpoint
-		}
-		select {
-		case <-advanced:
-		case <-s.ended:
-		case <-ctx.Done():
-			return nil
-		}
-	}
 }
 
 // sleep reports false if ctx ended first.

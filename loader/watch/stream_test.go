@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"tiercache/internal/testbed"
+	"tiercache/loader"
 )
 
 func TestEachKindOfChangeOutdatesItsKeys(t *testing.T) {
@@ -48,8 +49,8 @@ func TestSchemaChangeNeedsNoRestart(t *testing.T) {
 func TestTooManyKeysPurgeInstead(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		n := r.follow()
-		r.expect("INSERT INTO brands (id) SELECT seq FROM "+r.series(maxLookups+1), "purge product")
-		r.Exec("INSERT INTO products (id) SELECT seq FROM " + r.series(2*keysPerDelete+1))
+		r.expect("INSERT INTO brands (id) SELECT seq FROM "+r.Series(maxLookups+1), "purge product")
+		r.Exec("INSERT INTO products (id) SELECT seq FROM " + r.Series(2*keysPerDelete+1))
 		r.drain()
 		if got := len(r.sink.take()); got != 2*keysPerDelete+1 || n.stats().Purges != 3 {
 			t.Errorf("deleted %d keys; %+v", got, n.stats())
@@ -62,7 +63,7 @@ func TestKeysAreBoundedAcrossTransactions(t *testing.T) {
 	var all changes
 	for i := range maxKeys + 10 {
 		var one changes
-		one.of(product).addKey(fmt.Sprint(i))
+		one.of(product).addKey(loader.Group{Values: fmt.Sprint(i)})
 		all.merge(one)
 	}
 	if o := all.of(product); o.purge != purgeTooMany || len(o.keys) > 0 {
@@ -81,9 +82,14 @@ func TestFailedKeysQueryPurges(t *testing.T) {
 func TestReloadPurgesOnlyWhatIsNew(t *testing.T) {
 	onBothEngines(t, func(_ *testing.T, r *rig) {
 		n := r.follow()
-		r.loaders = strings.Replace(productLoader, "SELECT name", "SELECT id, name", 1)
+		r.loaders = strings.Replace(productLoader, "    watch:", "    ttl: 1h\n    watch:", 1)
 		n.SetLoaders(r.set())
 		r.expect("INSERT INTO products VALUES (1, 7, 'a')", "product:1")
+
+		r.loaders = strings.Replace(productLoader, "SELECT name", "SELECT name, brand_id", 1)
+		n.SetLoaders(r.set())
+		r.expect("", "doubt product")
+		r.expect("UPDATE products SET brand_id = 6; UPDATE products SET brand_id = 7", "product:1")
 
 		r.loaders += loaderOf("brand", "int", "brands", "id")
 		n.SetLoaders(r.set())

@@ -6,6 +6,9 @@
 // logical replication or MySQL's binlog, rules turn rows into keys, and batches
 // of those go to the [Sink] once their commits are visible.
 //
+// Each inspection (catalog.go, reads.go) finds which columns count, and bookmark.go
+// keeps a place in Postgres's log for the stream that comes next.
+//
 // Safety does not rest on that election. Two streams at once only delete twice,
 // and a new stream purges each loader unless it has proof that another stream
 // dealt with everything before it.
@@ -33,9 +36,17 @@ type Sink interface {
 	// Delete is the ordinary delete, on every tier and node. It returns when that
 	// is done or remembered. Calls may be concurrent.
 	Delete(l *loader.Loader, keys []string)
-	// Purge returns once no node trusts its copies or Redis for l. keepStale says
-	// that changes may only have been missed, so values may stay as the fallback.
-	Purge(l *loader.Loader, keepStale bool)
+	// Purge returns once no node trusts its copies or Redis for l's keys that match glob. keepStale
+	// says that changes may only have been missed, so values may stay as the fallback.
+	Purge(l *loader.Loader, glob string, keepStale bool)
+	// KeysOf gives found every key of the groups that a tier may hold, or reports false. They
+	// all have the given parameters. With no groups, it gets ready to be quick for such.
+	KeysOf(ctx context.Context, l *loader.Loader, given loader.ParamSet, groups []loader.Group, found func(keys []string)) bool
+	// Current gives, for each watched loader, the time up to which its changes have been dealt with.
+	Current(times map[*loader.Loader]time.Time)
+	// Keep stores a note with the cached values, unless they lack a delete that has been made. Kept returns it, or nil.
+	Keep(name string, note []byte) bool
+	Kept(ctx context.Context, name string) []byte
 }
 
 // Stats describes one watched database.
@@ -51,6 +62,8 @@ type Stats struct {
 	// Changes (rows), Keys (deleted) and Purges count this node's own work, so
 	// that they never go back, and add up over the cluster.
 	Changes, Keys, Purges uint64
+	// Late names the loaders whose changes are later than watch_max_lag, so that their older values are being reloaded.
+	Late []string
 	// Cause says why the stream is not up. It holds no SQL, address or credential.
 	Cause string
 }
@@ -113,8 +126,7 @@ func (w *Watcher) SetLoaders(set *loader.Set) {
 	}
 	for name, f := range w.followers {
 		if next[name] == nil {
-			f.stop()
-			f.election.Close()
+			f.close()
 			delete(w.followers, name)
 		}
 	}
@@ -160,38 +172,46 @@ func (w *Watcher) Stats() []Stats {
 func (w *Watcher) run() {
 	defer close(w.done)
 	for {
-		news := w.cluster.JobNews()
-		cluster.Elect(context.Background(), w.elections()...)
-		if left := w.step(); left {
+		news, asked := w.cluster.JobNews(), time.Now()
+		elections, pause := w.elections()
+		cluster.Elect(context.Background(), elections...)
+		if left := w.step(asked); left {
 			return
 		}
 		select {
 		case <-news:
 		case <-w.wake:
-		case <-time.After(cluster.JobHeartbeat):
+		case <-time.After(pause):
 		}
 	}
 }
 
-func (w *Watcher) elections() (all []*cluster.Job[standing]) {
+// elections also returns the pause between two, which is well within every watch_max_lag.
+func (w *Watcher) elections() (all []*cluster.Job[standing], pause time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	pause = cluster.JobHeartbeat
 	for _, f := range w.followers {
-		all = append(all, f.election)
+		all, pause = append(all, f.election), min(pause, f.maxLag/5)
 	}
-	return all
+	return all, pause
 }
 
-// step brings each follower in line with its election, and reports whether the watcher has left.
-func (w *Watcher) step() (left bool) {
+// step brings each follower in line with its election, which began at asked, and reports whether the watcher has left.
+func (w *Watcher) step(asked time.Time) (left bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	ready, needed := w.targets != nil, false
 	for _, f := range w.followers {
-		f.step()
+		f.step(asked)
 		ready = ready && f.attempted()
 		needed = needed || f.awaitsSuccessor()
 	}
+	current := map[*loader.Loader]time.Time{}
+	for _, t := range w.targets {
+		current[t.loader.Load()] = t.current
+	}
+	w.sink.Current(current)
 	if ready {
 		w.ready.Store(true)
 	}
@@ -199,8 +219,7 @@ func (w *Watcher) step() (left bool) {
 		return false
 	}
 	for _, f := range w.followers {
-		f.stop()
-		f.election.Close()
+		f.close()
 	}
 	return true
 }

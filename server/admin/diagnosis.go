@@ -160,10 +160,12 @@ func streamTrouble(st *status) string {
 		switch {
 		case d.Stream == nil:
 		case !d.Stream.Up:
-			return fmt.Sprintf("the change stream of database %s is down (%s), so %s may serve old rows until their TTL ends",
+			return fmt.Sprintf("the change stream of database %s is down (%s), so %s may serve old rows, and reload them as the budget allows",
 				d.Name, cmp.Or(d.Stream.Cause, "it has not started"), watched)
 		case d.Stream.LagSeconds >= streamLagSeconds:
 			return fmt.Sprintf("the change stream of database %s is %s seconds behind, so %s may serve old rows", d.Name, figure(d.Stream.LagSeconds), watched)
+		case d.Stream.Late:
+			return fmt.Sprintf("the change stream of database %s is later than watch_max_lag, so %s may serve old rows", d.Name, watched)
 		}
 	}
 	return ""

@@ -79,6 +79,7 @@ func TestDiagnosis(t *testing.T) {
 		{"the stream", func(st *status, _, _ *loaderStatus) { st.Databases[0].Stream = &streamStatus{Cause: "no slot is free"} }, fault,
 			"The change stream of database shop is down (no slot is free), so loader user may serve old rows"},
 		{"a slow stream", func(st *status, _, _ *loaderStatus) { st.Databases[0].Stream.LagSeconds = 12 }, fault, "is 12 seconds behind"},
+		{"a stream far behind", func(st *status, _, _ *loaderStatus) { st.Databases[0].Stream.Late = true }, fault, "is later than watch_max_lag"},
 		{"a lagging node", func(st *status, _, _ *loaderStatus) { st.Members[1].Lagging = true }, fault, "Node n2:7946 is lagging"},
 		{"this node lags", func(st *status, _, _ *loaderStatus) { st.OutOfStep = true }, fault, "This node is lagging"},
 		{"a lost node", func(st *status, _, _ *loaderStatus) { st.MissingMembers = 1 }, notice, "lost 1 of its 3 nodes"},

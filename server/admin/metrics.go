@@ -136,6 +136,7 @@ var backgroundFamilies = []family{
 	perStream(gauge, "watch_up", "Whether some node receives the database's changes.", func(w watch.Stats) float64 { return bit(w.Up) }),
 	perStream(gauge, "watch_follower", "Whether that node is this one.", func(w watch.Stats) float64 { return bit(w.Self) }),
 	perStream(gauge, "watch_lag_seconds", "Time from commit to delete; 0 when idle.", func(w watch.Stats) float64 { return w.Lag.Seconds() }),
+	perStream(gauge, "watch_late_loaders", "Loaders whose changes are later than watch_max_lag.", func(w watch.Stats) float64 { return float64(len(w.Late)) }),
 	perStream(counter, "watch_changes_total", "Changed rows that this node received.", func(w watch.Stats) uint64 { return w.Changes }),
 	perStream(counter, "watch_deleted_keys_total", "Keys that it deleted for them.", func(w watch.Stats) uint64 { return w.Keys }),
 	perStream(counter, "watch_purges_total", "Purges for changes that could not be mapped to keys, or were missed.", func(w watch.Stats) uint64 { return w.Purges }),

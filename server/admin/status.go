@@ -97,6 +97,7 @@ type streamStatus struct {
 	Up         bool    `json:"up"`
 	Cause      string  `json:"cause"`
 	LagSeconds float64 `json:"lag_seconds"`
+	Late       bool    `json:"late"`
 }
 
 type loaderStatus struct {
@@ -278,7 +279,7 @@ func (p span) status() *status {
 			databaseLoad: p.databaseLoad(d), Slots: d.Slots, QPSLimit: d.QPS, Queued: d.Queued,
 		}
 		if w := now.stream(db.Name); w.Database != "" {
-			db.Stream = &streamStatus{w.Up, w.Cause, w.Lag.Seconds()}
+			db.Stream = &streamStatus{w.Up, w.Cause, w.Lag.Seconds(), len(w.Late) > 0}
 		}
 		st.Databases = append(st.Databases, db)
 	}

@@ -53,6 +53,7 @@ type Cache struct {
 	nextSource atomic.Uint32
 
 	sweeper
+	lateness
 	hot          hotKeys
 	evictions    atomic.Uint64
 	evictedBytes atomic.Int64 // of values
@@ -79,6 +80,7 @@ func New(cfg conf.L1) *Cache {
 		wanted:       make(chan struct{}, 1),
 		stop:         make(chan struct{}),
 	}
+	c.SetWatches(nil)
 	c.front.Store(newTable(min(cells, firstCells)))
 	c.absent, c.values = c.newOtter(room/absentShare), c.newOtter(room-room/absentShare)
 	c.sources[0].cache, c.sources[0].retired = c, true

@@ -69,11 +69,32 @@ type Facts struct {
 	Kind   value.Kind
 	// Unconfirmed copies come from a load or a SET, and were not read from Redis. They are never fresh.
 	Unconfirmed bool
-	// Own copies come from this node's load, so it may hand them to other nodes.
-	Own bool
-	// FieldsExpire marks a hash whose Expires is a field's, and not the key's.
-	FieldsExpire bool
+	Marks       Marks
 }
+
+// Marks is a set of the rarer facts, in the one byte that an Entry has room for.
+type Marks uint8
+
+// The marks.
+const (
+	// Own copies come from this node's load, so it may hand them to other nodes.
+	Own Marks = 1 << iota
+	// FieldsExpire marks a hash whose Expires is a field's, and not the key's.
+	FieldsExpire
+	// Checked says that the value was that of its source at Born or later. See late.go.
+	Checked
+)
+
+// If is m, or no mark.
+func (m Marks) If(holds bool) Marks {
+	if holds {
+		return m
+	}
+	return 0
+}
+
+// Is reports whether the copy has the mark.
+func (f *Facts) Is(m Marks) bool { return f.Marks&m != 0 }
 
 // Entry is one copy. It heads a single allocation that goes on with the key,
 // the body and the notes, so a hit touches adjacent cache lines and the collector finds no

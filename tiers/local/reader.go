@@ -25,6 +25,7 @@ type Reader struct {
 	front                        table
 	now, oldestFresh, ruledUntil Time
 	countedEnough, hotMask       uint32
+	anyLate                      bool
 
 	random   uint64
 	missed   uint64 // the hash of the last key that had no copy
@@ -41,6 +42,7 @@ func (r *Reader) Begin() {
 	r.front, r.now, r.ruledUntil = *c.front.Load(), Now(), c.ruledUntil.load()
 	r.oldestFresh = max(c.oldestFresh(r.now), r.ruledUntil)
 	r.countedEnough, r.hotMask = max(c.round.Load()*hitsPerRound, 1), c.hot.mask.Load()
+	r.anyLate = r.now >= c.firstLate.load()
 }
 
 // Now is the time of Begin.
@@ -102,7 +104,7 @@ func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
 	if uint32(r.random>>32)&r.hotMask == 0 {
 		r.cache.hot.count(e.Key(), r.hotMask)
 	}
-	if r.now >= e.quickUntil.load() {
+	if r.now >= e.quickUntil.load() || r.anyLate && r.cache.Overdue(e, r.now) {
 		return nil, false
 	}
 	source := &r.cache.sources[e.Source%maxSources]

@@ -130,10 +130,15 @@ func (c *Cache) sweep(atLeast int) {
 	}
 }
 
+// Absent walks the copies of absent keys that are not gone.
+func (c *Cache) Absent() iter.Seq[*Entry] { return c.walk(c.absent) }
+
 // Values walks the copies that are not gone, absent keys aside.
-func (c *Cache) Values() iter.Seq[*Entry] {
+func (c *Cache) Values() iter.Seq[*Entry] { return c.walk(c.values) }
+
+func (c *Cache) walk(from *store) iter.Seq[*Entry] {
 	return func(yield func(*Entry) bool) {
-		for e := range c.values.Values() {
+		for e := range from.Values() {
 			if e = c.afterRules(e); e != nil && !yield(e) {
 				return
 			}

@@ -27,13 +27,14 @@ import (
 // In both scripts KEYS are the keys, and then their fences.
 
 // ARGV is a new token, the fences' life, and then for each key the TTL above
-// which it needs no load; those that are left out at the end are -1.
+// which it needs no load; those that are left out at the end are -1. No TTL counts as just short of AlwaysDue.
 const takeScript = value.LuaRead + `
 local n, token, life, out = #KEYS / 2, ARGV[1], ARGV[2], {}
 local none = redis.call('EXISTS', unpack(KEYS, 1, n)) == 0
 for i = 1, n do
   local ttl = none and -2 or redis.call('PTTL', KEYS[i])
-  if ttl == -1 or ttl > tonumber(ARGV[2+i] or -1) then
+  if ttl == -1 then ttl = 3e12 end
+  if ttl > tonumber(ARGV[2+i] or -1) then
     out[i] = read(KEYS[i], false, true)
   else
     local held = redis.call('SET', KEYS[n+i], token, 'PX', life, 'NX', 'GET')
@@ -82,15 +83,21 @@ end
 if #spent > 0 then redis.call('DEL', unpack(spent)) end
 return out`
 
-const fenceWord = "fence"
+const (
+	fenceWord   = "fence"
+	fencePrefix = ourPrefix + fenceWord + ":"
+)
+
+// AlwaysDue is the Due with which any value is replaced.
+const AlwaysDue = 100 * 365 * 24 * time.Hour
 
 // FenceOf names the fence of a key. A write deletes it before the key.
 func (r *Redis) FenceOf(name string) string { return r.beside(name, fenceWord) + name }
 
-// fenced is the inverse of FenceOf.
-func (r *Redis) fenced(fence string) string {
-	name := strings.TrimPrefix(fence, ourPrefix+fenceWord+":")
-	if r.Clustered() {
+// keyOf is the inverse of FenceOf. It leaves any other name as it is.
+func (r *Redis) keyOf(fence string) string {
+	name, isFence := strings.CutPrefix(fence, fencePrefix)
+	if isFence && r.Clustered() {
 		_, name, _ = strings.Cut(name, "}")
 	}
 	return name

@@ -11,6 +11,23 @@ import (
 // Purge deletes the keys of one database that match glob and that covers
 // reports. Their fences go first, so no load that is under way can put one back.
 func (r *Redis) Purge(ctx context.Context, db int, glob string, covers func(name string) bool) error {
+	return r.scan(ctx, db, glob, func(link *Link, names []string) error {
+		return r.unlink(link, slices.DeleteFunc(names, func(name string) bool { return !covers(r.keyOf(name)) }))
+	})
+}
+
+// List gives each the keys of one database that match glob, and any that are being loaded. It may repeat one.
+func (r *Redis) List(ctx context.Context, db int, glob string, each func(name string)) error {
+	return r.scan(ctx, db, glob, func(_ *Link, names []string) error {
+		for _, name := range names {
+			each(r.keyOf(name))
+		}
+		return nil
+	})
+}
+
+// scan goes through each master's fences, and then through its keys that match glob.
+func (r *Redis) scan(ctx context.Context, db int, glob string, page func(*Link, []string) error) error {
 	routes := r.routes.Load()
 	masters := routes.masters
 	if r.Clustered() {
@@ -24,12 +41,10 @@ func (r *Redis) Purge(ctx context.Context, db int, glob string, covers func(name
 		if link.Down() {
 			return errors.New("it is down")
 		}
-		err := r.deleteMatching(ctx, link, ourPrefix+fenceWord+":*", func(fence string) bool { return covers(r.fenced(fence)) })
-		if err == nil {
-			err = r.deleteMatching(ctx, link, glob, covers)
-		}
-		if err != nil {
-			return err
+		for _, glob := range []string{fencePrefix + "*", glob} {
+			if err := link.scan(ctx, glob, page); err != nil {
+				return err
+			}
 		}
 	}
 	if r.Generation() != routes.generation {
@@ -38,9 +53,9 @@ func (r *Redis) Purge(ctx context.Context, db int, glob string, covers func(name
 	return nil
 }
 
-func (r *Redis) deleteMatching(ctx context.Context, link *Link, glob string, covers func(string) bool) error {
+func (l *Link) scan(ctx context.Context, glob string, each func(*Link, []string) error) error {
 	for cursor := "0"; ctx.Err() == nil; {
-		reply, err := Do(link, "SCAN", cursor, "MATCH", glob, "COUNT", "1000")
+		reply, err := Do(l, "SCAN", cursor, "MATCH", glob, "COUNT", "1000")
 		page := reply.Elements()
 		if err != nil || len(page) != 2 {
 			return errors.Join(errors.New("SCAN failed"), err)
@@ -49,7 +64,7 @@ func (r *Redis) deleteMatching(ctx context.Context, link *Link, glob string, cov
 		for _, name := range page[1].Elements() {
 			names = append(names, name.String())
 		}
-		if err := r.unlink(link, slices.DeleteFunc(names, func(name string) bool { return !covers(name) })); err != nil {
+		if err := each(l, names); err != nil {
 			return err
 		}
 		if cursor = page[0].String(); cursor == "0" {
