@@ -97,13 +97,17 @@ func (f *feed) masterIsUp() {
 
 // close ends the present connection.
 func (f *feed) close(cause error) {
-	f.mu.Lock()
-	p := f.pipe
-	f.doubtIfBehind()
-	f.mu.Unlock()
-	if p != nil {
+	if p := f.doubt(); p != nil {
 		p.close(cause)
 	}
+}
+
+// doubt is doubtIfBehind for a caller without the lock. It returns the present connection, or nil.
+func (f *feed) doubt() *pipe {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.doubtIfBehind()
+	return f.pipe
 }
 
 // doubtIfBehind comes before the connection's end. If this node was not keeping up, reports were lost

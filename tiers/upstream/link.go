@@ -183,6 +183,9 @@ func (l *Link) connected(p *pipe) {
 
 func (l *Link) lost(_ *pipe, cause error) {
 	m := l.master
+	if l.db == 0 && l.began != 0 {
+		m.feed.doubt() // first, since an outage lets stale copies be served
+	}
 	l.setDown(cause)
 	l.unpair()
 	if l.wasLost = true; l.began == 0 {
