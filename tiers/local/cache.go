@@ -264,10 +264,25 @@ func (c *Cache) Succeed(old, e *Entry) {
 // Peek returns the key's copy, fresh or stale, or nil. It does not count as a use.
 func (c *Cache) Peek(key Key) *Entry {
 	hash := c.Hash(key)
+	e := c.find(key, hash)
+	if e == nil {
+		return nil
+	}
+	left := c.afterRules(e)
+	if left == nil && e.quickUntil.load() == 0 { // a sweep may be putting a doubted copy in its place
+		next, _ := c.values.ComputeIfPresent(hash, func(*Entry) (*Entry, otter.ComputeOp) { return nil, otter.CancelOp })
+		if next != nil && next.Key() == key {
+			return c.afterRules(next)
+		}
+	}
+	return left
+}
+
+func (c *Cache) find(key Key, hash uint64) *Entry {
 	first, second := c.front.Load().cells(hash)
 	for _, e := range [...]*Entry{first.Load(), second.Load()} { // a miss has just looked there, so it costs little
 		if e != nil && e.Key() == key && e.quickUntil.load() != 0 {
-			return c.afterRules(e)
+			return e
 		}
 	}
 	found, ok := c.values.GetEntryQuietly(hash)
@@ -277,7 +292,7 @@ func (c *Cache) Peek(key Key) *Entry {
 	if !ok || found.Value.Key() != key {
 		return nil
 	}
-	return c.afterRules(found.Value)
+	return found.Value
 }
 
 // Fresh reports whether a copy from Peek may be served without asking Redis.
