@@ -51,7 +51,7 @@ func TestBadComputedPatternsNameTheirField(t *testing.T) {
 		`a: {key: "t<rest:text>"}`:                            "7: computed.a.key: it can match",
 		`a: {key: "a:<rest>"}`:                                "7: computed.a.key: cannot read",
 		`a: {key: a, params: {n: {min: 1}}}`:                  "7: computed.a.params.n: the key",
-		`a: {key: a, watch: [{table: t, params: {n: n}}]}`:    "7: computed.a.watch[0].params: want a column",
+		`a: {key: a, watch: [{table: t, params: {n: n}}]}`:    "7: computed.a.watch[0].params: the key a has no parameter",
 		`a: {key: a, watch: [{table: t, keys: "SELECT 'a"}]}`: "7: computed.a.watch[0].keys",
 	} {
 		_, err := New(config(t, unusedMySQL, "", spec("p", "<id:int>", "SELECT 1")+withComputed(pages, pattern)), slog.Default())

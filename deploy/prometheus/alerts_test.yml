@@ -151,7 +151,7 @@ tests:
           - exp_labels: {severity: critical, instance: 'a', database: 'shop'}
             exp_annotations:
               summary: The change stream of shop is down
-              description: Changed rows are served old until their TTL ends. Run tiercache check.
+              description: Changed rows are served old for watch_max_lag, and longer if the budget has no room. Run tiercache check.
   - interval: 1m
     input_series:
       - {series: 'tiercache_watch_up{instance="a",database="shop"}', values: 1x30}
@@ -166,7 +166,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: 'a', database: 'shop'}
             exp_annotations:
-              summary: The change stream of shop is over 5 seconds behind
+              summary: The change stream of shop is over 5 seconds or watch_max_lag behind
               description: Changed rows are served old for that long.
   - interval: 1m
     input_series:

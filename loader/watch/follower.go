@@ -153,8 +153,8 @@ func (f *follower) begin() {
 		resume: f.resume, recall: f.plan.database.WatchSlot != "" && !f.unreplayable,
 		witnesses: func(ctx context.Context, start position) []checkpoint { return f.w.allProofs(ctx, f.database, start) },
 	}
-	// A copy of a slot would hold back the same WAL, which is why a spent stream is being replaced.
-	if f.plan.database.Engine == conf.Postgres && f.failure == nil && f.served() {
+	// A replay would repeat deletes and purges, and a copy of a spent stream's slot would hold back the same WAL.
+	if f.failure == nil && f.served() {
 		from.resume, from.recall, from.needsWitness = nil, false, true
 	}
 	f.current = &stream{plan: f.plan, sink: f.w.sink, log: f.log, counters: &f.counters, notify: f.election.Announce}
