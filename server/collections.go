@@ -19,20 +19,7 @@ type rowsRead struct {
 type renderRows func(s *session, c value.Collection, args [][]byte)
 
 func fromRows(format conf.Format, takes func([][]byte) bool, render renderRows) *rowsRead {
-	kind := tiers.KindOf(format)
-	return &rowsRead{format: format, takes: takes, cachedRead: &cachedRead{
-		want: value.WantRow,
-		render: func(s *session, answers []tiers.Answer, args [][]byte) {
-			switch a := &answers[0]; {
-			case refusalAs(kind, a) != nil:
-				s.out.Send(refusalAs(kind, a))
-			case a.Kind == value.Absent: // after a reload, its body may be another format's word for that
-				render(s, nil, args)
-			default:
-				render(s, a.Body, args)
-			}
-		},
-	}}
+	return &rowsRead{format: format, takes: takes, cachedRead: &cachedRead{want: value.WantRow, render: renderAs(tiers.KindOf(format), render)}}
 }
 
 // answeredFromRows reports a command that its key's loader has the rows for.

@@ -69,11 +69,7 @@ func (redisBackend) readForReply(s *session, r *request, q value.Question) outco
 	s.cache.Ask(&f.Command, asked)
 	f.Wire, f.Count, f.ReadOnly = encode(f.Wire, r.args), f.Count+1, true
 	if f.Asked.Question == nil || s.tiers.StandIn(key, q) == nil {
-		result := send(f, false)
-		if result == done {
-			s.cache.Count(&tiers.Answer{Origin: tiers.FromRedis})
-		}
-		return result
+		return sendMiss(f)
 	}
 	if err := do(s, &f.Command); err != nil {
 		return unsent(s, err)

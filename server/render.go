@@ -155,16 +155,21 @@ func hashRead(render func(s *session, h value.Fields, args [][]byte)) *cachedRea
 	return &cachedRead{
 		want: value.WantSmallHash, onMiss: forwardAndFill,
 		usable: func(a *tiers.Answer) bool { return !a.Kind.OnlyTTL() },
-		render: func(s *session, answers []tiers.Answer, args [][]byte) {
-			switch a := &answers[0]; {
-			case refusalAs(value.Hash, a) != nil:
-				s.out.Send(refusalAs(value.Hash, a))
-			case a.Kind == value.Absent:
-				render(s, nil, args)
-			default:
-				render(s, value.Fields(a.Body), args)
-			}
-		},
+		render: renderAs(value.Hash, render),
+	}
+}
+
+// renderAs gives render the body of a key of one type, or nil if there is no such key.
+func renderAs[Body ~[]byte](kind value.Kind, render func(*session, Body, [][]byte)) func(*session, []tiers.Answer, [][]byte) {
+	return func(s *session, answers []tiers.Answer, args [][]byte) {
+		switch a := &answers[0]; {
+		case refusalAs(kind, a) != nil:
+			s.out.Send(refusalAs(kind, a))
+		case a.Kind == value.Absent: // after a reload, its body may be another format's word for that
+			render(s, nil, args)
+		default:
+			render(s, a.Body, args)
+		}
 	}
 }
 
