@@ -74,13 +74,18 @@ func (t *Tiers) dated(key local.Key, from holder, facts local.Facts) local.Facts
 
 // rechecksCopy reports that the flight has become the recheck of a copy which could have answered.
 func (f *flight) rechecksCopy(e *local.Entry) bool {
-	return f.mayRecheck() && f.t.L1.Overdue(e, f.began) && f.recheck(answerOf(e, false))
+	if !f.mayRecheck() || !f.t.L1.Overdue(e, f.began) {
+		return false
+	}
+	old := answerOf(e, false)
+	old.InRedis = f.t.L1.Fresh(e, f.began)
+	return f.recheck(old)
 }
 
 // rechecksFound is that for what Redis holds, if anything.
 func (f *flight) rechecksFound(found *upstream.Found) bool {
 	return f.mayRecheck() && found != nil && found.Kind != value.Absent && found.Refusal == nil && f.t.verified.since(f.key, f.terms.maxAge, inRedis) == 0 &&
-		f.recheck(Answer{Kind: found.Kind, Body: upstream.Keep(found.Body), Expires: found.Expires, FieldsExpire: found.FieldsExpire, Origin: FromStale})
+		f.recheck(Answer{Kind: found.Kind, Body: upstream.Keep(found.Body), Expires: found.Expires, FieldsExpire: found.FieldsExpire, InRedis: true, Origin: FromStale})
 }
 
 func (f *flight) mayRecheck() bool {

@@ -98,6 +98,7 @@ func TestLateStreamTakesOnlySpareBudget(t *testing.T) {
 			if got := e2e.Text(n.Do("GET", key)); !strings.Contains(got, old) {
 				t.Errorf("%s: got %s, want the old value", key, got)
 			}
+			e2e.Want(t, n, "{", "GETRANGE", key, "0", "0")
 		}
 	}
 	_ = lock.Rollback()
