@@ -63,6 +63,8 @@ type relation struct {
 	Columns                []catalogColumn
 	Definition             string // a view's, unless it is hidden
 	Owner                  string // whose policies apply within a view, unless it is the caller's
+	Guarded                bool   // row security applies to the role that it was looked up for
+	HidesRows              bool   // row security applies to the user who runs keys queries
 	Policies               []struct{ Header, Using string }
 }
 
@@ -77,6 +79,7 @@ type routine struct {
 	Pure             bool   // built in or immutable
 	Definition       string // for the version
 	Body             string // empty unless it is SQL that can be followed
+	Defaults         string // the expressions for arguments that are left out
 	Path, Owner      string // if it runs with its own
 }
 

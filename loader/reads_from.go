@@ -2,6 +2,7 @@ package loader
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -85,7 +86,7 @@ func (f *fromParser) joins(before []fromItem) []fromItem {
 		case f.take("using"):
 			both = append(both, f.using(items, right, kind, filtered))
 			if f.take("as") { // it names the merged columns
-				both[len(both)-1].alias = f.fold(f.next().last())
+				both[len(both)-1].alias = f.next().last()
 			}
 		case f.take("on"):
 			condition := f.rest
@@ -93,8 +94,9 @@ func (f *fromParser) joins(before []fromItem) []fromItem {
 				f.next()
 			}
 			condition = condition[:len(condition)-len(f.rest)]
-			f.learn(condition, f.outer.with(both...), filtered)
-			f.expression(condition, f.outer.with(both...))
+			s := f.outer.with(both...)
+			f.expression(condition, s)
+			f.learn(condition, s, filtered)
 		}
 		items = both
 	}
@@ -141,7 +143,7 @@ func (f *fromParser) primary(before []fromItem) []fromItem {
 	case p.name == nil:
 		f.puzzled(s)
 	case f.rest.has(0, "("):
-		item.alias = f.fold(p.last())
+		item.alias = p.last()
 		f.expression(phrases{p, f.next()}, lateral)
 	case p.word == "dual" && f.engine == conf.MySQL:
 	default:
@@ -153,7 +155,7 @@ func (f *fromParser) primary(before []fromItem) []fromItem {
 	}
 	if f.atAlias() {
 		if f.take("as"); !f.rest.has(0, "(") {
-			item.alias, item.schema = f.fold(f.next().last()), ""
+			item.alias, item.schema = f.next().last(), ""
 		}
 		if f.rest.has(0, "(") {
 			item.columns = f.renamed(item.columns, f.next().inner)
@@ -172,17 +174,29 @@ func (f *fromParser) atAlias() bool {
 	return len(f.rest.at(0).name) == 1 && !f.atJoin() && !f.rest.has(0, "on", "using", "tablesample")
 }
 
+func (w *walker) commonTable(cte *commonTable) []namedTerm {
+	if cte.walking {
+		cte.recursive = true
+		return nil
+	}
+	cte.walking = true
+	columns := w.query(cte.body, cte.scope)
+	if cte.walking = false; cte.recursive {
+		return nil
+	}
+	return w.renamed(columns, cte.columns)
+}
+
 // named follows the name of a CTE, a view or a table.
 func (w *walker) named(p phrase, in *nameScope) fromItem {
-	item := fromItem{alias: w.fold(p.last())}
+	item := fromItem{alias: p.last()}
 	for s := in; s != nil && len(p.name) == 1; s = s.outer {
 		w.steps++
-		if cte := s.ctes[item.alias]; cte != nil {
-			if !cte.walking {
-				cte.walking = true
-				item.columns = w.renamed(w.query(cte.body, cte.scope), cte.columns)
-				cte.walking = false
+		if cte := s.ctes[w.fold(item.alias)]; cte != nil {
+			if cte.name != item.alias { // MariaDB takes it for the CTE, and MySQL may take it for a table
+				w.puzzled(in)
 			}
+			item.columns = w.commonTable(cte)
 			return item
 		}
 	}
@@ -195,14 +209,16 @@ func (w *walker) named(p phrase, in *nameScope) fromItem {
 	switch item.schema = r.Schema; r.Kind {
 	case systemRelation:
 	case baseTable:
-		item.use = &tableUse{relation: r, number: len(w.uses), read: map[string]bool{}}
+		item.use, item.complete = &tableUse{relation: r, number: len(w.uses), read: map[string]bool{}}, true
 		w.uses = append(w.uses, item.use)
 		for i, c := range r.Columns {
 			item.columns = append(item.columns, namedTerm{w.fold(c.Name), term{use: item.use, column: &r.Columns[i]}})
 		}
 		s.title, s.items = "a policy of "+r.Spelling, []fromItem{item}
+		if r.Guarded { // even with no policy, which hides every row
+			w.definitions[fmt.Sprint(r.Schema, ".", r.Name, " ", r.Policies)] = true
+		}
 		for _, policy := range r.Policies {
-			w.definitions[r.Schema+"."+r.Name+" "+policy.Header+" "+policy.Using] = true
 			w.expression(w.parseDefinition(policy.Using, s), s)
 		}
 	case plainView:
@@ -215,10 +231,12 @@ func (w *walker) named(p phrase, in *nameScope) fromItem {
 		}
 		w.definitions[r.Schema+"."+r.Name+" "+r.Definition] = true
 		// MySQL may keep a view's list of columns apart from its SQL, and shows a user only some of them.
-		if columns := w.query(w.parseDefinition(strings.TrimSuffix(r.Definition, ";"), s), s); len(columns) == len(r.Columns) {
-			for i, c := range columns {
-				item.columns = append(item.columns, namedTerm{w.fold(r.Columns[i].Name), c.term})
-			}
+		item.complete = w.engine == conf.Postgres
+		if item.columns = w.query(w.parseDefinition(strings.TrimSuffix(r.Definition, ";"), s), s); len(item.columns) != len(r.Columns) {
+			item.columns = make([]namedTerm, len(r.Columns))
+		}
+		for i, c := range r.Columns {
+			item.columns[i].name = w.fold(c.Name)
 		}
 	default: // it has rows of its own, so it hides no read of another table
 		w.unseen[string(r.Kind)+" "+r.Spelling] = true

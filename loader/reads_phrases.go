@@ -58,9 +58,9 @@ func newPhrase(engine conf.Engine, text string, quoted bool) (p phrase) {
 		if name = strings.ReplaceAll(text[1:len(text)-1], mark+mark, mark); mark == `"` && engine == conf.MySQL {
 			p.word = mark // a string or a name, by sql_mode
 		}
-	case quoted || strings.Trim(text, "0123456789") == "":
+	case quoted:
 		return phrase{word: "'"}
-	case !isWordByte(text[0]):
+	case !isWordByte(text[0]) || strings.Trim(text, "0123456789") == "":
 		return phrase{word: text}
 	default:
 		if p.word = lowerASCII(text); engine == conf.Postgres {
@@ -156,16 +156,19 @@ func (s phrases) isQuery() bool {
 	if s.has(0, "(") && (len(s) == 1 || s.has(1, "order", "limit", "offset", "fetch")) {
 		return s[0].inner.isQuery()
 	}
-	return s.has(0, "select", "with", "values", "table") || s.index(setOperators...) >= 0
+	// Postgres allows a column named values.
+	return s.has(0, "select", "with", "table") || s.has(0, "values") && s.has(1, "(", "row") || s.index(setOperators...) >= 0
 }
 
-// clauses cuts a SELECT at its keywords. What comes before the first is under "".
+// clauses cuts a SELECT at its keywords.
 func (s phrases) clauses(engine conf.Engine) map[string]phrases {
 	all, current := map[string]phrases{}, ""
 	for i, p := range s {
 		starts := false
 		switch p.word {
-		case "select", "where", "having", "limit", "fetch":
+		case "select":
+			starts = i == 0 // another follows an operator that is not known, such as MariaDB's MINUS
+		case "where", "having", "limit", "fetch":
 			starts = true
 		case "from":
 			starts = all["from"] == nil && (!s.has(i-1, "distinct") || !s.has(i-2, "is", "not"))

@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
-
-	"tiercache/conf"
 )
 
 // pgPathsQuery gives this session's search path and user, and the path with which the user $1 logs in.
@@ -28,6 +26,7 @@ FROM pg_settings WHERE name = 'search_path'`
 const pgCatalogSettings = `SET LOCAL search_path = pg_catalog; SET LOCAL lock_timeout = '1s'`
 
 // pgEntriesQuery gives a catalogEntry for each name in $1. A table needs no schema if both paths, $2 and $3, find it.
+// $4 is the user in the loader's url.
 const pgEntriesQuery = `
 SELECT json_agg(json_build_object('relation', (
 	SELECT json_build_object('schema', n.nspname, 'name', c.relname, 'oid', c.oid::bigint,
@@ -50,13 +49,17 @@ SELECT json_agg(json_build_object('relation', (
 				'generated', CASE WHEN attgenerated <> '' THEN (
 					SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum) END
 			) ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+		'guarded', q.role = ANY (guarded), 'hidesRows', $4 = ANY (guarded),
 		'policies', (
 			SELECT json_agg(json_build_object('header', polpermissive::text, 'using', pg_get_expr(polqual, polrelid)) ORDER BY polname)
 			FROM pg_policy LEFT JOIN pg_roles u ON u.rolname = q.role
-			WHERE polrelid = c.oid AND c.relrowsecurity AND polcmd IN ('r', '*') AND polqual IS NOT NULL AND (u.oid IS NULL OR
-				NOT u.rolsuper AND NOT u.rolbypassrls AND (c.relforcerowsecurity OR NOT pg_has_role(u.oid, c.relowner, 'USAGE'))
-				AND EXISTS (SELECT FROM unnest(polroles) r WHERE CASE WHEN r = 0 THEN true ELSE pg_has_role(u.oid, r, 'USAGE') END))))
-	FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+			WHERE polrelid = c.oid AND q.role = ANY (guarded) AND polcmd IN ('r', '*') AND polqual IS NOT NULL AND (u.oid IS NULL OR
+				EXISTS (SELECT FROM unnest(polroles) r WHERE CASE WHEN r = 0 THEN true ELSE pg_has_role(u.oid, r, 'USAGE') END))))
+	FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
+		SELECT array_agg(who) AS guarded FROM unnest(ARRAY[q.role, $4]) who LEFT JOIN pg_roles u ON u.rolname = who
+		WHERE c.relrowsecurity AND (u.oid IS NULL OR
+			NOT u.rolsuper AND NOT u.rolbypassrls AND (c.relforcerowsecurity OR NOT pg_has_role(u.oid, c.relowner, 'USAGE')))
+	) g
 	WHERE NOT q.called AND c.relname = q.name::name AND n.nspname = ANY (q.schemas)
 	ORDER BY array_position(q.schemas, n.nspname::text) LIMIT 1
 ), 'routines', (
@@ -66,14 +69,14 @@ SELECT json_agg(json_build_object('relation', (
 			SELECT FROM pg_depend d JOIN pg_extension e ON e.oid = d.refobjid
 			WHERE d.classid = 'pg_proc'::regclass AND d.objid = p.oid AND d.deptype = 'e'
 				AND e.extname IN ('unaccent', 'pg_trgm', 'pgcrypto', 'hstore', 'uuid-ossp')),
-		'definition', definition,
+		'definition', definition, 'defaults', CASE WHEN NOT builtin THEN pg_get_expr(proargdefaults, 0) END,
 		'body', CASE WHEN lanname = 'sql' AND NOT builtin THEN
 			coalesce(nullif(prosrc, ''), substring(definition FROM '\n((?:BEGIN ATOMIC|RETURN)\s.*)')) END,
 		'path', (SELECT substr(entry, 13) FROM unnest(proconfig) entry WHERE entry LIKE 'search\_path=%'),
 		'owner', CASE WHEN prosecdef THEN pg_get_userbyid(proowner) END
 	) ORDER BY p.oid) FROM (
 		SELECT DISTINCT ON (proargtypes) p.oid, proname, pronargs, pronargdefaults, provariadic, provolatile, prosrc, proconfig,
-			prosecdef, proowner, lanname, nspname = 'pg_catalog' AS builtin,
+			proargdefaults, prosecdef, proowner, lanname, nspname = 'pg_catalog' AS builtin,
 			CASE WHEN nspname <> 'pg_catalog' AND prokind <> 'a' THEN pg_get_functiondef(p.oid) END AS definition
 		FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace JOIN pg_language l ON l.oid = prolang
 		WHERE q.called AND proname = q.name::name AND nspname = ANY (q.schemas)
@@ -121,7 +124,7 @@ func (l *Loader) readsOnPostgres(ctx context.Context, db *sql.DB) (*Reading, err
 			asked[i] = map[string]any{"number": i, "schemas": strings.Split(n.schemas, "\x00"), "name": n.name, "role": n.role, "called": n.called}
 		}
 		text, _ := json.Marshal(asked) // plain data
-		row := tx.QueryRowContext(ctx, pgEntriesQuery, string(text), searchPath(ownPath, ownUser), searchPath(loginPath, login.User))
+		row := tx.QueryRowContext(ctx, pgEntriesQuery, string(text), searchPath(ownPath, ownUser), searchPath(loginPath, login.User), login.User)
 		if err := row.Scan(&text); err != nil {
 			return nil, err
 		}
@@ -132,20 +135,24 @@ func (l *Loader) readsOnPostgres(ctx context.Context, db *sql.DB) (*Reading, err
 
 func setByKey(setting string) bool { return strings.HasPrefix(setting, ":") }
 
+// A name in a search_path needs no quotes, whatever signs it has.
+var pathEntry = regexp.MustCompile(`"(?:[^"]|"")*"|[^,\s]+`)
+
 // searchPath lists the schemas that a search_path has Postgres look in.
 func searchPath(setting, user string) []string {
 	schemas := []string{"pg_catalog"}
 	if setByKey(setting) {
 		return schemas
 	}
-	for text := range lexemes(conf.Postgres, setting) {
-		switch name := newPhrase(conf.Postgres, text, quotedLen(conf.Postgres, text) > 0).last(); name {
-		case "":
-		case "$user":
-			schemas = append(schemas, user)
-		default:
-			schemas = append(schemas, name)
+	for _, entry := range pathEntry.FindAllString(setting, -1) {
+		name := lowerASCII(entry)
+		if len(entry) > 1 && entry[0] == '"' {
+			name = strings.ReplaceAll(entry[1:len(entry)-1], `""`, `"`)
 		}
+		if name == "$user" {
+			name = user
+		}
+		schemas = append(schemas, name)
 	}
 	return schemas
 }

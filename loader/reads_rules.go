@@ -48,7 +48,7 @@ var placeholderName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 // rule takes the shortest way from u to a use that holds any of the key's parameters. A keys query runs after
 // the commit, when a row on its way may be gone. That row's own rule then has a shorter way, and finds the key.
-// A way that went on for more parameters would lose this guarantee.
+// A way that went on for more parameters, or round an obstacle, would lose this guarantee.
 func (u *tableUse) rule(engine conf.Engine, params []string) conf.Watch {
 	links := u.equalities()
 	held := map[*tableUse]map[string]*catalogColumn{}
@@ -72,12 +72,14 @@ func (u *tableUse) rule(engine conf.Engine, params []string) conf.Watch {
 	for queue := []*tableUse{u}; len(queue) > 0; queue = queue[1:] {
 		at := queue[0]
 		if held[at] != nil {
-			rule.Keys = keysQuery(engine, ways[at], params, held[at])
+			if way := ways[at]; placeholderName.MatchString(way[0].from.column.Name) && !slices.ContainsFunc(way, func(h hop) bool { return h.to.use.HidesRows }) {
+				rule.Keys = keysQuery(engine, way, params, held[at])
+			}
 			break
 		}
-		for i, c := range at.Columns {
+		for i := range at.Columns {
 			from := term{use: at, column: &at.Columns[i]}
-			if crossed[from] || at == u && !placeholderName.MatchString(c.Name) {
+			if crossed[from] {
 				continue
 			}
 			for _, to := range links.class(from) {

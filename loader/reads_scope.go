@@ -49,10 +49,10 @@ type namedTerm struct {
 
 // A fromItem is something in FROM that has columns.
 type fromItem struct {
-	alias, schema string
+	alias, schema string    // as written, since MySQL may tell p from P
 	use           *tableUse // if it is a base table
-	// columns are all of a base table's. Of anything else there may be more.
-	columns []namedTerm
+	columns       []namedTerm
+	complete      bool // it has no other columns
 	// merged is set for the columns of USING, which hide those that they are made of. For NATURAL it has none, and hides all.
 	merged bool
 }
@@ -81,16 +81,18 @@ type nameScope struct {
 }
 
 type commonTable struct {
+	name          string
 	columns, body phrases
 	scope         *nameScope
 	walking       bool
+	recursive     bool // its rows are used again within it, where no condition from outside holds
 }
 
 func (s *nameScope) with(items ...fromItem) *nameScope {
 	return &nameScope{sqlContext: s.sqlContext, outer: s, items: items}
 }
 
-// fold gives the form in which aliases and columns are compared.
+// fold gives the form in which columns are compared.
 func (w *walker) fold(name string) string {
 	if w.engine == conf.MySQL {
 		return strings.ToLower(name)
@@ -105,12 +107,13 @@ func (w *walker) mention(p phrase, in *nameScope) {
 	name, qualifier := w.fold(p.last()), w.fold(p.part(1))
 	for s := in; s != nil; s = s.outer {
 		for _, item := range s.items {
-			if w.steps++; item.use == nil || qualifier != "" && qualifier != item.alias {
+			if w.steps++; !item.complete || qualifier != "" && qualifier != w.fold(item.alias) {
 				continue
 			}
 			switch t, found := item.column(name); {
-			case found:
+			case found && item.use != nil:
 				item.use.mark(t.column)
+			case found: // a view's columns are all read
 			case slices.Contains(systemColumns, name), qualifier != "" && name == "", qualifier == "" && name == item.alias && w.engine == conf.Postgres:
 				markWhole(item)
 			case qualifier != "" && !w.provides(p, in):
@@ -126,13 +129,13 @@ func (w *walker) mention(p phrase, in *nameScope) {
 func (w *walker) provides(p phrase, s *nameScope) bool {
 	item := w.qualifier(p, s)
 	_, found := item.column(w.fold(p.last()))
-	return found || item.use == nil && item.alias != ""
+	return found || !item.complete && item.alias != ""
 }
 
 func (w *walker) qualifier(p phrase, s *nameScope) fromItem {
 	for ; s != nil; s = s.outer {
 		for _, item := range s.items {
-			if w.steps++; item.alias == w.fold(p.part(1)) && (p.part(2) == "" || item.schema == "" || strings.EqualFold(item.schema, p.part(2))) {
+			if w.steps++; item.alias == p.part(1) && (p.part(2) == "" || item.schema == "" || strings.EqualFold(item.schema, p.part(2))) {
 				return item
 			}
 		}
@@ -156,7 +159,7 @@ func (w *walker) resolve(p phrase, s *nameScope) term {
 			if item.merged && (found || item.columns == nil) {
 				return t
 			}
-			if open = open || item.use == nil && !item.merged; found {
+			if open = open || !item.complete && !item.merged; found {
 				matches = append(matches, t)
 			}
 		}
@@ -178,6 +181,8 @@ func (w *walker) term(e phrases, s *nameScope) term {
 			t.param != "" && slices.Contains([]string{"int", "integer", "bigint", "int4", "int8", "uuid", "text"}, to) {
 			return t
 		}
+	case len(e) == 2 && p.word == "cast" && len(e[1].inner) == 3 && e[1].inner.has(1, "as"):
+		return w.term(phrases{e[1].inner[0], {word: "::"}, e[1].inner[2]}, s)
 	case len(e) != 1:
 	case p.word == "(":
 		return w.term(p.inner, s)
@@ -192,12 +197,18 @@ func (w *walker) term(e phrases, s *nameScope) term {
 // A useRange is the uses with numbers from its first to before its second.
 type useRange [2]int
 
-// learn gives the equalities of a condition to the uses whose rows are dropped if it fails.
+// learn gives the equalities of a condition, which has been walked, to the uses whose rows are dropped if it fails.
 func (w *walker) learn(condition phrases, s *nameScope, filtered useRange) {
 	for _, c := range condition.conjuncts(w.engine) {
-		if i := c.index("=", "in"); i > 0 && !w.spent() {
-			filtered.equate(w.term(c[:i], s), w.term(c[i+1:], s))
+		i := c.index("=", "in")
+		if i < 1 || w.spent() {
+			continue
 		}
+		right := w.term(c[i+1:], s)
+		if last := c[len(c)-1].inner; c.has(i, "in") && i == len(c)-2 && last.isQuery() {
+			right = w.subqueries[&last[0]]
+		}
+		filtered.equate(w.term(c[:i], s), right)
 	}
 }
 

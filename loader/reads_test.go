@@ -60,6 +60,10 @@ var readsCases = []struct{ only, query, want string }{
 		"products(id name parent_id) id=id | SELECT id FROM products WHERE parent_id = :id"},
 	{"", `SELECT 1 FROM products p WHERE id = :id AND NOT EXISTS (SELECT * FROM prices WHERE product_id = p.id)`,
 		"prices(product_id) id=product_id; products(id) id=id"},
+	{"", `SELECT name FROM brands WHERE id IN (SELECT brand_id FROM products WHERE id = :id)`,
+		"brands(id name) " + byBrand + "; " + byProduct},
+	{"", `SELECT n FROM (SELECT r.product_id k, count(*) AS n FROM reviews r GROUP BY 1) t WHERE k = :id`, "reviews(product_id) id=product_id"},
+	{"", `SELECT 1 FROM products p JOIN "Odd One" o ON o."a""b" = p.brand_id WHERE p.id = :id`, `"Odd One"(a"b) all; ` + byProduct},
 
 	// Names that are no tables.
 	{"", `WITH brands AS (SELECT id FROM products) SELECT id FROM brands WHERE id = :id`, "products(id) id=id"},
@@ -100,6 +104,9 @@ var readsCases = []struct{ only, query, want string }{
 	{"", `SELECT price_of(id) FROM products WHERE id = :id`, "prices(amount product_id) all; products(id) id=id"},
 
 	{"postgres", `SELECT to_json(p) FROM products p WHERE id = :id::int`, "products(*) id=id"},
+	{"postgres", `SELECT length(values) FROM tags WHERE id = CAST(:id AS bigint)`, "tags(id values) id=id"},
+	{"postgres", `SELECT n.best FROM named n`, "brands(id name) all; products(brand_id id) all; reviews(stars) all"},
+	{"postgres", `SELECT (t).uses, (t).tag FROM tags t`, "brands(country_id) all; tags(*) all"},
 	{"postgres", `SELECT xmin::text FROM products`, "products(*) all"},
 	{"postgres", `SELECT p.title FROM products p`, "products(*) all"},
 	{"postgres", `SELECT b FROM brands t (a, b) WHERE a = :id`, "brands(id name) id=id"},
@@ -111,13 +118,15 @@ var readsCases = []struct{ only, query, want string }{
 	{"postgres", `SELECT 1 FROM (SELECT DISTINCT ON (net) id, net FROM products) t WHERE id = :id`, "products(id net) all"},
 	{"postgres", `SELECT 1 FROM (SELECT id FROM products GROUP BY ROLLUP (id)) t WHERE id = :id`, "products(id) all"},
 	{"postgres", `(SELECT id FROM products) ORDER BY net`, "products(*) all"},
-	{"postgres", `SELECT ARRAY(TABLE tags), brand_count()`, "brands(country_id) all; tags(*) all"},
+	{"postgres", `SELECT EXISTS (TABLE tags), brand_count()`, "brands(country_id) all; tags(*) all"},
 	{"postgres", `SELECT v FROM far.parts WHERE id = :id`, "far.parts(id v) id=id"},
 	{"postgres", `SELECT name FROM frozen, pg_class, products p WHERE p.id = :id`, "products(id name) id=id; ? materialized view frozen"},
 	{"postgres", `WITH RECURSIVE t AS (SELECT id FROM brands UNION ALL SELECT id FROM t) SEARCH DEPTH FIRST BY id SET o CYCLE id SET c USING w SELECT 1 FROM t`, "brands(id) all"},
 
 	{"mysql", `SELECT 1 FROM "😀", "a "."", nowhere.t`, "? table a . (not found, or hidden from the user); ? table nowhere.t (not found, or hidden from the user); ? table 😀 (not found, or hidden from the user)"},
 	{"mysql", `SELECT 1 FROM DUAL`, ""},
+	{"mysql", `SELECT 1 FROM brands WHERE id = 1 MINUS SELECT 1 FROM products`, "brands(*) all; ? the query (its SQL is not understood)"},
+	{"mysql", `WITH Brands AS (SELECT 1) SELECT 1 FROM brands`, "? the query (its SQL is not understood)"},
 	{"mysql", `SELECT net FROM products p FORCE INDEX FOR ORDER BY (PRIMARY) STRAIGHT_JOIN brands b USE INDEX () ON b.id = brand_id WHERE p.id = :id LOCK IN SHARE MODE`,
 		"brands(id) " + byBrand + "; products(brand_id id net) id=id"},
 	{"mysql", `SELECT 1 FROM products WHERE id = :id AND net || tax`, "products(id net tax) all"},
@@ -133,7 +142,9 @@ var readsExtras = map[string]string{
 		CREATE FUNCTION title(products) RETURNS text LANGUAGE sql STABLE AS 'SELECT $1.name';
 		CREATE FUNCTION brand_count() RETURNS bigint STABLE BEGIN ATOMIC SELECT count(country_id) FROM brands; END;
 		CREATE MATERIALIZED VIEW frozen AS SELECT amount FROM prices;
-		CREATE TABLE tags (tag text);
+		CREATE TABLE tags (id int, tag text, values text);
+		CREATE FUNCTION best(named) RETURNS int STABLE RETURN (SELECT max(stars) FROM reviews);
+		CREATE FUNCTION uses(tags, n bigint DEFAULT brand_count()) RETURNS bigint STABLE RETURN n;
 		CREATE SCHEMA far;
 		CREATE TABLE far.parts (id int, v int, w int) PARTITION BY RANGE (id);
 		CREATE TABLE far.part PARTITION OF far.parts DEFAULT`,
@@ -397,12 +408,23 @@ func TestReadsFollowsTheLoadersRoleAndPath(t *testing.T) {
 	r.want(t, "SELECT 1 FROM brands, countries", "far.brands() all; countries() all", set("search_path", `"far", public`))
 	r.want(t, "SELECT 1 FROM brands", "? table brands (not found, or hidden from the user); ? the search_path that the key sets", set("search_path", ":currency"))
 
+	r.Exec(`CREATE SCHEMA "far-2"; CREATE TABLE "far-2".brands (id int)`)
+	r.want(t, "SELECT 1 FROM brands", `"far-2".brands() all`, set("search_path", "Far-2,public"))
+
+	open := r.read(t, "SELECT 1 FROM countries", set("role", role))
+	r.Exec("ALTER TABLE countries ENABLE ROW LEVEL SECURITY")
+	if r.read(t, "SELECT 1 FROM countries", set("role", role)).Version == open.Version {
+		t.Error("the version outlasted the hiding of every row")
+	}
+
 	r.Exec("ALTER POLICY seen ON products USING (net > 0); ALTER ROLE " + role + " SET search_path = far, public")
 	if after := r.want(t, query, "products(id net) id=id", set("role", role)); after.Version == before.Version {
 		t.Error("the version outlasted a policy")
 	}
 	r.URL = r.as(role)
 	r.want(t, "SELECT 1 FROM brands", "far.brands() all")
+	// A keys query would not see all products.
+	r.want(t, "SELECT 1 FROM named WHERE pid = :id", "public.brands(id name) all; "+byProduct)
 }
 
 func TestReadsNamesWhatTheUserMayNotSee(t *testing.T) {
@@ -479,6 +501,20 @@ func TestReadsGivesUpOnWhatIsTooLarge(t *testing.T) {
 	} {
 		if followInvented(conf.Postgres, query).Unseen == nil {
 			t.Errorf("%.40s: nothing is unseen", query)
+		}
+	}
+}
+
+// These are not run: one needs a server that tells case apart, and MariaDB may never finish the other.
+func TestReadsTrustsNoDoubtfulEquality(t *testing.T) {
+	t.Parallel()
+	for query, want := range map[string]string{
+		"SELECT 1 FROM a p, b P WHERE P.id = :id": "a(id) all; b(id) id=id",
+		`WITH RECURSIVE p AS (SELECT 0 AS x UNION SELECT id FROM q), q AS (SELECT a.id FROM p, a)
+			SELECT 1 FROM q WHERE q.id = :id`: "a(id) all",
+	} {
+		if got := showReading(followInvented(conf.MySQL, query)); got != want {
+			t.Errorf("%s\n got %s\nwant %s", query, got, want)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package loader
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"tiercache/conf"
@@ -18,6 +19,7 @@ type walker struct {
 	definitions, unseen map[string]bool
 	blind               bool // something unseen may read any table
 	followed            map[followedBody]bool
+	subqueries          map[*phrase]term // the one column of each, by its first phrase, as of its last walk
 	depth, steps        int
 }
 
@@ -27,7 +29,7 @@ const maxWalkDepth, maxWalkSteps, maxUses = 100, 500_000, 300
 func newWalker(engine conf.Engine, known map[catalogName]catalogEntry) *walker {
 	return &walker{
 		engine: engine, known: known, missing: map[catalogName]bool{},
-		definitions: map[string]bool{}, unseen: map[string]bool{}, followed: map[followedBody]bool{},
+		definitions: map[string]bool{}, unseen: map[string]bool{}, followed: map[followedBody]bool{}, subqueries: map[*phrase]term{},
 	}
 }
 
@@ -127,7 +129,7 @@ func (w *walker) commonTables(q phrases, s *nameScope) (phrases, *nameScope) {
 		if recursive { // each sees them all
 			before = s
 		}
-		s.ctes[w.fold(q[0].last())] = &commonTable{columns: q[1].inner, body: q[body].inner, scope: before}
+		s.ctes[w.fold(q[0].last())] = &commonTable{name: q[0].last(), columns: q[1].inner, body: q[body].inner, scope: before}
 		if q = q[body+1:]; q.has(0, "search") { // SEARCH ... SET name
 			q = q.from(q.index("set") + 2)
 		}
@@ -154,19 +156,22 @@ var (
 func (w *walker) selection(clauses map[string]phrases, outer *nameScope) []namedTerm {
 	first := len(w.uses)
 	s := outer.with(w.fromList(clauses["from"], outer)...)
-	w.learn(clauses["where"], s, useRange{first, len(w.uses)})
 	list, groups := clauses["select"], clauses["group"].from(1)
 	mixed := list.has(0, "distinct") && list.has(1, "on") || clauses["limit"] != nil || clauses["offset"] != nil || clauses["fetch"] != nil
 	for _, name := range []string{"select", "where", "group", "having", "window", "order", "limit", "offset", "fetch"} {
 		w.expression(clauses[name], s)
 		mixed = mixed || clauses[name].mentions(mixers...) || len(groups) == 0 && w.engine == conf.MySQL && clauses[name].mentions(aggregates...)
 	}
+	w.learn(clauses["where"], s, useRange{first, len(w.uses)})
 	columns := w.selectList(list, s)
 	if mixed || w.spent() {
 		return nil
 	}
-	grouped := map[term]bool{}
+	grouped, starred := map[term]bool{}, slices.Contains(columns, namedTerm{name: anyMore})
 	for _, e := range groups.split(",") {
+		if n, err := strconv.Atoi(e.at(0).word); err == nil && len(e) == 1 && 0 < n && n <= len(columns) && !starred {
+			grouped[columns[n-1].term] = true
+		}
 		grouped[w.term(e, s)] = true
 	}
 	for i, c := range columns {
@@ -195,6 +200,8 @@ func (w *walker) selectList(list phrases, s *nameScope) (columns []namedTerm) {
 			columns = append(append(columns, w.qualifier(last, s).columns...), namedTerm{name: anyMore})
 		case e.has(n-2, "as"):
 			columns = append(columns, namedTerm{w.fold(last.last()), w.term(e[:n-2], s)})
+		case n == 2 && len(e[0].name) > 1 && last.name != nil && !e.has(1, "isnull", "notnull"): // an alias without AS
+			columns = append(columns, namedTerm{w.fold(last.last()), w.term(e[:1], s)})
 		case n == 1:
 			columns = append(columns, namedTerm{w.fold(last.last()), w.term(e, s)})
 		default:
@@ -228,11 +235,17 @@ func (w *walker) expression(e phrases, s *nameScope) {
 		case e.has(i-1, "exists") && p.inner.has(0, "select") && p.inner.has(1, "*") && p.inner.has(2, "from") && p.inner.index(setOperators...) < 0:
 			w.query(slices.Concat(p.inner[:1], p.inner[2:]), s) // that star reads nothing
 		case p.inner.isQuery():
-			w.query(p.inner, s)
+			var only term
+			if columns := w.query(p.inner, s); len(columns) == 1 {
+				only = columns[0].term
+			}
+			w.subqueries[&p.inner[0]] = only
 		case p.inner != nil:
 			w.expression(p.inner, s)
 		case p.word == "select":
 			w.puzzled(s)
+		case p.label && e.has(i-1, ".") && len(e.at(i-2).inner) == 1 && e[i-2].inner[0].name != nil: // (p).f is p.f
+			w.mention(phrase{name: []string{e[i-2].inner[0].last(), p.last()}}, s)
 		case p.name == nil || p.label:
 		case !e.has(i+1, "("):
 			w.mention(p, s)
@@ -280,6 +293,10 @@ func (w *walker) call(p phrase, arguments int, s *nameScope) bool {
 		}
 		user := cmp.Or(r.Owner, s.user)
 		c := sqlContext{title: "function " + p.last(), path: cmp.Or(r.Path, s.path), user: user, reader: user}
+		if once := (followedBody{s.sqlContext, r.Defaults}); r.Defaults != "" && arguments < r.MaxArgs && !w.followed[once] {
+			w.followed[once] = true
+			w.expression(w.parseDefinition(r.Defaults, s), &nameScope{sqlContext: s.sqlContext})
+		}
 		switch once := (followedBody{c, r.Body}); {
 		case r.Body == "" || len(fitting) > 1: // only the types of its arguments would tell which
 			if !r.Pure {
