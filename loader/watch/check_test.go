@@ -205,6 +205,8 @@ func TestInspectionWaitsForNoTableLock(t *testing.T) {
 		}
 		defer conn.Close()
 		lock := map[string]string{"postgres": "BEGIN; LOCK TABLE products", "mysql": "LOCK TABLES products WRITE"}[r.Engine]
+		r.Exec(brandedView)
+		r.loaders += brandedLoader + "      - {table: brands, ignore: true}\n"
 		n := r.follow() // first, since a new slot would wait for the lock's transaction
 		if _, err := conn.ExecContext(t.Context(), lock); err != nil {
 			t.Fatal(err)

@@ -35,10 +35,11 @@ type inspector struct {
 
 func (in *inspector) inspect(ctx context.Context) (*catalog, error) {
 	found, err := in.source.inspect(ctx)
-	if err == nil {
-		err = in.read(ctx, found)
-	}
 	if err != nil {
+		return nil, err
+	}
+	// A view cannot be shown while a migration locks its table. What it changes is found afterwards.
+	if err := in.read(ctx, found); err != nil && in.readings == nil {
 		return nil, err
 	}
 	for _, t := range in.plan.targets {

@@ -99,10 +99,6 @@ func TestOnlyASchemaChangeOfWhatIsReadPurges(t *testing.T) {
 		alter := func(postgres, mysql string, want ...string) {
 			r.t.Helper()
 			r.Exec(map[string]string{"postgres": postgres, "mysql": mysql}[r.Engine])
-			s := n.stream()
-			s.inspecting.Lock()
-			s.inspector.readFor = "" // as after readingsLife
-			s.inspecting.Unlock()
 			r.inspect(n)
 			r.expect("", want...)
 		}

@@ -279,10 +279,14 @@ func (n node) stream() *stream {
 	return n.followers["shop"].current
 }
 
-// inspect does now what the stream does every inspectEvery.
+// inspect does now what the stream does every inspectEvery and readingsLife.
 func (r *rig) inspect(n node) {
 	r.t.Helper()
-	if err := n.stream().refresh(r.t.Context()); err != nil {
+	s := n.stream()
+	s.inspecting.Lock()
+	s.inspector.readFor = ""
+	s.inspecting.Unlock()
+	if err := s.refresh(r.t.Context()); err != nil {
 		r.t.Fatal(err)
 	}
 }
