@@ -136,8 +136,10 @@ func (t *Tiers) askForRests(ctx context.Context, b *binding, given loader.ParamS
 	var asking sync.WaitGroup
 	for i, m := range members {
 		asking.Go(func() {
-			if replies[i], failures[i] = t.Peers.AskOwner(ctx, cluster.Groups, m.Name, request); m.Self {
+			if m.Self {
 				replies[i], failures[i] = t.serveGroups(ctx, request)
+			} else {
+				replies[i], failures[i] = t.Peers.AskOwner(ctx, cluster.Groups, m.Name, request)
 			}
 		})
 	}

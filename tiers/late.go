@@ -10,6 +10,7 @@ import (
 	"github.com/maypok86/otter/v2"
 	"golang.org/x/time/rate"
 
+	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
@@ -21,8 +22,9 @@ import (
 const (
 	// maxVerified bounds that memory. A key that drops out of it is only rechecked sooner.
 	maxVerified = 200_000
-	// recheckRest is how long readers get old values at once, after a recheck has failed.
-	recheckRest = 100 * time.Millisecond
+	// After a recheck that found no room, a loader's readers get old values at once for loaderRest. After
+	// one that failed, only its key's do, or a hot key with a bad row would keep the others from their turn.
+	loaderRest, keyRest = 100 * time.Millisecond, time.Second
 )
 
 // verified is when keys were last found to be what their source gives.
@@ -33,6 +35,8 @@ type verified struct {
 type verification struct {
 	at   local.Time
 	held holder
+	// restsUntil is set in place of the others, if it failed.
+	restsUntil local.Time
 }
 
 // holder is how far a verified value has come.
@@ -48,14 +52,23 @@ func newVerified() verified {
 
 func (v verified) note(key local.Key, result *loaded) {
 	if result.verified != 0 && result.outcome != upstream.Refused {
-		v.byHash().Set(xxhash.Sum64String(string(key)), verification{result.verified, result.outcome == upstream.Stored})
+		v.set(key, verification{at: result.verified, held: result.outcome == upstream.Stored})
 	}
+}
+
+func (v verified) set(key local.Key, last verification) {
+	v.byHash().Set(xxhash.Sum64String(string(key)), last)
+}
+
+func (v verified) last(key local.Key) verification {
+	last, _ := v.byHash().GetIfPresent(xxhash.Sum64String(string(key)))
+	return last
 }
 
 // since returns when the value that is held there was verified, or 0 if not within maxAge.
 func (v verified) since(key local.Key, maxAge time.Duration, held holder) local.Time {
-	last, ok := v.byHash().GetIfPresent(xxhash.Sum64String(string(key)))
-	if !ok || local.Now() >= last.at.Add(maxAge) || held == inRedis && last.held != inRedis {
+	last := v.last(key)
+	if local.Now() >= last.at.Add(maxAge) || held == inRedis && last.held != inRedis {
 		return 0
 	}
 	return last.at
@@ -89,7 +102,7 @@ func (f *flight) rechecksFound(found *upstream.Found) bool {
 }
 
 func (f *flight) mayRecheck() bool {
-	return f.terms.maxAge > 0 && int64(f.began) >= f.binding.rechecks.restsUntil.Load()
+	return f.terms.maxAge > 0 && int64(f.began) >= f.binding.rechecks.restsUntil.Load() && f.began >= f.t.verified.last(f.key).restsUntil
 }
 
 func (f *flight) recheck(old Answer) bool {
@@ -127,7 +140,11 @@ func (f *flight) finishRecheck(result *loaded) bool {
 	if f.old == nil {
 		return false
 	}
-	f.binding.rechecks.restsUntil.Store(int64(now.Add(recheckRest)))
+	if resp.Value(result.err).Code() == "OVERLOADED" {
+		f.binding.rechecks.restsUntil.Store(int64(now.Add(loaderRest)))
+	} else {
+		f.t.verified.set(f.key, verification{restsUntil: now.Add(keyRest)})
+	}
 	if f.binding.ending() && f.old.Kind != value.Absent && now >= f.old.Expires {
 		return false
 	}

@@ -132,3 +132,19 @@ func TestLateStreamRefreshesComputedKeysAtAPace(t *testing.T) {
 		t.Errorf("%d readers were told nil, want 1 to %d", nils, most)
 	}
 }
+
+func TestKeyWhoseRecheckFailsHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	s := lateStore(t, testbed.Postgres(t), "", "r.cents, ", "r.cents, 1 / r.cents AS share, ")
+	s.awaitPage("page:1:usd", "p1")
+	s.awaitPage("page:2:usd", "p2")
+	s.stream.Cut()
+	s.db.Exec("UPDATE prices SET cents = 0 WHERE product_id = 1; DELETE FROM products WHERE id = 2")
+	reader := s.nodes[0].Dial()
+	testbed.Eventually(t, "the deleted row is gone, though each read of it follows one that fails", func() bool {
+		if got := e2e.Text(reader.Do("GET", "page:1:usd")); !strings.Contains(got, "p1") {
+			t.Fatalf("got %s, want the old value", got)
+		}
+		return reader.Do("GET", "page:2:usd").IsNull()
+	})
+}

@@ -79,11 +79,12 @@ func (s *store) awaitReserve() {
 
 func TestRoutineEventsEmptyNothing(t *testing.T) {
 	keys, perSecond, imported, ttl, window := 400, 200, 6000, 24*time.Hour, time.Duration(0)
+	maxLag := "\n    watch_max_lag: 1h" // so that a slow machine causes no loads
 	if *full {
-		keys, perSecond, imported, ttl, window = 20_000, 2000, 50_000, time.Minute, 20*time.Second
+		keys, perSecond, imported, ttl, window, maxLag = 20_000, 2000, 50_000, time.Minute, 20*time.Second, ""
 	}
 	onBothEngines(t, func(t *testing.T, db *testbed.Database) {
-		s := newStore(t, db, "ttl: 24h", "ttl: "+ttl.String(), "params: {id: product_id, currency: currency}",
+		s := newStore(t, db, "ttl: 24h", "ttl: "+ttl.String(), "timeout: 10s", "timeout: 10s"+maxLag, "params: {id: product_id, currency: currency}",
 			`keys: "SELECT product_id AS id, currency FROM prices WHERE product_id = :product_id"}`+"\n      - {table: prices, params: {id: product_id, currency: currency}")
 		s.stock(keys / 2)
 		db.Exec(fmt.Sprintf("INSERT INTO products SELECT %d + seq, 0, 0, 'unread', 0 FROM %s", keys, db.Series(imported)))

@@ -176,7 +176,7 @@ func (b *binlog) addRows(tables []*mysqlTable, e *replication.RowsEvent) {
 			case i%2 == 1:
 				b.changes.addUpdate(table.rules, imageOf(i-1), imageOf(i), func(name string) bool {
 					column, exists := table.columns[strings.ToLower(name)]
-					return !exists || updateChanged(e, i, column.index)
+					return table.versioned || !exists || updateChanged(e, i, column.index)
 				})
 			}
 		}
@@ -236,7 +236,7 @@ func (b *binlog) purgeChanged(ctx context.Context, header *replication.EventHead
 		if p := s.effectOn(currentSchema, table.schema, table.name); p.reason != "" {
 			named = true
 			b.changes.purge(slices.DeleteFunc(slices.Clone(table.rules), func(r *rule) bool {
-				return understood && !misread && (len(altered.words) == 0 || !r.counts(altered.mentions))
+				return understood && !misread && (len(altered.words) == 0 || !r.altered.any(altered.mentions))
 			}), p)
 		}
 	}

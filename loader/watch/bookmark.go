@@ -3,7 +3,6 @@ package watch
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -21,8 +20,9 @@ import (
 const (
 	// bookmarkEvery is well within senderTimeout, and long enough for every node to have heard of the checkpoint before.
 	bookmarkEvery = 2 * time.Second
-	// maxReserved is the WAL that the reserve may hold back.
-	maxReserved = 1 << 30
+	// A bookmark that is behind costs a replay little, while each move is in the server's log and
+	// has it read the WAL again from its oldest open transaction. So one waits for either of these.
+	moveAfter, moveAfterWAL = 5 * time.Minute, 64 << 20
 )
 
 type bookmark struct {
@@ -51,28 +51,29 @@ func (f *follower) isStandby() bool {
 
 // keepBookmarks starts and stops them.
 func (f *follower) keepBookmarks(reserve, lasting bool) {
-	latest := func() *checkpoint {
-		f.w.mu.Lock()
-		defer f.w.mu.Unlock()
-		if !f.served() { // some nodes may never hear of the last
-			return nil
-		}
-		return f.resume
-	}
-	slot := ""
-	if f.plan != nil {
-		slot = f.plan.database.WatchSlot
-	}
-	f.keepBookmark(&f.reserve, reserve, &bookmark{next: latest})
-	f.keepBookmark(&f.lasting, lasting, &bookmark{lasting: true, next: func() *checkpoint { return keep(f.w.sink, slot, latest()) }})
+	f.keepBookmark(&f.reserve, reserve)
+	f.keepBookmark(&f.lasting, lasting)
 }
 
-func (f *follower) keepBookmark(running **bookmark, wanted bool, b *bookmark) {
+// latest is nil while no stream runs, since some nodes may never hear of the last checkpoint.
+func (f *follower) latest() *checkpoint {
+	f.w.mu.Lock()
+	defer f.w.mu.Unlock()
+	if !f.served() {
+		return nil
+	}
+	return f.resume
+}
+
+func (f *follower) keepBookmark(running **bookmark, wanted bool) {
 	switch old := *running; {
 	case wanted && old == nil:
-		var ctx context.Context
-		ctx, b.stop = context.WithCancel(context.Background())
-		*running, b.database, b.log, b.ended = b, f.plan.database, f.log, make(chan struct{})
+		ctx, stop := context.WithCancel(context.Background())
+		b := &bookmark{database: f.plan.database, lasting: running == &f.lasting, next: f.latest, log: f.log, stop: stop, ended: make(chan struct{})}
+		if b.lasting {
+			b.next = func() *checkpoint { return keep(f.w.sink, b.database.WatchSlot, f.latest()) }
+		}
+		*running = b
 		go b.run(ctx)
 	case !wanted && old != nil:
 		*running = nil
@@ -128,21 +129,23 @@ func (b *bookmark) hold(ctx context.Context) error {
 	if err := prepareSession(ctx, conn); err != nil {
 		return err
 	}
-	slot, target := slot{conn: conn, name: b.database.WatchSlot}, b.next()
+	slot, target, condition := slot{conn: conn, name: b.database.WatchSlot}, b.next(), boundsWAL
 	if b.lasting {
 		err = slot.makeLasting(ctx)
 	} else {
-		slot.name = newSlotName()
+		slot.name, condition = newSlotName(), holdsLittle
 		err = slot.makeReserve(ctx, b.database.WatchSlot, target)
 	}
+	moved, took := time.Now(), time.Duration(0)
 	for b.held.Store(err == nil); err == nil && sleep(ctx, bookmarkEvery); {
-		var behind uint64
-		next := b.next()
-		if next == nil {
-			target = nil
-		}
-		if behind, err = slot.advance(ctx, target); err == nil && !b.lasting && behind > maxReserved {
-			err = errors.New("the follower is too far behind")
+		var at uint64
+		next, rested := b.next(), time.Since(moved)
+		if at, err = slot.position(ctx, condition); err == nil && next != nil && target != nil && rested > 4*took {
+			if to := target.Position.Offset; to > at+moveAfterWAL || to > at && rested > moveAfter {
+				began := time.Now()
+				err = slot.advance(ctx, to)
+				moved, took = time.Now(), time.Since(began)
+			}
 		}
 		target = next
 	}

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -18,14 +19,20 @@ func TestLastingSlotReplaysAfterARestart(t *testing.T) {
 	restart := func(meanwhile string) {
 		r.drain()
 		written := r.Int("SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint")
-		testbed.Eventually(t, "the slot is moved along", func() bool {
-			return r.Int("SELECT count(*) "+lastingSlot+" AND confirmed_flush_lsn - '0/0' >= $1", written) == 1
+		testbed.Eventually(t, "the place is kept", func() bool {
+			kept := recall(t.Context(), r.sink, "kept")
+			return kept != nil && kept.Position.Offset >= uint64(written) && r.Int("SELECT count(*) "+lastingSlot) == 1
 		})
 		n.leave()
 		r.Exec(meanwhile)
 		n = r.join("")
 		r.awaitUp(n)
 	}
+	before := r.Int("SELECT (pg_current_wal_lsn() - '0/0')::bigint")
+	r.Exec(fmt.Sprintf("SELECT pg_logical_emit_message(true, '', repeat('x', 1 << 20)) FROM generate_series(0, %d)", moveAfterWAL>>20))
+	testbed.Eventually(t, "the slot is moved along", func() bool {
+		return r.Int("SELECT count(*) "+lastingSlot+" AND confirmed_flush_lsn - '0/0' > $1", before+moveAfterWAL) == 1
+	})
 	restart("INSERT INTO products VALUES (1, 7, 'a')")
 	r.expect("", "product:1")
 	restart("ALTER TABLE products ALTER name TYPE text USING upper(name); INSERT INTO products VALUES (2, 7, 'a')")
@@ -33,7 +40,14 @@ func TestLastingSlotReplaysAfterARestart(t *testing.T) {
 
 	n.leave()
 	r.sink.notes.Clear() // Redis has lost it, or is another
-	r.awaitUp(r.join(""))
+	n = r.join("")
+	r.awaitUp(n)
+	r.expect("", "doubt mark", "doubt product")
+
+	restart("SELECT 1")
+	n.leave()
+	r.Restart() // or is restored from a copy, which looks the same
+	r.join("")
 	r.expect("", "doubt mark", "doubt product")
 }
 
@@ -52,6 +66,9 @@ func TestLastingSlotIsRefusedUnlessItsWALIsBounded(t *testing.T) {
 	}
 	testbed.Eventually(t, "the slot is made", func() bool { return r.Int("SELECT count(*) "+lastingSlot) == 1 })
 	r.expectRemedies()
+	r.Exec("ALTER SYSTEM RESET max_slot_wal_keep_size")
+	r.Exec("SELECT pg_reload_conf()")
+	testbed.Eventually(t, "the slot is dropped", func() bool { return r.Int("SELECT count(*) "+lastingSlot) == 0 })
 }
 
 // A replay from before the publication existed fails, however often it is tried.

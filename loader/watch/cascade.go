@@ -37,7 +37,11 @@ func (m *mysql) inspectCascades(ctx context.Context, found *catalog, name string
 		return slices.DeleteFunc(slices.Clone(table.rules), func(child *rule) bool {
 			return slices.ContainsFunc(child.target.rules, func(r *rule) bool {
 				in, watched := splitName(r.Table, m.config.DBName)
-				return r != child && in == key.schema && watched == key.parent && key.namesSameKeys(child, r)
+				exempt := r != child && in == key.schema && watched == key.parent && key.namesSameKeys(child, r)
+				if exempt && key.onUpdate {
+					found.cascading[r] = append(found.cascading[r], key.names...)
+				}
+				return exempt
 			})
 		})
 	})

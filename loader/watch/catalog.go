@@ -31,7 +31,9 @@ type catalog struct {
 	// about is the rules that the next findings affect, or nil for all.
 	about       []*rule
 	definitions map[string]*definition // by the table's name in the configuration
-	shapes      shapes
+	// cascading has the columns whose updates count for a rule because a foreign key passes them on unseen.
+	cascading map[*rule][]string
+	shapes    shapes
 	// end is how far the log had come.
 	end uint64
 	// spent asks for a new stream to take over, since this one makes the server keep its log.
@@ -62,7 +64,9 @@ func (d *definition) has(name string) bool {
 	return slices.ContainsFunc(d.columns, func(c columnDefinition) bool { return d.isAmong(c, []string{name}) })
 }
 
-func newCatalog() *catalog { return &catalog{definitions: map[string]*definition{}, shapes: shapes{}} }
+func newCatalog() *catalog {
+	return &catalog{definitions: map[string]*definition{}, cascading: map[*rule][]string{}, shapes: shapes{}}
+}
 
 // beginTable comes before the findings about a table, and returns its definition to be filled in.
 func (c *catalog) beginTable(name string, rules []*rule) *definition {

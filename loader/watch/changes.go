@@ -107,7 +107,7 @@ func (c *changes) addRow(rules []*rule, row image) {
 func (c *changes) addUpdate(rules []*rule, before, after image, changed func(column string) bool) {
 	c.rows++
 	for _, r := range rules {
-		if r.counts(changed) {
+		if r.updated.any(changed) {
 			c.addImage(r, before)
 			c.addImage(r, after)
 		}

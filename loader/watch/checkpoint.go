@@ -98,6 +98,9 @@ func (s *stream) state() streamState {
 	if time.Since(s.lastDone) < 2*cluster.JobHeartbeat {
 		state.lag = s.lastLag
 	}
+	if !s.prompt() && !state.current.IsZero() {
+		state.lag = max(state.lag, time.Since(state.current))
+	}
 	if !s.applying.IsZero() {
 		state.lag = max(state.lag, time.Since(s.applying))
 	}

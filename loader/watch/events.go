@@ -56,6 +56,7 @@ func (e *events) newParser(mariaDB bool) *replication.BinlogParser {
 		p.SetFlavor(protocol.MariaDBFlavor)
 	}
 	p.SetTimestampStringLocation(time.UTC)
+	p.SetRenderJSONAsMySQLText(true) // or 1 and 1.0 would be the same
 	// The catalog says all that this does, and a fault in it would stop the stream for a table that nobody watches.
 	p.SetTableMapOptionalMetaDecodeFunc(func([]byte) error { return nil })
 	p.SetRowsEventDecodeFunc(func(header *replication.RowsEvent, data []byte) (err error) {

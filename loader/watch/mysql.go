@@ -90,6 +90,7 @@ func (m *mysql) open(ctx context.Context, resume *position) (start position, res
 		if present, err = query(ctx, m.visibleOffset); err != nil {
 			return start, false, err
 		}
+		present = min(present, server.end) // nor after an ALTER that the inspection has not seen
 	}
 	if resume != nil && resume.Log == server.log {
 		from := resume.Offset

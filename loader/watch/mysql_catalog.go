@@ -42,6 +42,8 @@ type mysqlTable struct {
 	rules        []*rule
 	columns      map[string]mysqlColumn // by name, in lower case
 	undecodable  bool
+	// versioned says that MariaDB logs its deletes as updates of a hidden column.
+	versioned bool
 }
 
 // isTable ignores case, as some servers do. At worst that deletes too much.
@@ -222,7 +224,7 @@ func refusedWith(err error, codes ...uint16) bool {
 // description is a table as the user may see it. It is empty if there is none.
 type description struct {
 	definition string
-	columns    [][]string // name, place, data type, column type, character set, bytes, collation, expression
+	columns    [][]string // name, place, data type, column type, character set, bytes, collation, expression, nullable
 }
 
 func (d description) isTable() bool { return strings.HasPrefix(d.definition, "CREATE TABLE") }
@@ -242,7 +244,7 @@ func (m *mysql) describe(ctx context.Context, schema, table string) (d descripti
 	}
 	d.definition = created[0][1]
 	d.columns, err = m.texts(ctx, `SELECT column_name, ordinal_position, data_type, column_type, character_set_name, character_octet_length,
-		collation_name, generation_expression FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`, schema, table)
+		collation_name, generation_expression, is_nullable FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`, schema, table)
 	return d, err
 }
 
@@ -265,6 +267,7 @@ func (m *mysql) inspectTable(ctx context.Context, found *catalog, server *mysqlS
 		"name a table on which the user has SELECT; for a view, watch the tables that it reads") {
 		return nil
 	}
+	table.versioned = strings.Contains(d.definition, "WITH SYSTEM VERSIONING")
 	var undecodable []string
 	absent := slices.DeleteFunc(columnsOf(table.rules), func(wanted string) bool { return d.find(wanted) >= 0 })
 	for _, c := range d.columns {

@@ -96,8 +96,13 @@ func (p *postgres) open(ctx context.Context, resume *position) (start position, 
 	if err != nil {
 		return start, false, err
 	}
+	// A server that is restored from a copy of its disk writes other commits at the same offsets, and only its start tells.
+	started, err := slot{conn: p.conn}.ask(ctx, "SELECT extract(epoch FROM pg_postmaster_start_time())")
+	if err != nil {
+		return start, false, err
+	}
 	name := newSlotName()
-	p.at.Log = fmt.Sprintf("%s/%d/%s", system.SystemID, system.Timeline, system.DBName)
+	p.at.Log = fmt.Sprintf("%s/%d/%s/%s", system.SystemID, system.Timeline, system.DBName, started)
 	if resume != nil && resume.Log == p.at.Log {
 		if p.resumed, err = copyForReplay(ctx, p.conn, name, p.plan.database.WatchSlot, resume.Offset); err != nil {
 			return start, false, err

@@ -45,13 +45,15 @@ type relationShape struct {
 	Filtered  []string `json:"filtered"` // those in Line that are published with a row filter
 }
 
+const walEnd = "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END"
+
 const postgresSettingsQuery = `
 SELECT current_setting('wal_level'), current_setting('synchronous_standby_names'), quote_ident(current_user),
 	(SELECT rolreplication OR rolsuper FROM pg_roles WHERE rolname = current_user)
 		OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'member')),
 	p.xmin::text, coalesce(p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate, false),
 	coalesce(to_jsonb(p)->>'pubgencols' = 's', false), to_regclass('pg_publication_namespace') IS NULL,
-	(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0')::bigint
+	(` + walEnd + ` - '0/0')::bigint
 FROM (SELECT) one LEFT JOIN pg_publication p ON p.pubname = $1`
 
 // The table comes first. pg_publication_tables would be shorter, but from

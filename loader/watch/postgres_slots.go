@@ -72,22 +72,26 @@ func refusesStatement(err error) bool {
 	return ok && refusal.SeverityUnlocalized == "ERROR"
 }
 
+// holdsLittle is the condition on a slot that may be the reserve.
+const holdsLittle = walEnd + " - restart_lsn < pg_size_bytes('1GB')"
+
 // makeReserve leaves a slot free for a hand-over, and makes none that would outlast a frozen node.
 func (s slot) makeReserve(ctx context.Context, lasting string, near *checkpoint) error {
-	at, err := s.copyOfOurs(ctx, true, lasting, cmp.Or(near, &checkpoint{}).Position.Offset, `current_setting('idle_session_timeout', true) IS NOT NULL
+	at, err := s.copyOfOurs(ctx, true, lasting, cmp.Or(near, &checkpoint{}).Position.Offset, holdsLittle+`
+		AND current_setting('idle_session_timeout', true) IS NOT NULL
 		AND (SELECT count(*) + 2 FROM pg_replication_slots) <= current_setting('max_replication_slots')::int`)
 	if err == nil && at == 0 {
-		return errors.New("that needs Postgres 14, and two of max_replication_slots free beside the follower's")
+		return errors.New("that needs Postgres 14, two of max_replication_slots free beside the follower's, and under 1 GB of WAL to keep")
 	}
 	return err
 }
 
 const boundsWAL = "current_setting('max_slot_wal_keep_size') <> '-1'"
 
-// makeLasting also replaces a slot that the server has given up.
+// makeLasting first drops a slot that the server has given up, or no longer bounds.
 func (s slot) makeLasting(ctx context.Context) error {
 	const ours = "FROM pg_replication_slots WHERE slot_name = '%[1]s' AND database = current_database() AND plugin = 'pgoutput'"
-	exists, err := s.ask(ctx, "SELECT pg_drop_replication_slot(slot_name) "+ours+" AND wal_status = 'lost'; SELECT 1 "+ours, s.name)
+	exists, err := s.ask(ctx, "SELECT pg_drop_replication_slot(slot_name) "+ours+" AND (wal_status = 'lost' OR NOT "+boundsWAL+"); SELECT 1 "+ours, s.name)
 	if err != nil || exists != "" {
 		return err
 	}
@@ -98,18 +102,21 @@ func (s slot) makeLasting(ctx context.Context) error {
 	return err
 }
 
-// advance moves the slot to a checkpoint, which may be nil, and returns the WAL that it then holds back.
-func (s slot) advance(ctx context.Context, to *checkpoint) (behind uint64, err error) {
-	text, err := s.ask(ctx, `SELECT pg_replication_slot_advance(slot_name, '%[2]s') FROM pg_replication_slots WHERE slot_name = '%[1]s' AND confirmed_flush_lsn < '%[2]s';
-		SELECT greatest(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - confirmed_flush_lsn, 0)
-		FROM pg_replication_slots WHERE slot_name = '%[1]s' AND wal_status <> 'lost'`, s.name, pglogrepl.LSN(cmp.Or(to, &checkpoint{}).Position.Offset))
+// position fails unless the slot is there, and condition holds.
+func (s slot) position(ctx context.Context, condition string) (uint64, error) {
+	text, err := s.ask(ctx, "SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = '%s' AND wal_status <> 'lost' AND %s", s.name, condition)
 	if err == nil && text == "" {
-		return 0, errors.New("the slot is gone")
+		return 0, errors.New("the slot is gone, or would keep too much WAL")
 	}
 	if err != nil {
 		return 0, err
 	}
 	return strconv.ParseUint(text, 10, 64)
+}
+
+func (s slot) advance(ctx context.Context, to uint64) error {
+	_, err := s.ask(ctx, "SELECT pg_replication_slot_advance('%s', '%s')", s.name, pglogrepl.LSN(to))
+	return err
 }
 
 // inspectLastingSlot finds what keeps watch_slot from being made.

@@ -133,20 +133,18 @@ func (c *catalog) narrow(t *target, reading *loader.Reading) {
 	for _, r := range t.rules {
 		d := c.definitions[r.Table]
 		read, all := columnsRead(d, reading)
-		named := slices.Concat(r.columns, r.Columns)
-		switch {
-		case r.Columns != nil:
-			r.relevant.Store(&named)
+		named := slices.Concat(r.columns, r.Columns, c.cascading[r])
+		if read = slices.Concat(read, named); r.Columns == nil {
+			r.updated.set(read, all)
+		} else {
+			r.updated.set(named, false)
 			all = all && reading != nil
 			absent := slices.DeleteFunc(slices.Clone(r.Columns), d.has)
 			c.require(len(absent) == 0 || d.columns == nil, degrades, fmt.Sprintf("table %s has the columns of %s's rule", r.Table, t.name),
 				fmt.Sprintf("table %s has no column %s, so each update counts", r.Table, strings.Join(absent, ", ")), "name columns that exist")
-		case all:
-			r.relevant.Store(nil)
-		default:
-			r.relevant.Store(new(slices.Concat(named, read)))
 		}
-		columns := slices.DeleteFunc(slices.Clone(d.columns), func(c columnDefinition) bool { return !all && !d.isAmong(c, named) && !d.isAmong(c, read) })
+		r.altered.set(read, all)
+		columns := slices.DeleteFunc(slices.Clone(d.columns), func(c columnDefinition) bool { return !all && !d.isAmong(c, read) })
 		if !all { // then their order makes no difference
 			slices.SortStableFunc(columns, func(a, b columnDefinition) int { return strings.Compare(a.Name, b.Name) })
 		}
@@ -173,8 +171,7 @@ func (c *catalog) adviseOnUpdates(p *plan) {
 	for _, name := range p.tableNames() {
 		d := c.definitions[name]
 		unread := slices.ContainsFunc(p.tables[name], func(r *rule) bool {
-			relevant := r.relevant.Load()
-			return relevant != nil && slices.ContainsFunc(d.columns, func(c columnDefinition) bool { return !d.isAmong(c, *relevant) })
+			return slices.ContainsFunc(d.columns, func(c columnDefinition) bool { return !r.updated.any(func(name string) bool { return name == c.Name }) })
 		})
 		if unread && d.coarse != "" {
 			c.note("each update of table "+name+" deletes its keys", "so does an update of only columns that no query reads; "+d.coarse)

@@ -167,3 +167,31 @@ func TestAlterationsThatSpareAColumn(t *testing.T) {
 		}
 	}
 }
+
+func TestMySQLChangesThatLookLikeNone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.MySQL(t))
+	r.Exec(`CREATE TABLE priced (id int PRIMARY KEY, name text, price int); CREATE TABLE keyless (id int, name varchar(9));
+		CREATE TABLE parents (a int, b int, name text, PRIMARY KEY (a, b));
+		CREATE TABLE children (a int, b int, FOREIGN KEY (a, b) REFERENCES parents (a, b) ON UPDATE CASCADE);
+		CREATE TABLE documents (id int PRIMARY KEY, body json); INSERT INTO documents VALUES (1, '{"a": 1}');
+		INSERT INTO parents VALUES (1, 1, 'a'); INSERT INTO children VALUES (1, 1); INSERT INTO products VALUES (1, 7, 'a');` +
+		dialect("ALTER TABLE products ADD SYSTEM VERSIONING", "DO 1"))
+	r.loaders += `
+  priced: {key: 'priced:<id:int>', query: 'SELECT name, price FROM priced WHERE id = :id', watch: [{table: priced, params: {id: id}, columns: [price]}]}
+  keyless: {key: 'keyless:<id:int>', query: 'SELECT name FROM keyless WHERE id = :id', watch: [{table: keyless, params: {id: id}}]}
+  document: {key: 'document:<id:int>', query: 'SELECT body FROM documents WHERE id = :id', watch: [{table: documents, params: {id: id}}]}
+  family:
+    key: family:<id:int>
+    query: SELECT c.b, p.name FROM children c JOIN parents p ON p.a = c.a WHERE c.a = :id
+    watch: [{table: children, params: {id: a}}, {table: parents, params: {id: a}}]
+`
+	r.follow()
+	r.expect("DELETE FROM products", "product:1")
+	r.expect("UPDATE parents SET b = 2", "family:1")
+	for _, body := range []string{`'{"a": 1.0}'`, "JSON_OBJECT('a', 1.5)", `'{"a": "1.5"}'`} {
+		r.expect("UPDATE documents SET body = "+body, "document:1")
+	}
+	r.expect("ALTER TABLE priced DROP name, ADD name text", "doubt priced")
+	r.expect("ALTER TABLE keyless ADD PRIMARY KEY (id, name)", "doubt keyless") // which may turn NULL into ''
+}

@@ -47,8 +47,25 @@ type rule struct {
 	target  *target
 	given   loader.ParamSet // by Params
 	columns []string        // what it reads from a row: in the order of those parameters, or of Keys's placeholders
-	// relevant is the columns whose updates count, as last inspected, or nil for all.
-	relevant atomic.Pointer[[]string]
+	// updated is the columns whose updates count, and altered those whose redefinition does, as last inspected.
+	updated, altered columnSet
+}
+
+// columnSet begins as every column.
+type columnSet struct{ some atomic.Pointer[[]string] }
+
+func (s *columnSet) set(columns []string, all bool) {
+	if all {
+		s.some.Store(nil)
+	} else {
+		s.some.Store(&columns)
+	}
+}
+
+// any reports whether test holds for one of the columns, or may.
+func (s *columnSet) any(test func(column string) bool) bool {
+	some := s.some.Load()
+	return some == nil || slices.ContainsFunc(*some, test)
 }
 
 // plans groups the watched loaders of set by database, keeping the targets of previous that still apply.
@@ -115,12 +132,6 @@ func columnsOf(rules []*rule) []string {
 	}
 	slices.Sort(columns)
 	return slices.Compact(columns)
-}
-
-// counts reports whether an update that changed these columns can change the loader's values.
-func (r *rule) counts(changed func(column string) bool) bool {
-	relevant := r.relevant.Load()
-	return relevant == nil || slices.ContainsFunc(*relevant, changed)
 }
 
 // spell gives the groups that rows name with their columns as they are.

@@ -72,6 +72,7 @@ type stream struct {
 	pending      batch
 	read         position   // how far the source has come
 	ahead        *milestone // the oldest that it has yet to reach
+	slow         bool       // the last took long to reach
 	purgePending bool       // the first purge may have to be repeated
 	applied      applied
 	advanced     change.Signal // applied has changed
@@ -192,17 +193,24 @@ func (s *stream) committed(c changes, id commit, end position) error {
 	if s.pending.merge(c); len(c.targets) > 0 {
 		s.pending.commits = append(s.pending.commits, id)
 	}
-	s.advance(end)
-	s.pending.hear(id.at)
+	if s.advance(end); s.prompt() {
+		s.pending.hear(id.at)
+	}
 	return nil
 }
 
 func (s *stream) reached(p position) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.advance(p); s.ahead == nil { // a stream that is far behind has heartbeats too
+	if s.advance(p); s.ahead == nil && s.prompt() {
 		s.pending.hear(time.Now())
 	}
+}
+
+// prompt reports that what arrives has just been sent. A stream that is far behind has commits and
+// heartbeats too, and only its milestones tell. It needs mu. See TestStreamThatIsBehindIsNotCurrent.
+func (s *stream) prompt() bool {
+	return !s.slow && (s.ahead == nil || time.Since(s.ahead.at) < 2*heartbeat)
 }
 
 func (b *batch) hear(at time.Time) {
@@ -219,7 +227,7 @@ func (s *stream) advance(p position) {
 	}
 	if s.ahead != nil && p.Offset >= s.ahead.offset {
 		s.pending.hear(s.ahead.at)
-		s.ahead = nil
+		s.slow, s.ahead = time.Since(s.ahead.at) >= 2*heartbeat, nil
 	}
 	change.Poke(s.wake)
 }
@@ -266,7 +274,9 @@ func (s *stream) refresh(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.blind, s.unheard, s.spent = found.failure(blinds), found.unheard(s.plan), found.spent
-	if s.ahead == nil && found.end > s.read.Offset {
+	if found.end <= s.read.Offset {
+		s.slow = false
+	} else if s.ahead == nil {
 		s.ahead = &milestone{found.end, began}
 	}
 	for _, t := range s.plan.targets {

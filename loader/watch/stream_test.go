@@ -233,3 +233,18 @@ func (r *rig) joinAround(commit func()) node {
 	endSecond()
 	return n
 }
+
+func TestStreamThatIsBehindIsNotCurrent(t *testing.T) {
+	long := time.Now().Add(-time.Minute)
+	s := &stream{wake: make(chan struct{}, 1), ahead: &milestone{1000, long}}
+	for _, offset := range []uint64{900, 1000, 1100} {
+		_ = s.committed(changes{}, commit{at: time.Now()}, position{Offset: offset}) // as one that lay in a buffer seems
+		if s.reached(position{Offset: offset + 1}); s.pending.current.After(long) {
+			t.Fatalf("current at offset %d", offset)
+		}
+	}
+	s.ahead = &milestone{1200, time.Now().Add(time.Minute)} // however slow this test is
+	if s.reached(position{Offset: 1200}); !s.prompt() {
+		t.Error("it has caught up, and does not know")
+	}
+}
