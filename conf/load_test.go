@@ -121,6 +121,7 @@ func TestFaultsNameTheirLineAndFieldAndNoSecret(t *testing.T) {
 		withLoader + "    watch: [{table: t, ignore: true, keys: q}, {table: u}]": "6: loaders.p.watch[0].ignore: takes no params",
 		withLoader + "    watch: {table: t, columns: ['']}":                       "6: loaders.p.watch[0].columns: must name columns",
 		withLoader + "    watch: {table: t, params: {id: ''}}":                    "6: loaders.p.watch[0].params.id: must name a column",
+		withLoader + "    watch: [{table: t}, {table: t, ignore: true}]":          "6: loaders.p.watch[1].ignore: is for a table that another",
 		withLoader + "    debounce: 1s":                                           "6: loaders.p.debounce: has no use without watch",
 		"databases: {a: {url: 'mysql://d', watch_slot: s}}":                       "1: databases.a.watch_slot: needs Postgres",
 		"databases: {a: {url: 'postgres://d', watch_slot: \"a'b\"}}":              "1: databases.a.watch_slot: may have up to 63",

@@ -130,6 +130,7 @@ func checkWatch(f *faults, rules []Watch, engine Engine, path string) {
 		f.require(w.Table != "", at+".table", required)
 		f.require(len(w.Params) == 0 || w.Keys == "", at, "takes params or keys, not both")
 		f.require(!w.Ignore || len(w.Params)+len(w.Keys)+len(w.Columns) == 0, at+".ignore", "takes no params, keys or columns beside it")
+		f.require(!w.Ignore || !slices.ContainsFunc(rules, func(other Watch) bool { return other.Table == w.Table && !other.Ignore }), at+".ignore", "is for a table that another rule watches")
 		f.require(!slices.Contains(w.Columns, ""), at+".columns", "must name columns; leave it out for those that the query reads")
 		for _, name := range slices.Sorted(maps.Keys(w.Params)) {
 			f.require(w.Params[name] != "", at+".params."+name, "must name a column; leave the parameter out for every value of it")

@@ -40,14 +40,20 @@ func (l *Loader) check(ctx context.Context, report func(check.Result)) {
 			report(check.Result{What: l.Title() + ": " + f.field, Err: err, Remedy: "correct the SQL"})
 			continue
 		}
-		report(l.vet(ctx, f.field, s, slices.Repeat([]arg{{null: true}}, len(names)), func(names []string) (string, error) {
+		var note string
+		result := l.vet(ctx, f.field, s, slices.Repeat([]arg{{null: true}}, len(names)), func(names []string) (string, error) {
+			if params := l.Params(); len(params) > 1 && len(names) == len(params) && !slices.Contains(names, params[0]) {
+				note = fmt.Sprintf("the columns %q are taken for %q, in that order; name them with AS to be sure", names, params)
+			}
 			if strings.HasPrefix(f.field, "watch") {
 				_, _, err := l.pattern.someKeyColumns(names)
 				return "select only columns that hold the key's parameters, each named after its own with AS", err
 			}
 			_, err := l.pattern.keyColumns(names)
 			return "select one column for each of the key's parameters, named after it with AS", err
-		}))
+		})
+		result.Note = note
+		report(result)
 	}
 	if prepared && l.speller.learns && (l.Conf.Bloom != nil || len(l.Conf.Watch) > 0) {
 		report(l.checkSpelling(ctx))

@@ -72,6 +72,9 @@ func connectionError(ctx context.Context, err error) error {
 	return because(errUnreachable, err)
 }
 
+// MayPass reports an error that another try may not meet: the database is busy, locked or away.
+func MayPass(err error) bool { return errors.Is(err, ErrOverloaded) || isOutage(err) }
+
 // isOutage tells the database's troubles from those of one query or one key.
 func isOutage(err error) bool {
 	return errors.Is(err, errUnreachable) || errors.Is(err, errTimeout)

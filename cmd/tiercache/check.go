@@ -22,11 +22,11 @@ func checkConfig(ctx context.Context, o options) error {
 	if o.config == "" && o.overrides.Upstream == "" {
 		return badUsage("check needs --config FILE, before any KEY")
 	}
-	var tried, faults, warnings int
+	var tried, faults, warnings, notes int
 	report := func(r check.Result) {
 		if tried++; r.Err == nil {
 			if r.Note != "" {
-				r.What += "\nnote: " + r.Note
+				r.What, notes = r.What+"\nnote: "+r.Note, notes+1
 			}
 			fmt.Printf("ok    %s\n", indented(r.What))
 			return
@@ -51,6 +51,9 @@ func checkConfig(ctx context.Context, o options) error {
 		return fmt.Errorf("%d of %d checks failed", faults, tried)
 	}
 	fmt.Println("\nNo faults found.")
+	if notes > 0 {
+		fmt.Println("Read each note above: it tells what check cannot judge for you.")
+	}
 	if warnings > 0 {
 		fmt.Println("Read each WARN above: such a loader can serve a row that its query no longer finds.")
 	}

@@ -55,6 +55,13 @@ func (f *follower) keepBookmarks(reserve, lasting bool) {
 	f.keepBookmark(&f.lasting, lasting)
 }
 
+// warnOfSlot follows a reload that has given up the lasting slot. Other nodes may still want it.
+func (f *follower) warnOfSlot() {
+	if name := f.plan.database.WatchSlot; name != "" {
+		f.log.Warn("the slot that watch_slot named holds back WAL until you drop it", "remedy", "SELECT pg_drop_replication_slot('"+name+"');")
+	}
+}
+
 // latest is nil while no stream runs, since some nodes may never hear of the last checkpoint.
 func (f *follower) latest() *checkpoint {
 	f.w.mu.Lock()

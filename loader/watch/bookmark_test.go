@@ -61,7 +61,7 @@ func TestLastingSlotIsRefusedUnlessItsWALIsBounded(t *testing.T) {
 	if r.expect("INSERT INTO products (id) VALUES (1)", "product:1"); r.Int("SELECT count(*) "+lastingSlot) != 0 {
 		t.Fatal("the slot was made")
 	}
-	for statement := range strings.SplitSeq(remedy, ";") {
+	for statement := range strings.Lines(remedy) {
 		r.Exec(statement)
 	}
 	testbed.Eventually(t, "the slot is made", func() bool { return r.Int("SELECT count(*) "+lastingSlot) == 1 })

@@ -42,7 +42,7 @@ func checkStream(ctx context.Context, p *plan, report func(check.Result)) error 
 	if found.failure(stops) == nil {
 		ctx, cancel := context.WithTimeout(ctx, 2*silenceLimit)
 		defer cancel()
-		if _, _, err := src.open(ctx, nil); err != nil {
+		if _, _, err := src.open(ctx, nil, false); err != nil {
 			return err
 		}
 		report(check.Result{What: "open the change stream"})

@@ -105,6 +105,9 @@ func (f *follower) setPlan(p *plan) {
 	if sameServer && slices.Equal(f.plan.targets, p.targets) {
 		return
 	}
+	if f.plan != nil && f.plan.database.WatchSlot != p.database.WatchSlot {
+		f.warnOfSlot()
+	}
 	if !sameServer {
 		f.keepBookmarks(false, false)
 	}
@@ -153,9 +156,9 @@ func (f *follower) begin() {
 		resume: f.resume, recall: f.plan.database.WatchSlot != "" && !f.unreplayable,
 		witnesses: func(ctx context.Context, start position) []checkpoint { return f.w.allProofs(ctx, f.database, start) },
 	}
-	// A replay would repeat deletes and purges, and a copy of a spent stream's slot would hold back the same WAL.
-	if f.failure == nil && f.served() {
+	if f.failure == nil && f.served() { // a replay would repeat deletes and purges
 		from.resume, from.recall, from.needsWitness = nil, false, true
+		from.relieves = f.previous != nil && f.previous.state().spent
 	}
 	f.current = &stream{plan: f.plan, sink: f.w.sink, log: f.log, counters: &f.counters, notify: f.election.Announce}
 	f.current.start(from)
@@ -295,6 +298,8 @@ func (f *follower) logChange() {
 	switch trouble := f.trouble(); {
 	case now.Up:
 		f.log.Info("the change stream is up", "follower", now.Follower, "self", now.Self)
+	case now.Cause == causeStarting:
+		f.log.Info("the change stream is starting", "follower", now.Follower)
 	case now.Self && trouble != nil && trouble.remedy != "":
 		f.log.Warn("the change stream is down", "cause", trouble.Error(), "remedy", trouble.remedy)
 	case now.Self && trouble != nil:

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"testing"
@@ -145,4 +146,21 @@ func TestLostFollowerIsReplaced(t *testing.T) {
 		r.awaitFollower(nodes[0], nodes...)
 		r.expect("INSERT INTO products (id) VALUES (2)", "product:2")
 	})
+}
+
+func TestHandOverWaitsForNoTransaction(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.StartPostgres(t))
+	nodes, _ := r.joinTwo()
+	r.expect("", "doubt mark", "doubt product")
+	open, err := r.DB.BeginTx(t.Context(), nil)
+	if err == nil {
+		_, err = open.ExecContext(t.Context(), "INSERT INTO products (id) VALUES (1)")
+	}
+	nodes[0].leave()
+	r.expect("INSERT INTO products (id) VALUES (2)", "product:2")
+	if err = cmp.Or(err, open.Commit()); err != nil {
+		t.Fatal(err)
+	}
+	r.expect("", "product:1")
 }

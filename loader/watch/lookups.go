@@ -11,12 +11,8 @@ import (
 	"tiercache/loader"
 )
 
-const (
-	// overloadPatience is how long a keys query is tried again while the budget has no room: a purge would only add to the load.
-	overloadPatience = 10 * time.Second
-	// groupsPerDelete gathers what small lookups find, so that it costs few rounds between the nodes.
-	groupsPerDelete = 10 * keysPerDelete
-)
+// groupsPerDelete gathers what small lookups find, so that it costs few rounds between the nodes.
+const groupsPerDelete = 10 * keysPerDelete
 
 // lookup is a changed row, as a rule's keys query needs it.
 type lookup struct {
@@ -107,13 +103,20 @@ func (q *lookupQueue) work(ctx context.Context, l *loader.Loader, r *rule, found
 	return nil
 }
 
-// queryKeys halves the rows of a statement that fails, and then reports that it was not whole.
+// queryKeys halves the rows of a statement that fails, and then reports that it was not whole. It waits
+// out a lock or a busy database for up to watch_max_lag, since a purge would only add to their trouble.
 func queryKeys(ctx context.Context, l *loader.Loader, r *rule, rows [][]*string) (groups []loader.Group, whole bool, err error) {
+	end := time.Now().Add(l.Database.Conf.WatchMaxLag)
 	found, err := l.QueryKeys(ctx, r.Keys, rows)
-	for end := time.Now().Add(overloadPatience); errors.Is(err, loader.ErrOverloaded) && time.Now().Before(end) && sleep(ctx, firstRetry); {
+	last := func() bool { return len(rows) == 1 || errors.Is(err, loader.ErrOverloaded) }
+	for loader.MayPass(err) && last() && !r.target.hopeless.Load() && time.Now().Before(end) && sleep(ctx, firstRetry) {
 		found, err = l.QueryKeys(ctx, r.Keys, rows)
 	}
-	if err == nil || len(rows) == 1 || errors.Is(err, loader.ErrOverloaded) || ctx.Err() != nil {
+	if ctx.Err() != nil {
+		return found.Groups, true, err
+	}
+	if err == nil || last() {
+		r.target.hopeless.Store(err != nil)
 		return found.Groups, true, err
 	}
 	if groups, _, err = queryKeys(ctx, l, r, rows[:len(rows)/2]); err != nil {

@@ -1,8 +1,11 @@
 package watch
 
 import (
+	"cmp"
 	"strings"
 	"testing"
+
+	"tiercache/internal/testbed"
 )
 
 func TestRuleMayLeaveOutAParameter(t *testing.T) {
@@ -53,4 +56,23 @@ func TestKeysQueryThatCannotBeBatchedRunsAlone(t *testing.T) {
 			t.Errorf("got %q", keys)
 		}
 	})
+}
+
+func TestKeysQueryWaitsOutALock(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.Postgres(t))
+	r.Exec("INSERT INTO products VALUES (1, 7, 'a')")
+	r.timeout, r.settings = "200ms", "watch_max_lag: 1m"
+	r.follow()
+	unlock := r.openTransaction("LOCK TABLE products")
+	r.Exec("INSERT INTO brands VALUES (7, 'a')")
+	first := 0
+	testbed.Eventually(t, "the query is tried again", func() bool {
+		began := r.Int(`SELECT coalesce(max(extract(epoch FROM query_start) * 1e6), 0)::bigint FROM pg_stat_activity
+			WHERE datname = current_database() AND wait_event_type = 'Lock'`)
+		first = cmp.Or(first, began)
+		return began > first || r.sink.has("doubt product")
+	})
+	unlock()
+	r.expect("", "product:1")
 }

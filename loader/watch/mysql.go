@@ -82,7 +82,7 @@ func binlogOffset(file string, place uint64) (uint64, error) {
 	return number<<32 | uint64(uint32(place)), nil
 }
 
-func (m *mysql) open(ctx context.Context, resume *position) (start position, resumed bool, err error) {
+func (m *mysql) open(ctx context.Context, resume *position, _ bool) (start position, resumed bool, err error) {
 	server := m.server.Load()
 	present := server.end
 	if server.mariaDB {

@@ -79,7 +79,7 @@ func (p *postgres) close() {
 	_ = p.db.Close()
 }
 
-func (p *postgres) open(ctx context.Context, resume *position) (start position, resumed bool, err error) {
+func (p *postgres) open(ctx context.Context, resume *position, beside bool) (start position, resumed bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, slotLimit)
 	defer cancel()
 	config := p.config.Config.Copy()
@@ -103,13 +103,16 @@ func (p *postgres) open(ctx context.Context, resume *position) (start position, 
 	}
 	name := newSlotName()
 	p.at.Log = fmt.Sprintf("%s/%d/%s/%s", system.SystemID, system.Timeline, system.DBName, started)
-	if resume != nil && resume.Log == p.at.Log {
-		if p.resumed, err = copyForReplay(ctx, p.conn, name, p.plan.database.WatchSlot, resume.Offset); err != nil {
-			return start, false, err
-		}
+	replays, copied := resume != nil && resume.Log == p.at.Log, false
+	if p.at.Offset = uint64(system.XLogPos); replays {
 		p.at.Offset = resume.Offset
 	}
-	if !p.resumed {
+	if replays || beside { // a hand-over must not wait for a long transaction
+		if copied, err = copyForReplay(ctx, p.conn, name, p.plan.database.WatchSlot, p.at.Offset); err != nil {
+			return start, false, err
+		}
+	}
+	if p.resumed = replays && copied; !copied {
 		if p.at.Offset, err = p.createSlot(ctx, name); err != nil {
 			return start, false, err
 		}

@@ -130,7 +130,7 @@ func (p *postgres) inspectLastingSlot(ctx context.Context, found *catalog) error
 		WHERE slot_name = $1 AND (database, plugin) IS DISTINCT FROM (current_database(), 'pgoutput'))`, name).Scan(&bounded, &taken)
 	found.require(bounded, degrades, "the WAL that a slot may keep is bounded",
 		"watch_slot is refused, since max_slot_wal_keep_size is not set and the slot of a stopped cache would fill the disk",
-		"ALTER SYSTEM SET max_slot_wal_keep_size = '10GB'; SELECT pg_reload_conf(); -- it holds for every slot, those of standbys too")
+		"ALTER SYSTEM SET max_slot_wal_keep_size = '10GB';\nSELECT pg_reload_conf(); -- one at a time; the bound holds for every slot, those of standbys too")
 	found.require(!taken, degrades, "the name in watch_slot is free or ours", "the slot "+name+" belongs to another database or program", "choose another name")
 	return err
 }

@@ -5,17 +5,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
 
-	"tiercache/conf"
 	"tiercache/loader"
 )
 
-// What the loaders' queries read: whether watch has it all, and which updates and schema changes can be passed over.
+// What the loaders' queries read, and so which updates and schema changes can be passed over.
 
 // readingsLife bounds how long a redefined view or function goes unseen.
 const readingsLife = 10 * time.Second
@@ -44,8 +42,8 @@ func (in *inspector) inspect(ctx context.Context) (*catalog, error) {
 	}
 	for _, t := range in.plan.targets {
 		found.about = t.rules
-		if reading := in.readings[t]; reading != nil {
-			found.requireRules(t, reading)
+		if reading, l := in.readings[t], t.loader.Load(); reading != nil && l != nil {
+			found.requireRules(t, l.Conf, reading)
 		}
 		found.narrow(t, in.readings[t])
 	}
@@ -75,53 +73,6 @@ func (in *inspector) read(ctx context.Context, found *catalog) error {
 	}
 	in.readings, in.readAt, in.readFor = readings, time.Now(), definitions.String()
 	return nil
-}
-
-// requireRules finds the tables that a query reads, and that its watch neither lists nor ignores.
-func (c *catalog) requireRules(t *target, reading *loader.Reading) {
-	for _, table := range reading.Tables {
-		watched := slices.ContainsFunc(t.rules, func(r *rule) bool { return c.definitions[r.Table].holds(table) })
-		ignored := slices.ContainsFunc(t.ignored, func(ignored string) bool {
-			schema, name := splitName(ignored, table.Schema)
-			return strings.EqualFold(schema, table.Schema) && strings.EqualFold(name, table.Name)
-		})
-		c.require(watched || ignored, blinds, fmt.Sprintf("loader %s has a rule for table %s, which its query reads", t.name, table.Spelling),
-			fmt.Sprintf("loader %s reads table %s, which its watch neither lists nor ignores", t.name, table.Spelling),
-			fmt.Sprintf("add to loaders.%s.watch:\n%sor, to leave its changes to the ttl:\n%s",
-				t.name, asYAML(table.Rules...), strings.TrimSuffix(asYAML(conf.Watch{Table: table.Spelling, Ignore: true}), "\n")))
-	}
-	if len(reading.Unseen) > 0 {
-		c.note(fmt.Sprintf("loader %s: what its query reads is known only in part", t.name),
-			fmt.Sprintf("there is no seeing into %s; list in watch the tables that are read there", strings.Join(reading.Unseen, ", ")))
-	}
-}
-
-// asYAML writes rules as they go under watch.
-func asYAML(rules ...conf.Watch) string {
-	scalar := func(text string) string {
-		if strings.Trim(text, "abcdefghijklmnopqrstuvwxyz0123456789_.") == "" && text != "null" {
-			return text
-		}
-		return strconv.Quote(text)
-	}
-	var text strings.Builder
-	for _, w := range rules {
-		fields := []string{"table: " + scalar(w.Table)}
-		var params []string
-		for _, name := range slices.Sorted(maps.Keys(w.Params)) {
-			params = append(params, name+": "+scalar(w.Params[name]))
-		}
-		switch {
-		case w.Ignore:
-			fields = append(fields, "ignore: true")
-		case w.Keys != "":
-			fields = append(fields, "keys: "+scalar(w.Keys))
-		case params != nil:
-			fields = append(fields, "params: {"+strings.Join(params, ", ")+"}")
-		}
-		fmt.Fprintf(&text, "  - {%s}\n", strings.Join(fields, ", "))
-	}
-	return text.String()
 }
 
 // narrow sets the columns that count for each of a target's rules, and its shape. reading is nil for a computed pattern.

@@ -25,6 +25,23 @@ func (r *rig) showOldRows(table string) {
 	}
 }
 
+func (r *rig) notes() (all string) {
+	Check(r.t.Context(), r.set(), func(result check.Result) { all += result.Note })
+	return all
+}
+
+func TestCheckNotesRulesThatTheJoinsContradict(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testbed.MySQL(t))
+	const own, parent = "{table: products, params: {id: id}}", `{table: products, keys: "SELECT id FROM products WHERE brand_id = :id"}`
+	for rules, want := range map[string]string{own: parent, "{table: products, params: {id: brand_id}}": own, own + ", " + parent: "", "{table: products}": ""} {
+		r.loaders = "  p: {key: 'p:<id:int>', query: 'SELECT b.name FROM products a JOIN products b ON b.id = a.brand_id WHERE a.id = :id', watch: [" + rules + "]}\n"
+		if notes := r.notes(); !strings.Contains(notes, want) || want == "" && notes != "" {
+			t.Errorf("%s: got %q, want %s", rules, notes, want)
+		}
+	}
+}
+
 func TestCheckPrintsRulesThatWork(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		r.Exec(brandedView + "; INSERT INTO products VALUES (1, 7, 'a'), (2, 8, 'b')")
@@ -50,6 +67,11 @@ func TestLoaderWithAnUnlistedTableIsLateAndOthersAreNot(t *testing.T) {
 		r.awaitDown(n, "loader branded reads table brands")
 		testbed.Eventually(t, "only that loader is late", func() bool { return slices.Equal(n.stats().Late, []string{"branded"}) })
 		r.expect("INSERT INTO products VALUES (1, 7, 'a')", "branded:1", "product:1", "doubt branded", "doubt product", "doubt mark")
+
+		r.loaders += "      - {table: brands, ignore: true}\n"
+		n.SetLoaders(r.set())
+		testbed.Eventually(t, "none is late", func() bool { return n.stats().Up && n.stats().Late == nil })
+		r.expect("")
 	})
 }
 
@@ -75,19 +97,15 @@ computed:
 func TestCheckSaysHowPostgresCanShowUnreadColumns(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testbed.Postgres(t))
-	notes := func() (all string) {
-		Check(t.Context(), r.set(), func(result check.Result) { all += result.Note })
-		return all
-	}
 	r.loaders = "  product: {key: 'product:<id:int>', query: 'SELECT name FROM products WHERE id = :id', watch: [{table: products, params: {id: id}}]}\n"
 	r.Exec("INSERT INTO products VALUES (1, 7, 'a')")
 	n := r.follow()
 	r.expect("UPDATE products SET brand_id = 8", "product:1")
-	r.Exec(advisedSQL.FindString(notes()))
+	r.Exec(advisedSQL.FindString(r.notes()))
 	r.inspect(n)
 	r.expect("", "doubt product")
-	if r.expect("UPDATE products SET brand_id = 9"); notes() != "" {
-		t.Errorf("check still says %s", notes())
+	if r.expect("UPDATE products SET brand_id = 9"); r.notes() != "" {
+		t.Errorf("check still says %s", r.notes())
 	}
 }
 

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -81,11 +82,11 @@ func (r *recorder) forget(event string) {
 type rig struct {
 	t *testing.T
 	*testbed.Database
-	sink     *recorder
-	watchURL string
-	settings string // of the database
-	loaders  string
-	marks    int
+	sink              *recorder
+	watchURL          string
+	timeout, settings string // of the database
+	loaders           string
+	marks             int
 }
 
 const productLoader = `
@@ -130,8 +131,8 @@ func onBothEngines(t *testing.T, test func(*testing.T, *rig)) {
 
 func (r *rig) set() *loader.Set {
 	r.t.Helper()
-	text := fmt.Sprintf("databases:\n  shop: {url: %q, watch_url: %q, timeout: 20s, %s}\nloaders:\n%s%s",
-		r.URL, r.watchURL, r.settings, loaderOf("mark", "int", "marks", "id"), r.loaders)
+	text := fmt.Sprintf("databases:\n  shop: {url: %q, watch_url: %q, timeout: %s, %s}\nloaders:\n%s%s",
+		r.URL, r.watchURL, cmp.Or(r.timeout, "20s"), r.settings, loaderOf("mark", "int", "marks", "id"), r.loaders)
 	cfg, err := conf.Parse("test.yaml", []byte(text), conf.Overrides{})
 	if err != nil {
 		r.t.Fatal(err)

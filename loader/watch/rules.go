@@ -27,14 +27,14 @@ type targetID uint64
 
 // target is a watched loader or computed pattern. It outlives a reload that leaves its ID alone.
 type target struct {
-	id    targetID
-	name  string
-	rules []*rule
-	// ignored is the tables that are left to the TTL.
-	ignored []string
-	loader  atomic.Pointer[loader.Loader] // nil once a reload has removed it
+	id     targetID
+	name   string
+	rules  []*rule
+	loader atomic.Pointer[loader.Loader] // nil once a reload has removed it
 	// spelling is the ID of the one by which keys were last deleted, or 0.
 	spelling atomic.Uint64
+	// hopeless says that a keys query has failed for longer than is worth waiting again.
+	hopeless atomic.Bool
 	// purgeLog keeps a table whose every change purges from flooding the log.
 	purgeLog rate.Sometimes
 	// current is the time up to which some node has dealt with its changes. Watcher.mu guards it.
@@ -95,14 +95,11 @@ func plans(set *loader.Set, previous map[targetID]*target) map[string]*plan {
 
 func newTarget(l *loader.Loader) *target {
 	c := l.Conf
+	watched := slices.DeleteFunc(slices.Clone(c.Watch), func(w conf.Watch) bool { return w.Ignore })
 	// The query decides which columns count.
-	identity, _ := json.Marshal([]any{l.Name, l.Database.Name, c.DB, c.Key, c.Params, c.Watch, strings.Fields(c.Query), c.Batch}) // plain data
+	identity, _ := json.Marshal([]any{l.Name, l.Database.Name, c.DB, c.Key, c.Params, watched, strings.Fields(c.Query), c.Batch}) // plain data
 	t := &target{id: targetID(xxhash.Sum64(identity)), name: l.Name, purgeLog: rate.Sometimes{First: 10, Interval: time.Second}, current: time.Now()}
-	for _, w := range c.Watch {
-		if w.Ignore {
-			t.ignored = append(t.ignored, w.Table)
-			continue
-		}
+	for _, w := range watched {
 		r := &rule{Watch: w, target: t, given: l.ParamsAmong(w.Params), columns: loader.Placeholders(l.Database.Conf.Engine, w.Keys)}
 		for _, name := range l.Params() {
 			if column, given := w.Params[name]; given {

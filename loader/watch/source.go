@@ -23,8 +23,8 @@ type source interface {
 	// inspect reads the settings and the watched tables' definitions, which read uses from then on.
 	inspect(ctx context.Context) (*catalog, error)
 	// open starts the stream at resume if it can replay from there, and otherwise
-	// at the present. The stream lasts until ctx ends.
-	open(ctx context.Context, resume *position) (start position, resumed bool, err error)
+	// at the present. beside says that another is running. The stream lasts until ctx ends.
+	open(ctx context.Context, resume *position, beside bool) (start position, resumed bool, err error)
 	// read passes the stream to out until it fails.
 	read(ctx context.Context, out receiver) error
 	// committing names the transactions that may be in the log and not yet visible.

@@ -46,6 +46,8 @@ type origin struct {
 	witnesses func(ctx context.Context, start position) []checkpoint
 	// needsWitness has the stream end if there is none, since the next can replay.
 	needsWitness bool
+	// relieves says that the stream before is spent, so a copy of its slot would hold back the same WAL.
+	relieves bool
 }
 
 // stream is one attempt at following a database, from connecting until it fails or is stopped.
@@ -127,7 +129,7 @@ func (s *stream) run(ctx context.Context, from origin) (err error) {
 	if from.resume != nil {
 		resume = &from.resume.Position
 	}
-	start, resumed, err := s.source.open(ctx, resume)
+	start, resumed, err := s.source.open(ctx, resume, from.needsWitness && !from.relieves)
 	if err != nil {
 		return asFault(causeRefused, err)
 	}
@@ -238,7 +240,7 @@ func (s *stream) keepInspecting(ctx context.Context) error {
 		err := s.refresh(ctx)
 		if f, failed := errors.AsType[*fault](err); failed && f.cause == causeUnreachable && ctx.Err() == nil {
 			s.mu.Lock()
-			s.blind = f
+			s.blind, s.slow = f, true // the way to the database may be slow for the heartbeats too
 			s.mu.Unlock()
 		} else if err != nil {
 			return err
@@ -275,7 +277,8 @@ func (s *stream) refresh(ctx context.Context) error {
 	defer s.mu.Unlock()
 	s.blind, s.unheard, s.spent = found.failure(blinds), found.unheard(s.plan), found.spent
 	if found.end <= s.read.Offset {
-		s.slow = false
+		s.pending.hear(began)
+		s.slow = time.Since(began) >= 2*heartbeat
 	} else if s.ahead == nil {
 		s.ahead = &milestone{found.end, began}
 	}

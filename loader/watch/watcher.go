@@ -126,6 +126,7 @@ func (w *Watcher) SetLoaders(set *loader.Set) {
 	}
 	for name, f := range w.followers {
 		if next[name] == nil {
+			f.warnOfSlot()
 			f.close()
 			delete(w.followers, name)
 		}
