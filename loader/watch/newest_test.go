@@ -87,7 +87,7 @@ func TestCompressedTransactionIsNeverHeldWhole(t *testing.T) {
 		return int(stats.HeapAlloc)
 	}
 	before := heap()
-	if _, _, err := src.open(t.Context(), nil); err != nil {
+	if _, _, err := src.open(t.Context(), nil, false); err != nil {
 		t.Fatal(err)
 	}
 	for read := 0; read < rows*rowSize/2; {
