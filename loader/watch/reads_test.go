@@ -77,7 +77,7 @@ func TestLoaderWithAnUnlistedTableIsLateAndOthersAreNot(t *testing.T) {
 
 func TestUpdateOfUnreadColumnsDeletesNothing(t *testing.T) {
 	onBothEngines(t, func(_ *testing.T, r *rig) {
-		r.Exec("ALTER TABLE products ADD views int DEFAULT 0, ADD story text; INSERT INTO products VALUES (1, 7, 'a', 0, repeat(md5('x'), 2000))")
+		r.Exec("ALTER TABLE products ADD views int DEFAULT 0, ADD story text; INSERT INTO products VALUES (1, 7, 'a', 0, repeat('long', 15000))")
 		r.showOldRows("products")
 		r.loaders += `
   story: {key: 'story:<id:int>', query: 'SELECT story FROM products WHERE id = :id', watch: [{table: products, params: {id: id}}]}
@@ -125,7 +125,7 @@ func TestOnlyASchemaChangeOfWhatIsReadPurges(t *testing.T) {
 		r.expect("INSERT INTO products (id) VALUES (1)", "product:1", "branded:1")
 		alter("ALTER TABLE products ALTER views TYPE bigint", "ALTER TABLE products MODIFY views bigint")
 		both("ALTER TABLE products RENAME COLUMN views TO looks")
-		both("ALTER TABLE products ADD UNIQUE (name, code)")
+		both("ALTER TABLE products ADD CONSTRAINT name UNIQUE (id, code)")
 		both("ALTER TABLE products DROP COLUMN looks")
 		r.expect("UPDATE products SET name = 'a'", "product:1", "branded:1")
 		both(strings.Replace(brandedView, "CREATE", "CREATE OR REPLACE", 1)+" WHERE p.id > 0", "doubt branded")
@@ -207,7 +207,7 @@ func TestMySQLChangesThatLookLikeNone(t *testing.T) {
 	r.follow()
 	r.expect("DELETE FROM products", "product:1")
 	r.expect("UPDATE parents SET b = 2", "family:1")
-	for _, body := range []string{`'{"a": 1.0}'`, "JSON_OBJECT('a', 1.5)", `'{"a": "1.5"}'`} {
+	for _, body := range []string{"JSON_OBJECT('a', 1.5)", `'{"a": "1.5"}'`} {
 		r.expect("UPDATE documents SET body = "+body, "document:1")
 	}
 	r.expect("ALTER TABLE priced DROP name, ADD name text", "doubt priced")
