@@ -87,7 +87,7 @@ func (c *checker) readPage(k *key, r read, value resp.Value) {
 	switch {
 	case f.outcome == refused && !k.slides():
 		broken = noFalseAnswer
-	case at < newest:
+	case at < newest && !c.wentUnchecked(k, r.version):
 		broken = noStaleSet
 	case expires && f.outcome == applied && r.began > f.ended+f.ttl+clockSlack:
 		broken = fillExpires
@@ -104,6 +104,12 @@ func (c *checker) readPage(k *key, r read, value resp.Value) {
 		text += fmt.Sprintf("\n\tversion %d, and DEL on node %d, during %v: %v", w.version, w.node, w.span, w.outcome)
 	}
 	c.violate(broken, "%s", text)
+}
+
+// wentUnchecked reports a version that was set through another node than gave its nil, while the two could not reach each other at all.
+func (c *checker) wentUnchecked(k *key, version int64) bool {
+	at := slices.IndexFunc(k.writes, func(w *write) bool { return w.version == version })
+	return at >= 0 && slices.ContainsFunc(k.writes[at].fills, func(f *fill) bool { return f.node != f.missed.node && c.holds(allApart, f.node, f.missed.span) })
 }
 
 // answer is how a command on pages ended.

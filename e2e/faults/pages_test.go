@@ -251,7 +251,7 @@ func (l *workload) checkPages(tiers map[string]*testbed.Conn) {
 		}
 		for i, value := range reply.Elements() {
 			k := l.pages[i]
-			if version, _ := parsePage(value); !value.IsNull() && version != l.check.current(k).version {
+			if version, _ := parsePage(value); !value.IsNull() && version != l.check.current(k).version && !l.check.wentUnchecked(k, version) {
 				l.t.Errorf("at the end, %s has %q for %s, want version %d", name, value, k.name, l.check.current(k).version)
 			}
 		}

@@ -53,7 +53,7 @@ var nodeFaults = []fault{
 	}},
 	{"cut peers off from node", false, partitioned, func(_ *world, n *member, _ time.Duration) func() { return n.fromPeers.Cut() }},
 	{"silence peers to node", false, partitioned, func(_ *world, n *member, _ time.Duration) func() { return n.fromPeers.Hold() }},
-	{"part all nodes", true, partitioned, func(w *world, _ *member, _ time.Duration) func() {
+	{"part all nodes", true, append([]condition{allApart}, partitioned...), func(w *world, _ *member, _ time.Duration) func() {
 		return w.atEach(func(n *member) func() { return n.fromPeers.Hold() })
 	}},
 	{"kill each node in turn", true, nodeLost, func(w *world, _ *member, _ time.Duration) func() {

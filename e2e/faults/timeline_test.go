@@ -45,6 +45,7 @@ const (
 	cold                           // the node has restarted, and may have no copies
 	apart                          // the node may have missed drops, and pushes too
 	oldFallbacks                   // and a row that it has from then may still be the fallback for a failed load
+	allApart                       // no node hears another, or is heard
 	viewsDiffer                    // nodes may disagree on who is alive
 	redisAway                      // Redis may not answer the node
 	copiesDoubted                  // the node may know that it missed invalidations, and so have given up its plain copies

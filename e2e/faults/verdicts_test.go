@@ -172,6 +172,16 @@ func TestCheckerTellsRightFromWrong(t *testing.T) {
 			},
 			func(h history) { h.sawPage("0/0", ms(99, 110)) }, func(h history) { h.sawPage("0/0", ms(101, 110)) },
 		}, {
+			"nodes that are all apart excuse only a SET through another than gave its nil", page, noStaleSet,
+			func(h history) {
+				h.had(allApart, anyNode, ms(0, 100))
+				h.beginFill(h.key, h.current(h.key), &fill{write: write{span: ms(30, 40), node: 1, outcome: applied}, missed: read{span: ms(5, 6)}})
+				h.wrote(1, ms(10, 20), applied)
+				h.beginFill(h.key, h.current(h.key), &fill{write: write{span: ms(70, 80), outcome: applied}, missed: read{span: ms(45, 46)}})
+				h.wrote(2, ms(50, 60), applied)
+			},
+			func(h history) { h.sawPage("0/0", ms(200, 210)) }, func(h history) { h.sawPage("1/0", ms(200, 210)) },
+		}, {
 			"a computed value past its own TTL", page, fillExpires,
 			func(h history) {
 				h.filled(100*time.Millisecond, ms(10, 20), applied)
