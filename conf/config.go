@@ -13,9 +13,13 @@ type Config struct {
 	// Password lists what AUTH accepts; several allow a rotation. Without one,
 	// clients need the upstream's credentials, if it has any.
 	Password Secrets `yaml:"password"`
+	// Users are logins with Redis's ACL rules. With any, the default user needs Password.
+	Users map[string]*User `yaml:"users"`
 	// AllowAnonymous permits listening beyond loopback without a password.
 	AllowAnonymous bool       `yaml:"allow_anonymous"`
 	TLS            *ServerTLS `yaml:"tls"`
+	// ClusterMode is nil unless the node also answers as part of a Redis Cluster.
+	ClusterMode *ClusterMode `yaml:"cluster_mode"`
 	// Admin is the HTTP address for metrics, health and the dashboard; empty is off.
 	Admin string `yaml:"admin"`
 
@@ -32,9 +36,24 @@ type Config struct {
 	Log       Log                  `yaml:"log"`
 
 	file  string
+	text  []byte // with over, what Reread parses
+	over  Overrides
 	dir   string            // where relative paths start
 	lines map[string]int    // field path to line, for Errorf
 	flags map[string]string // field path to the flag that replaced it
+}
+
+// User is one login. Rules are as in Redis's ACL SETUSER, less the passwords.
+type User struct {
+	Password Secrets `yaml:"password"`
+	Rules    string  `yaml:"rules"`
+}
+
+// ClusterMode is a second port, for clients that expect a Redis Cluster.
+type ClusterMode struct {
+	Listen string `yaml:"listen"`
+	// Announce is the address that clients are given for this node; it defaults to Listen.
+	Announce string `yaml:"announce"`
 }
 
 // ServerTLS names the PEM files that the node presents to its clients.
@@ -80,11 +99,14 @@ type RedisCluster struct {
 	Addrs []string `yaml:"addrs"`
 }
 
-// ClientTLS names PEM files for connections to Redis. Without CA the system's roots are used.
+// ClientTLS names PEM files for connections to Redis or a database. Without CA the system's roots are used.
 type ClientTLS struct {
 	CA   string `yaml:"ca"`
 	Cert string `yaml:"cert"`
 	Key  string `yaml:"key"`
+	// ServerName is what the certificate must cover, in place of the host that is dialled.
+	ServerName         string `yaml:"server_name"`
+	InsecureSkipVerify bool   `yaml:"insecure_skip_verify"`
 }
 
 // L1 sizes and limits the copies in memory.
@@ -127,6 +149,8 @@ const (
 // Database is one SQL database and the load that the whole cluster may put on it.
 type Database struct {
 	URL Secret `yaml:"url"`
+	// TLS is nil to leave TLS to the URL.
+	TLS *ClientTLS `yaml:"tls"`
 	// WatchURL reaches the change stream around a pooler; it defaults to URL.
 	WatchURL Secret `yaml:"watch_url"`
 	// WatchMaxLag is how late the changes may be before older values are reloaded as they are read.

@@ -37,7 +37,7 @@ func Parse(name string, text []byte, over Overrides) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Config{file: name, dir: dir, lines: map[string]int{}, flags: map[string]string{}}
+	c := &Config{file: name, text: text, over: over, dir: dir, lines: map[string]int{}, flags: map[string]string{}}
 	c.setDefaults()
 	root, err := c.document(text)
 	if err != nil {
@@ -55,6 +55,10 @@ func Parse(name string, text []byte, over Overrides) (*Config, error) {
 	}
 	return c, nil
 }
+
+// Reread parses the same text again, so only what its ${file:} references give can differ.
+// It is for a login that was refused: a sidecar may have written a new password since.
+func (c *Config) Reread() (*Config, error) { return Parse(c.file, c.text, c.over) }
 
 // document parses the file's one YAML document.
 func (c *Config) document(text []byte) (*yaml.Node, error) {

@@ -8,7 +8,7 @@ import (
 // reloadable lists the fields that SIGHUP applies. Turning TLS on or off changes
 // "tls" itself, which is not among them.
 var reloadable = []string{
-	"password", "tls.cert", "tls.key", "cluster.secret", "databases", "loaders", "computed", "spread_ttl", "limits", "log.level",
+	"password", "users", "tls.cert", "tls.key", "cluster.secret", "databases", "loaders", "computed", "spread_ttl", "limits", "log.level",
 }
 
 // NeedsRestart lists the fields that differ in next and that SIGHUP cannot apply.

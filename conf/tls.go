@@ -17,8 +17,8 @@ func (t *ServerTLS) Config() (*tls.Config, error) {
 	return presenting(t.Cert, t.Key)
 }
 
-// Config reads the files as they are now. It is nil for a nil t. ServerName is
-// left for the dialer to fill in.
+// Config reads the files as they are now. It is nil for a nil t. An empty
+// ServerName is left for the dialer to fill in.
 func (t *ClientTLS) Config() (*tls.Config, error) {
 	if t == nil {
 		return nil, nil
@@ -30,6 +30,7 @@ func (t *ClientTLS) Config() (*tls.Config, error) {
 			return nil, err
 		}
 	}
+	config.ServerName, config.InsecureSkipVerify = t.ServerName, t.InsecureSkipVerify
 	if t.CA != "" {
 		roots, err := os.ReadFile(t.CA)
 		if err != nil {
@@ -41,6 +42,17 @@ func (t *ClientTLS) Config() (*tls.Config, error) {
 		}
 	}
 	return config, nil
+}
+
+// completeClientTLS takes a nil t too.
+func (c *Config) completeClientTLS(f *faults, path string, t *ClientTLS) {
+	if t == nil {
+		return
+	}
+	t.CA, t.Cert, t.Key = c.resolve(t.CA), c.resolve(t.Cert), c.resolve(t.Key)
+	if _, err := t.Config(); err != nil {
+		f.add(path, "%w", err)
+	}
 }
 
 func presenting(cert, key string) (*tls.Config, error) {

@@ -31,12 +31,7 @@ func (c *Config) completeUpstream(f *faults) {
 	if u.DeadAfter < u.Timeout {
 		f.add("upstream.dead_after", "must be at least upstream.timeout (%v)", u.Timeout)
 	}
-	if t := u.TLS; t != nil {
-		t.CA, t.Cert, t.Key = c.resolve(t.CA), c.resolve(t.Cert), c.resolve(t.Key)
-		if _, err := t.Config(); err != nil {
-			f.add("upstream.tls", "%w", err)
-		}
-	}
+	c.completeClientTLS(f, "upstream.tls", u.TLS)
 }
 
 // splitUpstreamURL fills in the address, the credentials and TLS from the URL.

@@ -20,6 +20,9 @@ func (c *Config) complete(f *faults) {
 		c.completeUpstream(f)
 	}
 	c.completeListeners(f)
+	if c.ClusterMode != nil {
+		c.completeClusterMode(f)
+	}
 	c.completeL1(f)
 	if c.Cluster != nil {
 		c.completeCluster(f)
@@ -44,10 +47,7 @@ func (c *Config) complete(f *faults) {
 
 func (c *Config) completeListeners(f *faults) {
 	f.noneEmpty("password", c.Password)
-	host, port, ok := f.address("listen", c.Listen)
-	guarded := len(c.Password) > 0 || c.Upstream != nil && c.Upstream.Password != ""
-	f.require(!ok || IsLoopback(host) || guarded || c.AllowAnonymous, "listen",
-		"reaches beyond this machine with no password; set password, or allow_anonymous: true if the network is trusted")
+	port := c.clientAddress(f, "listen", c.Listen)
 	if c.Admin != "" {
 		f.address("admin", c.Admin)
 		f.require(c.Admin != c.Listen || port == 0, "admin", "is the same address as listen")
@@ -58,6 +58,15 @@ func (c *Config) completeListeners(f *faults) {
 			f.add("tls", "%w", err)
 		}
 	}
+}
+
+// clientAddress checks an address that Redis clients connect to.
+func (c *Config) clientAddress(f *faults, path, addr string) (port int) {
+	host, port, ok := f.address(path, addr)
+	guarded := len(c.Password) > 0 || len(c.Users) > 0 || c.Upstream != nil && c.Upstream.Password != ""
+	f.require(!ok || IsLoopback(host) || guarded || c.AllowAnonymous, path,
+		"reaches beyond this machine with no password; set password, or allow_anonymous: true if the network is trusted")
+	return port
 }
 
 // IsLoopback reports whether host, a name or an address, can only be this machine.

@@ -65,9 +65,8 @@ func (c *client) describe() string {
 	} else if c.blocked.Load() != nil {
 		flags = "b"
 	}
-	user, _ := Credentials(c.srv.tiers.Config())
 	return fmt.Sprintf("id=%d addr=%s laddr=%s name=%s age=%d flags=%s db=%d user=%s resp=%d lib-name=%s lib-ver=%s\n",
-		c.id, c.sock.Remote, c.sock.Local, i.name, time.Since(i.since)/time.Second, flags, i.db, user, i.proto, i.library, i.libVersion)
+		c.id, c.sock.Remote, c.sock.Local, i.name, time.Since(i.since)/time.Second, flags, i.db, i.user, i.proto, i.library, i.libVersion)
 }
 
 func clientInfo(s *session, _ *request) []byte { return s.proto.AppendText(nil, s.describe()) }
@@ -86,8 +85,7 @@ func clientFilter(s *session, filter []byte, value string) (fits func(*client) b
 	case isWord(filter, "LADDR"):
 		return func(other *client) bool { return other.sock.Local.String() == value }, nil
 	case isWord(filter, "USER"):
-		user, _ := Credentials(s.tiers.Config())
-		return func(*client) bool { return user == value }, nil
+		return func(other *client) bool { return other.identity.snapshot().user == value }, nil
 	case !isWord(filter, "TYPE"):
 		return nil, errSyntax
 	}

@@ -15,7 +15,7 @@ func rows() []command {
 		sorted    = "A `BY` or `GET` pattern that may name a loader key is refused."
 		splitUp   = "On Redis Cluster it is split by slot, and is atomic only within each."
 	)
-	return []command{
+	return append([]command{
 		// Reads that copies answer.
 		{name: "get", arity: 2, keys: oneKey, read: readGet},
 		{name: "mget", arity: -2, keys: allKeys, read: readMGet, differs: notAtomic + " If one key fails, the whole command gets that error."},
@@ -150,17 +150,12 @@ func rows() []command {
 		{name: "reset", arity: 1, answer: resetCommand, flags: handshake | whileSubscribed | control},
 		{name: "post host:", arity: -1, answer: hangUp, flags: beforeAuth | whileSubscribed | control},
 		{name: "info", arity: -1, answer: info, flags: waits | nodeRunsInMulti, differs: "It is Redis's, with the node's own clients, commands, uptime and role, and the section `tiercache`. While Redis is down, only those."},
-		{name: "role", arity: 1, flags: nodeRunsInMulti, answer: always(roleReply), differs: "Always a master with no replicas."},
-		{name: "cluster", arity: -2, flags: nodeRunsInMulti, answer: always(errClusterAbsent), differs: "It answers as a standalone Redis does, also before Redis Cluster."},
-		{name: "readonly readwrite asking", arity: 1, flags: nodeRunsInMulti, answer: always(errClusterAbsent)},
 		{name: "client", arity: -2},
 		{name: "client|id", arity: 2, flags: nodeRunsInMulti, answer: func(s *session, _ *request) []byte { return resp.Int(s.id) }},
 		{name: "client|setname", arity: 3, flags: nodeRunsInMulti, answer: clientSetName},
 		{name: "client|getname", arity: 2, flags: nodeRunsInMulti, answer: clientGetName},
 		{name: "client|setinfo", arity: 4, flags: nodeRunsInMulti, answer: clientSetInfo},
 		{name: "client|info", arity: 2, flags: nodeRunsInMulti, answer: clientInfo, differs: "It has fewer fields."},
-		{name: "client|list", arity: -2, flags: nodeRunsInMulti, answer: clientList, differs: "It lists this node's clients, with fewer fields."},
-		{name: "client|kill", arity: -3, answer: clientKill, flags: waits, differs: "It closes this node's clients. It has no `MAXAGE`."},
 		{name: "client|unblock", arity: -3, run: clientUnblock, differs: "It takes the ids of this node's clients."},
 		{name: "client|tracking", arity: -3, answer: clientTracking, flags: waits, differs: "A key may be invalidated when it has not changed, and `NOLOOP` has no effect. Each message names one key, also with `BCAST`. Of a script's keys, the declared ones are tracked. Everything is invalidated when Redis is lost or returns. A key that `l1.prefixes` or `upstream.tracking` keeps the node from hearing of is invalidated as soon as it is read, and such a `PREFIX` is refused."},
 		{name: "client|caching", arity: 3, answer: clientCaching},
@@ -183,5 +178,5 @@ func rows() []command {
 		{name: "client|pause client|unpause", arity: -2, refusal: "it would pause the connections that all clients share"},
 		{name: "client|reply", arity: 3, refusal: "every command gets its reply"},
 		{name: "client|no-touch", arity: 3, refusal: "clients share their connections to Redis"},
-	}
+	}, clusterRows()...)
 }

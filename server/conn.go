@@ -32,7 +32,7 @@ func newConn(srv *Server, id int64, nc *net.TCPConn) *conn {
 	c.srv, c.id, c.tiers, c.proto = srv, id, srv.tiers, resp.RESP2
 	c.replies, c.intake = srv.quota.NewAccount(), srv.quota.NewAccount()
 	c.identity.identity = identity{since: time.Now(), proto: c.proto}
-	c.access.reset(c.tiers)
+	logOut(&c.session)
 	c.sock = srv.network.Adopt(nc, id, srv.tls.Load(), c)
 	c.out.Init(c, c.replies, c.intake, c.sock.Interrupt)
 	host, _, _ := net.SplitHostPort(c.sock.Remote.String())

@@ -117,6 +117,9 @@ func resolve(s *session, r *request) []byte {
 	if answeredFromRows(s, r.command, args) {
 		r.command = r.twin
 	}
+	if s.clusterPort {
+		r.command = rowOnClusterPort(r)
+	}
 	if r.findKeys != nil {
 		r.keys = r.findKeys(r.keys, args)
 	} else {

@@ -2,8 +2,6 @@ package server
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"crypto/subtle"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,9 +9,7 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"tiercache/conf"
 	"tiercache/internal/resp"
-	"tiercache/tiers"
 	"tiercache/tiers/upstream"
 )
 
@@ -21,76 +17,6 @@ import (
 
 // oldestRedis is the version reported before Redis has been reached.
 const oldestRedis = "7.0.0"
-
-var errWrongPass = resp.Error("WRONGPASS invalid username-password pair or user is disabled.")
-
-// Credentials is who may use a node: its own passwords, or else the upstream's. With none, anyone may.
-func Credentials(cfg *conf.Config) (user string, passwords conf.Secrets) {
-	if len(cfg.Password) == 0 && cfg.Upstream != nil && cfg.Upstream.Password != "" {
-		return cmp.Or(cfg.Upstream.Username, "default"), conf.Secrets{cfg.Upstream.Password}
-	}
-	return "default", cfg.Password
-}
-
-// Accepts compares a password with each of passwords in constant time.
-func Accepts(passwords conf.Secrets, password []byte) bool {
-	given, matches := sha256.Sum256(password), 0
-	for _, p := range passwords {
-		want := sha256.Sum256([]byte(p))
-		matches |= subtle.ConstantTimeCompare(given[:], want[:])
-	}
-	return matches == 1
-}
-
-// access is whether a client may run commands.
-type access struct {
-	authed bool
-	// anonymous says that the node asked it for no password.
-	anonymous bool
-}
-
-func (a *access) reset(t *tiers.Tiers) {
-	_, passwords := Credentials(t.Config())
-	a.anonymous = len(passwords) == 0
-	a.authed = a.anonymous && !a.lockedOut(t)
-}
-
-// lockedOut reports a client that was asked for no password, before a Redis that
-// demands one. It gets nothing, or the node would give away what Redis protects.
-func (a *access) lockedOut(t *tiers.Tiers) bool { return a.anonymous && t.Redis.Locked() }
-
-// followLock shuts a client out, or lets it back in, while it is connected.
-func (a *access) followLock(t *tiers.Tiers) {
-	if a.anonymous {
-		a.authed = !a.lockedOut(t)
-	}
-}
-
-func (a *access) logIn(t *tiers.Tiers, user string, password []byte) bool {
-	want, passwords := Credentials(t.Config())
-	if len(passwords) > 0 && !Accepts(passwords, password) || user != want || len(passwords) == 0 && a.lockedOut(t) {
-		return false
-	}
-	a.authed, a.anonymous = true, len(passwords) == 0
-	return true
-}
-
-func auth(s *session, r *request) []byte {
-	_, passwords := Credentials(s.tiers.Config())
-	user := "default"
-	if len(r.args) == 3 {
-		user = string(r.args[1])
-	}
-	switch {
-	case len(r.args) > 3:
-		return errSyntax
-	case len(r.args) == 2 && len(passwords) == 0:
-		return resp.Error("ERR AUTH <password> called without any password configured for the default user. Are you sure your configuration is correct?")
-	case !s.access.logIn(s.tiers, user, r.args[len(r.args)-1]):
-		return errWrongPass
-	}
-	return resp.OK
-}
 
 func hello(s *session, r *request) []byte {
 	proto, refusal := s.proto, []byte(nil)
@@ -129,7 +55,7 @@ func helloOptions(s *session, args [][]byte) (resp.Protocol, []byte) {
 	for rest := args[1:]; len(rest) > 0; {
 		switch {
 		case isWord(rest[0], "AUTH") && len(rest) >= 3:
-			if !s.access.logIn(s.tiers, string(rest[1]), rest[2]) {
+			if !logIn(s, string(rest[1]), rest[2]) {
 				return 0, errWrongPass
 			}
 			rest = rest[3:]
@@ -215,6 +141,6 @@ func resetCommand(s *session, _ *request) []byte {
 	s.setDB(0)
 	s.setProtocol(resp.RESP2)
 	s.identity.update(func(i *identity) { i.name = "" })
-	s.access.reset(s.tiers)
+	logOut(s)
 	return resetReply
 }

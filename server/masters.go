@@ -2,9 +2,6 @@ package server
 
 import (
 	"slices"
-	"strconv"
-
-	"github.com/tidwall/redcon"
 
 	"tiercache/internal/resp"
 	"tiercache/tiers"
@@ -140,35 +137,4 @@ func (r *request) inOneSlot() bool {
 	}
 	slot := upstream.Slot(view(r.args[r.keys[0]]))
 	return !slices.ContainsFunc(r.keys[1:], func(at int) bool { return upstream.Slot(view(r.args[at])) != slot })
-}
-
-// mastersInCursor is the room that a SCAN cursor's low bits keep for the master's index.
-const mastersInCursor = 1024
-
-// scanMasters scans one master after another.
-func scanMasters(s *session, r *request) outcome {
-	cursor, err := strconv.ParseUint(view(r.args[1]), 10, 64)
-	masters := s.tiers.Redis.Everywhere()
-	index := cursor % mastersInCursor
-	if err != nil || index >= uint64(len(masters)) {
-		return s.reply(resp.Error("ERR invalid cursor"))
-	}
-	args := slices.Clone(r.args)
-	args[1] = strconv.AppendUint(nil, cursor/mastersInCursor, 10)
-	f := prepare(s, r, args)
-	f.amend = func(_ *session, reply resp.Value) resp.Value {
-		page := reply.Elements()
-		if len(page) != 2 {
-			return reply
-		}
-		next, _ := strconv.ParseUint(page[0].String(), 10, 64)
-		if next == 0 {
-			index = (index + 1) % uint64(len(masters))
-		}
-		out := resp.AppendBulk(redcon.AppendArray(nil, 2), strconv.FormatUint(next*mastersInCursor+index, 10))
-		return append(out, page[1]...)
-	}
-	f.Whole = true
-	f.goTo(masters[index])
-	return send(f, false)
 }

@@ -81,11 +81,13 @@ const (
 
 // client is the part of a session that other goroutines reach. Of sock and out, they only ring and interrupt.
 type client struct {
-	srv      *Server
-	id       int64
-	identity sharedIdentity
-	sock     *netio.Socket
-	out      reply.Queue
+	srv *Server
+	id  int64
+	// clusterPort says that it came to cluster_mode's port. It is set before the client is served.
+	clusterPort bool
+	identity    sharedIdentity
+	sock        *netio.Socket
+	out         reply.Queue
 	// replies pays for what is under way, and intake for unfinished requests, transactions and pushes.
 	replies, intake *quota.Account
 
@@ -98,6 +100,7 @@ type client struct {
 type identity struct {
 	since                     time.Time
 	name, library, libVersion string
+	user                      string
 	db                        int
 	proto                     resp.Protocol
 	subscriber, gone          bool

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"tiercache/conf"
 	"tiercache/internal/resp"
 )
 
@@ -50,6 +51,9 @@ func (e handshakeRefused) Error() string { return string(e) }
 func (p *pipe) shakeHands(conn net.Conn) error {
 	r := p.master.redis
 	commands := [][]string{r.helloCommand(p.proto)}
+	if p.login != (Login{}) {
+		commands[0] = p.login.hello(p.proto)
+	}
 	f, _ := p.keeper.(*feed)
 	if f != nil {
 		commands[0][len(commands[0])-1] = feedName
@@ -94,9 +98,19 @@ func redisVersion(hello resp.Value) string {
 }
 
 func (r *Redis) helloCommand(proto resp.Protocol) []string {
+	return Login{r.cfg.Username, r.cfg.Password}.hello(proto)
+}
+
+// Login is a user of Redis.
+type Login struct {
+	User     string
+	Password conf.Secret
+}
+
+func (l Login) hello(proto resp.Protocol) []string {
 	hello := []string{"HELLO", strconv.Itoa(int(proto))}
-	if r.cfg.Password != "" || r.cfg.Username != "" {
-		hello = append(hello, "AUTH", cmp.Or(r.cfg.Username, "default"), string(r.cfg.Password))
+	if l != (Login{}) {
+		hello = append(hello, "AUTH", cmp.Or(l.User, "default"), string(l.Password))
 	}
 	return append(hello, "SETNAME", "tiercache")
 }

@@ -50,6 +50,8 @@ type pipe struct {
 	shared *shared
 	// patient pipes carry a blocking command, so silence is no fault.
 	patient bool
+	// login is a client's user, on a borrowed pipe that does not have the node's.
+	login Login
 	// stream takes what arrives when no call waits, on a subscriber's pipe.
 	stream func(resp.Value)
 
