@@ -98,8 +98,11 @@ func redisVersion(hello resp.Value) string {
 }
 
 func (r *Redis) helloCommand(proto resp.Protocol) []string {
-	return Login{r.cfg.Username, r.cfg.Password}.hello(proto)
+	return r.Login().hello(proto)
 }
+
+// Login is the node's credentials as they are now.
+func (r *Redis) Login() Login { return Login{r.cfg.Username, r.cfg.Password} }
 
 // Login is a user of Redis.
 type Login struct {
