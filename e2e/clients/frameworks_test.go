@@ -75,6 +75,12 @@ func TestFrameworks(t *testing.T) {
 	if len(chosen) == 0 {
 		t.Fatalf("no framework matches %q", *only)
 	}
+	var harms []string
+	t.Cleanup(func() { // after the servers' logs, where a clipped output still shows it
+		for _, harm := range harms {
+			t.Log(harm)
+		}
+	})
 	for _, fault := range faults {
 		t.Run(fault.name, func(t *testing.T) {
 			trial := startTrial(t, chosen, fault.behindProxy)
@@ -87,6 +93,7 @@ func TestFrameworks(t *testing.T) {
 					fmt.Fprintf(&table, "| %s | %s | %s |\n", p.name, c.control, c.cached)
 					for _, harm := range c.worse() {
 						t.Errorf("through nodes: %s", harm)
+						harms = append(harms, t.Name()+": "+harm)
 					}
 					if t.Failed() || *stories {
 						t.Logf("\nOn Redis:\n%s\nThrough nodes:\n%s", p.control.story(trial.faultAt), p.cached.story(trial.faultAt))

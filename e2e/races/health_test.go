@@ -131,6 +131,25 @@ func TestDemotedMasterIsLeftForTheNewOne(t *testing.T) {
 	shop.Want(t, nodes[1], "new", "GET", "k")
 }
 
+func TestJobIsNotLostWhenItsWorkerReachedTheNewMasterFirst(t *testing.T) {
+	t.Parallel()
+	old, next := testbed.StartRedis(t), testbed.StartRedis(t)
+	address := testbed.StartProxy(t, old.Addr)
+	node := testbed.StartNode(t, fmt.Sprintf("upstream: {url: \"redis://%s\", timeout: 2s, dead_after: 1m}", address.Addr))
+	shop.Want(t, node, "OK", "SET", "k", "old")
+	address.Retarget(next.Addr)
+	worker := node.Dial()
+	worker.Send("BLMOVE", "jobs", "taken", "LEFT", "LEFT", "0")
+	testbed.Eventually(t, "the worker blocks", func() bool { return stat(next, "clients", "blocked_clients") == 1 })
+
+	// Closing that connection now could lose a job that Redis has just put on it.
+	readOnly(t, old)
+	node.Do("SET", "k", "new")
+	shop.Want(t, node, "OK", "SET", "k", "new")
+	shop.Want(t, next, "1", "RPUSH", "jobs", "job")
+	wantReply(t, worker, "job")
+}
+
 func TestReadsAndWritesStayTogetherWhenTheAddressMoves(t *testing.T) {
 	t.Parallel()
 	old, next := testbed.StartRedis(t), testbed.StartRedis(t)

@@ -23,6 +23,7 @@ const (
 type demotion struct {
 	replicaSince       local.Time // the reader's own, of database 0
 	wasMaster, seeking atomic.Bool
+	confirmed          atomic.Bool // isReplica's last answer
 
 	mu     sync.Mutex // held during a dial
 	sought local.Time // when the last began
@@ -93,6 +94,7 @@ func (m *Master) isReplica() bool {
 	})})
 	select {
 	case is := <-replica:
+		m.demotion.confirmed.Store(is)
 		return is
 	case <-time.After(m.redis.cfg.Timeout / 2):
 		return false

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
@@ -106,14 +107,27 @@ func (m *Master) retire() {
 	}
 	m.feed.close(errRetired)
 	m.closeIdle()
-	m.closeBorrowed(errRetired, func(*pipe) bool { return true })
+	// A blocked call may have been dialled to the new master, which may be handing it a job.
+	// See TestJobIsNotLostWhenItsWorkerReachedTheNewMasterFirst.
+	for _, p := range m.onLoan() {
+		switch {
+		case !p.patient || p.stream != nil:
+			p.close(errRetired)
+		case !m.demotion.confirmed.Load(): // a demoted server has ended its blocked calls itself
+			Private{pipe: p}.HangUp()
+			time.AfterFunc(m.redis.cfg.Timeout, func() { p.close(errRetired) })
+		}
+	}
+}
+
+func (m *Master) onLoan() []*pipe {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Keys(m.borrowed))
 }
 
 func (m *Master) closeBorrowed(cause error, which func(*pipe) bool) {
-	m.mu.Lock()
-	borrowed := slices.Collect(maps.Keys(m.borrowed))
-	m.mu.Unlock()
-	for _, p := range borrowed {
+	for _, p := range m.onLoan() {
 		if which(p) {
 			p.close(cause)
 		}
