@@ -1,5 +1,7 @@
 package server
 
+import "tiercache/internal/resp"
+
 // clusterRows is the part of the command table that describes the nodes together.
 func clusterRows() []command {
 	return []command{
@@ -11,5 +13,26 @@ func clusterRows() []command {
 	}
 }
 
+// clusterPortRows stand in for the table's on cluster_mode's port. Each changes a copy of its command's row.
+var clusterPortRows = map[string]func(*command){
+	"cluster":   answeredBy(clusterCommand),
+	"readonly":  answeredBy(always(resp.OK)),
+	"readwrite": answeredBy(always(resp.OK)),
+	"asking":    answeredBy(always(resp.OK)),
+	"select":    answeredBy(selectDB), // in a transaction too, where Redis might allow it
+}
+
+func answeredBy(answer func(*session, *request) []byte) func(*command) {
+	return func(c *command) { c.answer, c.inMulti, c.flags = answer, answer, c.flags|nodeRunsInMulti }
+}
+
 // rowOnClusterPort is the row that serves a command on cluster_mode's port.
-func rowOnClusterPort(r *request) *command { return r.command }
+func rowOnClusterPort(r *request) *command {
+	change := clusterPortRows[r.spec.Name]
+	if change == nil {
+		return r.command
+	}
+	row := *r.command
+	change(&row)
+	return &row
+}

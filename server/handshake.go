@@ -33,14 +33,16 @@ func hello(s *session, r *request) []byte {
 	}
 	s.setProtocol(proto)
 	out := proto.AppendMap(nil, 7)
-	for _, text := range []string{"server", "redis", "version", redisVersion(s), "proto"} {
-		out = resp.AppendBulk(out, text)
-	}
+	out = appendBulks(out, "server", "redis", "version", redisVersion(s), "proto")
 	out = redcon.AppendInt(resp.AppendBulk(redcon.AppendInt(out, int64(proto)), "id"), s.id)
-	for _, text := range []string{"mode", "standalone", "role", "master", "modules"} {
-		out = resp.AppendBulk(out, text)
+	return redcon.AppendArray(appendBulks(out, "mode", s.mode(), "role", "master", "modules"), 0)
+}
+
+func (c *client) mode() string {
+	if c.clusterPort {
+		return "cluster"
 	}
-	return redcon.AppendArray(out, 0)
+	return "standalone"
 }
 
 func helloOptions(s *session, args [][]byte) (resp.Protocol, []byte) {
@@ -77,7 +79,7 @@ func databaseNamed(s *session, arg []byte) (int, []byte) {
 	switch db, ok := integer(arg); {
 	case !ok || db != int64(int32(db)):
 		return 0, errNotInteger
-	case db != 0 && s.tiers.Redis.Clustered():
+	case db != 0 && (s.clusterPort || s.tiers.Redis.Clustered()):
 		return 0, resp.Error("ERR SELECT is not allowed in cluster mode")
 	case db < 0 || db >= int64(s.tiers.Redis.Databases()):
 		return 0, resp.Error("ERR DB index is out of range")

@@ -33,7 +33,7 @@ func bit(name string, on bool) field {
 	return field{name, "0"}
 }
 
-// info answers with Redis's own INFO where it can be had quickly, changed to describe one standalone master: this node.
+// info answers with Redis's own INFO where it can be had quickly, changed to describe one master: this node.
 func info(s *session, r *request) []byte {
 	var asked []string
 	for _, arg := range r.args[1:] {
@@ -60,6 +60,9 @@ func info(s *session, r *request) []byte {
 			sections = append(sections, own)
 		}
 	}
+	for i := range sections {
+		sections[i].fitPort(s)
+	}
 	if wanted("Tiercache") {
 		sections = append(sections, tiercacheInfo(s))
 	}
@@ -74,6 +77,15 @@ func info(s *session, r *request) []byte {
 		}
 	}
 	return s.proto.AppendText(nil, out.String())
+}
+
+// fitPort changes the fields that only some servers have.
+func (st *section) fitPort(s *session) {
+	for i := range st.fields {
+		if f := &st.fields[i]; f.name == "server_mode" { // Valkey's name for redis_mode
+			f.value = s.mode()
+		}
+	}
 }
 
 func (st *section) set(fields []field) {
@@ -141,7 +153,7 @@ func ownInfo(s *session, alone bool) []section {
 	stats, uptime := s.srv.Stats(), time.Since(s.srv.started)
 	sections := []section{
 		{"Server", []field{
-			text("redis_mode", "standalone"), text("process_id", os.Getpid()), text("tcp_port", s.srv.Addr().(*net.TCPAddr).Port),
+			text("redis_mode", s.mode()), text("process_id", os.Getpid()), text("tcp_port", s.sock.Local.(*net.TCPAddr).Port),
 			text("uptime_in_seconds", int64(uptime/time.Second)), text("uptime_in_days", int64(uptime/(24*time.Hour))),
 		}},
 		{"Clients", []field{
@@ -153,7 +165,7 @@ func ownInfo(s *session, alone bool) []section {
 			text("rejected_connections", stats.Rejected),
 		}},
 		{"Replication", []field{text("role", "master")}},
-		{"Cluster", []field{text("cluster_enabled", 0)}},
+		{"Cluster", []field{bit("cluster_enabled", s.clusterPort)}},
 	}
 	if alone {
 		l1 := s.tiers.L1.Stats()
@@ -181,6 +193,9 @@ func tiercacheInfo(s *session) section {
 		text("lagging_members", lagging), bit("in_step", t.Peers.InStep()), text("upstream", s.srv.backend.state()),
 		text("l1_keys", l1.Values), text("l1_absent_keys", l1.Absent), text("l1_bytes", l1.ValueBytes+l1.AbsentBytes),
 		text("l1_limit", int64(t.Config().L1.Memory)), text("l1_evictions", l1.Evictions),
+	}
+	if layout := t.Slots().Layout(); layout != nil {
+		fields = append(fields, text("slots", layout.Own.Len()), text("slot_holders", len(layout.Holders)), bit("slots_own_loads", layout.Universal))
 	}
 	for origin := range tiers.Origins {
 		var count uint64

@@ -2,7 +2,7 @@
 //
 // Start with conn.go, the loop that serves one connection; session.go, what its commands
 // act on; and commands.go, the table that says what each command does. To a client, a node is one standalone
-// Redis master, whatever is behind it.
+// Redis master, whatever is behind it; on cluster_mode's port (cluster*.go), one master of a Redis Cluster.
 package server
 
 import (
@@ -35,13 +35,14 @@ type Server struct {
 	version string
 	started time.Time
 
-	listener net.Listener
-	network  *netio.Network
-	backend  backend
-	quota    *quota.Pool
-	tls      atomic.Pointer[tls.Config]
-	tracker  tracker
-	swaps    swapScripts
+	listener    net.Listener
+	clusterPort *clusterPort
+	network     *netio.Network
+	backend     backend
+	quota       *quota.Pool
+	tls         atomic.Pointer[tls.Config]
+	tracker     tracker
+	swaps       swapScripts
 
 	descriptors descriptors
 
@@ -63,7 +64,7 @@ type Stats struct {
 	Rejected, Evicted uint64
 }
 
-// Listen opens the node's port. Clients wait in its backlog until Serve.
+// Listen opens the node's ports. Clients wait in its backlog until Serve.
 func Listen(t *tiers.Tiers, node Node, version string, log *slog.Logger) (*Server, error) {
 	s := &Server{tiers: t, node: node, log: log, version: version, started: time.Now(), conns: make(map[int64]*client)}
 	secure, err := t.Config().TLS.Config()
@@ -79,7 +80,10 @@ func Listen(t *tiers.Tiers, node Node, version string, log *slog.Logger) (*Serve
 	if s.listener, err = net.Listen("tcp", t.Config().Listen); err != nil {
 		return nil, t.Config().Errorf("listen", "%w", err)
 	}
-	if s.network, err = netio.Start(); err != nil {
+	if err = s.listenAsCluster(); err == nil {
+		s.network, err = netio.Start()
+	}
+	if err != nil {
 		_ = s.listener.Close()
 		return nil, err
 	}
@@ -109,8 +113,16 @@ func (s *Server) Reload(cfg *conf.Config, reloadRest func(*conf.Config) error) e
 // Serve accepts clients until Shutdown.
 func (s *Server) Serve() {
 	s.warnOfFewDescriptors()
+	if s.clusterPort != nil {
+		go s.holdSlots()
+		go s.accept(s.clusterPort.listener)
+	}
+	s.accept(s.listener)
+}
+
+func (s *Server) accept(listener net.Listener) {
 	for failing := false; ; {
-		nc, err := s.listener.Accept()
+		nc, err := listener.Accept()
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
@@ -120,7 +132,7 @@ func (s *Server) Serve() {
 			}
 			time.Sleep(10 * time.Millisecond)
 		default:
-			s.admit(nc.(*net.TCPConn))
+			s.admit(nc.(*net.TCPConn), listener != s.listener)
 		}
 		failing = err != nil
 	}
@@ -128,7 +140,7 @@ func (s *Server) Serve() {
 
 var errTooManyClients = resp.Error("ERR max number of clients reached")
 
-func (s *Server) admit(nc *net.TCPConn) {
+func (s *Server) admit(nc *net.TCPConn, clusterPort bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	limit := s.tiers.Config().Limits.MaxClients
@@ -146,6 +158,7 @@ func (s *Server) admit(nc *net.TCPConn) {
 	s.lastID++
 	s.counts.Accepted++
 	c := newConn(s, s.lastID, nc)
+	c.clusterPort = clusterPort
 	s.conns[c.id] = &c.client
 	s.serving.Go(func() {
 		c.serve()
@@ -201,6 +214,9 @@ func (s *Server) Stats() Stats {
 
 // Shutdown answers the requests that have arrived, until ctx ends, and closes every connection.
 func (s *Server) Shutdown(ctx context.Context) {
+	if s.clusterPort != nil {
+		s.giveUpSlots(ctx)
+	}
 	_ = s.listener.Close()
 	s.mu.Lock()
 	s.stopping = true

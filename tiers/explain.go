@@ -17,6 +17,10 @@ func (t *Tiers) Explain(key local.Key) string {
 		fmt.Fprintf(&text, "%-8s%s\n", label+":", fmt.Sprintf(format, args...))
 	}
 	line("key", "%q in database %d", key.Name(), key.DB())
+	if layout := t.Slots().Layout(); layout != nil {
+		slot := upstream.Slot(key.Name())
+		line("slot", "%d, held by %s", slot, layout.HolderOf(slot).Addr)
+	}
 	b := t.bindingOf(key)
 	switch {
 	case b == nil:

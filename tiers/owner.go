@@ -11,6 +11,7 @@ import (
 	"tiercache/cluster"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
+	"tiercache/tiers/peers"
 	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
 )
@@ -20,11 +21,25 @@ import (
 // ownerFunc is this node's view of who loads a key, among the nodes that it has not passed over.
 type ownerFunc func(key local.Key, b *binding, passOver []string) (node string)
 
-// ownerByHash chooses among the members that have this node's database for the key.
+// ownerByHash chooses among the members that have this node's database for the key: its slot's holder, or else by rendezvous hashing.
+// Slots count only once every node has cluster_mode. Until then the others could not agree, and their budgets would go unused.
 func (t *Tiers) ownerByHash(key local.Key, b *binding, passOver []string) string {
-	node, _ := t.Peers.Sharing(b.source.group()).Owner(string(key), passOver...)
+	group, layout := t.Peers.Sharing(b.source.group()), t.Slots().Layout()
+	if layout != nil && layout.Universal {
+		slot := upstream.Slot(key.Name())
+		if slices.Contains(passOver, layout.NodeOf(slot)) { // the layout may be a moment behind the members
+			layout = t.Slots().Review()
+		}
+		if node := layout.NodeOf(slot); group.Includes(node) && !slices.Contains(passOver, node) {
+			return node
+		}
+	}
+	node, _ := group.Owner(string(key), passOver...)
 	return node
 }
+
+// Slots is how cluster_mode's slots are shared.
+func (t *Tiers) Slots() *peers.Slots { return &t.vetter.Slots }
 
 // askOwners has the keys loaded once for the whole cluster, and yields the claims as they end.
 func (t *Tiers) askOwners(claims []*claim) iter.Seq[[]*claim] {

@@ -41,10 +41,15 @@ type Node struct {
 	Admin string
 	// ClusterAddr is cluster.listen, for a node from [StartCluster] or [Join].
 	ClusterAddr string
+	// ClusterPort is cluster_mode's, if the configuration has [ClusterMode].
+	ClusterPort Endpoint
 	ConfigFile  string
 
 	clusterSection string
 }
+
+// ClusterMode, as a part of a node's configuration, stands for cluster_mode on a free port.
+const ClusterMode = "\ncluster_mode: on a free port\n"
 
 // StartNode serves config, which is YAML without listen and admin, and waits
 // until the node answers a PING. Redis and the databases may not be connected yet.
@@ -57,6 +62,9 @@ func (n *Node) start(t TB, config string, opts []Option) *Node {
 	t.Helper()
 	dir, o := scratchDir(t, "node"), collect(opts)
 	n.Endpoint, n.Admin, n.ConfigFile = At(t, FreeAddr(t), opts...), FreeAddr(t), filepath.Join(dir, "tiercache.yaml")
+	if strings.Contains(config, ClusterMode) {
+		n.ClusterPort = At(t, FreeAddr(t), opts...)
+	}
 	n.WriteConfig(config)
 	if o.binary == "" {
 		o.binary = NodeBinary(t)
@@ -108,6 +116,7 @@ func (n *Node) WaitStalled(progress func() int) {
 // WriteConfig replaces the node's file, keeping a cluster section that the test bed added.
 func (n *Node) WriteConfig(config string) {
 	n.Endpoint.t.Helper()
+	config = strings.Replace(config, ClusterMode, fmt.Sprintf("\ncluster_mode: {listen: %q}\n", n.ClusterPort.Addr), 1)
 	writeFile(n.Endpoint.t, n.ConfigFile, config+n.clusterSection)
 }
 

@@ -13,8 +13,11 @@ import (
 const (
 	traitRedis       = "redis" // see history
 	traitRedisBefore = "redis before"
-	traitDatabase    = "database " // and its name: its identity
-	traitSettle      = "settle "   // and a loader's name: that setting, unless it is 0
+	traitDatabase    = "database "     // and its name: its identity
+	traitSettle      = "settle "       // and a loader's name: that setting, unless it is 0
+	traitAnnounce    = "slots address" // cluster_mode.announce
+	traitStage       = "slots stage"
+	traitSlots       = "slots" // those that it takes to be its own
 )
 
 func (v *Vetter) publishTraits() {
@@ -31,6 +34,7 @@ func (v *Vetter) publishTraits() {
 			traits[traitSettle+l.Name] = l.Conf.Settle.String()
 		}
 	}
+	v.Slots.addTraits(traits)
 	v.cluster.SetTraits(traits)
 }
 

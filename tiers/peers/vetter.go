@@ -1,7 +1,7 @@
 // Package peers finds out which other nodes have this node's Redis and databases.
 //
 // Only those may work for it, or staging could answer production's reads. Start
-// with [Vetter]. A [Budget] divides the databases' limits among the members.
+// with [Vetter]. A [Budget] divides the databases' limits among the members, and [Slots] cluster_mode's slots.
 package peers
 
 import (
@@ -27,6 +27,8 @@ const forever = time.Duration(math.MaxInt64)
 
 // Vetter compares this node's Redis (proofs.go) and databases (origins.go) with those of the others.
 type Vetter struct {
+	Slots Slots
+
 	cluster *cluster.Cluster
 	redis   *upstream.Redis
 	log     *slog.Logger
@@ -43,6 +45,7 @@ type Vetter struct {
 func NewVetter(c *cluster.Cluster, redis *upstream.Redis, set *loader.Set, log *slog.Logger) *Vetter {
 	v := &Vetter{cluster: c, redis: redis, log: log}
 	v.origins.byURL, v.proofs.byNode = map[conf.Secret]*origin{}, map[string]*proof{}
+	v.Slots.vetter = v
 	v.loaders.Store(set)
 	c.SetVetter(cluster.Vetter{Shares: v.shares, OnProbe: v.answerProbe})
 	return v
@@ -52,6 +55,7 @@ func NewVetter(c *cluster.Cluster, redis *upstream.Redis, set *loader.Set, log *
 func (v *Vetter) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { v.followDatabases(ctx, &running) })
+	running.Go(func() { v.Slots.follow(ctx) })
 	v.followRedis(ctx, &running)
 	running.Wait()
 }

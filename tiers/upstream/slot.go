@@ -4,9 +4,11 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"tiercache/tiers/slots"
 )
 
-const slotCount = 16384
+const slotCount = slots.Count
 
 var crcTable = func() (table [256]uint16) {
 	for i := range table {

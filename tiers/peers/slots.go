@@ -1,0 +1,161 @@
+package peers
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"tiercache/cluster"
+	"tiercache/internal/change"
+	"tiercache/tiers/slots"
+)
+
+// Which members hold cluster_mode's slots.
+
+// Stage is where a node with cluster_mode is in its life. Nodes tell each other, so the words never change.
+type Stage string
+
+// The stages.
+const (
+	Starting Stage = "starting"
+	Serving  Stage = "serving"
+	Leaving  Stage = "leaving"
+)
+
+// maxPast bounds a layout's memory of this node's earlier slots.
+const maxPast = 32
+
+// Layout is this node's view of the slots. It never changes.
+type Layout struct {
+	*slots.Map
+	// Addr is this node's, and Own its slots.
+	Addr string
+	Own  slots.Set
+	// Edition rises whenever Own changes.
+	Edition uint64
+	// Past is the sets that Own has been, each once, oldest first.
+	Past []Tenure
+	// Universal says that every member that may load for another has cluster_mode.
+	Universal bool
+
+	members map[string]cluster.Member // the holders, by the address that they announce
+}
+
+// Tenure is some slots, and the last edition in which they were this node's.
+type Tenure struct {
+	Slots   slots.Set
+	Edition uint64
+}
+
+// NodeOf names the member that holds a slot.
+func (l *Layout) NodeOf(slot int) string { return l.members[l.HolderOf(slot).Addr].Name }
+
+// Settled reports that a slot's holder is another node, which says so itself.
+func (l *Layout) Settled(slot int) bool {
+	return !l.Own.Has(slot) && slots.ParseSet(l.members[l.HolderOf(slot).Addr].Traits[traitSlots]).Has(slot)
+}
+
+// Slots keeps the layout current.
+type Slots struct {
+	// Changed follows each new layout.
+	Changed change.Signal
+
+	vetter *Vetter
+	layout atomic.Pointer[Layout]
+	offer  atomic.Pointer[offer]
+	mu     sync.Mutex // orders the layouts
+}
+
+type offer struct {
+	addr  string
+	stage Stage
+}
+
+// Layout is nil on a node without cluster_mode.
+func (s *Slots) Layout() *Layout { return s.layout.Load() }
+
+// Offer tells the members where this node answers as part of a Redis Cluster, and at what stage it is.
+func (s *Slots) Offer(addr string, stage Stage) {
+	s.offer.Store(&offer{addr, stage})
+	s.vetter.publishTraits()
+	s.Review()
+}
+
+func (s *Slots) addTraits(traits cluster.Traits) {
+	if o := s.offer.Load(); o != nil {
+		traits[traitAnnounce], traits[traitStage] = o.addr, string(o.stage)
+	}
+	if l := s.Layout(); l != nil {
+		traits[traitSlots] = l.Own.String()
+	}
+}
+
+// follow covers what the members' traits do not: who has this node's Redis.
+func (s *Slots) follow(ctx context.Context) {
+	for {
+		news, redisChanged := s.vetter.news.Next(), s.vetter.redis.Changed.Next()
+		s.Review()
+		select {
+		case <-news:
+		case <-redisChanged:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Review brings the layout up to date with the members, and returns it.
+func (s *Slots) Review() *Layout {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	o, old := s.offer.Load(), s.Layout()
+	if o == nil {
+		return nil
+	}
+	l := &Layout{Addr: o.addr, Universal: true, members: map[string]cluster.Member{}}
+	live := slices.DeleteFunc(s.vetter.cluster.Sharing(SameRedis).Members(), func(m cluster.Member) bool { return m.Lagging })
+	for _, m := range live { // one with no traits is of the first release, and loads for itself
+		l.Universal = l.Universal && (len(m.Traits) == 0 || m.Traits[traitAnnounce] != "")
+	}
+	var addrs []string
+	for _, m := range holdersAmong(live) {
+		addr := m.Traits[traitAnnounce]
+		l.members[addr], addrs = m, append(addrs, addr)
+	}
+	l.Map = slots.Share(addrs)
+	l.Own = l.SlotsOf(l.Addr)
+	if old != nil {
+		l.succeed(old)
+	}
+	s.layout.Store(l)
+	if old == nil || l.Edition != old.Edition {
+		s.vetter.publishTraits()
+	}
+	s.Changed.Notify()
+	return l
+}
+
+// holdersAmong is those that are serving. While none is, a node that is not at its best beats no cluster at all.
+func holdersAmong(members []cluster.Member) (holders []cluster.Member) {
+	for _, stage := range []Stage{Serving, Starting, Leaving} {
+		for _, m := range members {
+			if Stage(m.Traits[traitStage]) == stage {
+				holders = append(holders, m)
+			}
+		}
+		if len(holders) > 0 {
+			break
+		}
+	}
+	return holders
+}
+
+func (l *Layout) succeed(old *Layout) {
+	if l.Edition, l.Past = old.Edition, old.Past; l.Own == old.Own {
+		return
+	}
+	past := slices.DeleteFunc(slices.Clone(old.Past), func(t Tenure) bool { return t.Slots == old.Own })
+	l.Past = append(past[max(0, len(past)+1-maxPast):], Tenure{old.Own, old.Edition})
+	l.Edition++
+}
