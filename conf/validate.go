@@ -19,6 +19,7 @@ func (c *Config) complete(f *faults) {
 	if c.Upstream != nil {
 		c.completeUpstream(f)
 	}
+	c.checkUsers(f)
 	c.completeListeners(f)
 	if c.ClusterMode != nil {
 		c.completeClusterMode(f)

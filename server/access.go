@@ -1,86 +1,154 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
-	"crypto/sha256"
-	"crypto/subtle"
 
 	"tiercache/conf"
 	"tiercache/internal/resp"
-	"tiercache/tiers"
+	"tiercache/tiers/upstream"
 )
 
+// Logging in. users.go says who may, and permissions.go what they may then do.
+
 var errWrongPass = resp.Error("WRONGPASS invalid username-password pair or user is disabled.")
-
-// Credentials is who may use a node: its own passwords, or else the upstream's. With none, anyone may.
-func Credentials(cfg *conf.Config) (user string, passwords conf.Secrets) {
-	if len(cfg.Password) == 0 && cfg.Upstream != nil && cfg.Upstream.Password != "" {
-		return cmp.Or(cfg.Upstream.Username, "default"), conf.Secrets{cfg.Upstream.Password}
-	}
-	return "default", cfg.Password
-}
-
-// Accepts compares a password with each of passwords in constant time.
-func Accepts(passwords conf.Secrets, password []byte) bool {
-	given, matches := sha256.Sum256(password), 0
-	for _, p := range passwords {
-		want := sha256.Sum256([]byte(p))
-		matches |= subtle.ConstantTimeCompare(given[:], want[:])
-	}
-	return matches == 1
-}
 
 // access is whether a client may run commands.
 type access struct {
 	authed bool
 	// anonymous says that the node asked it for no password.
 	anonymous bool
+	// restricted is its user, if that has rules to keep to.
+	restricted *user
+	roster     *roster // that this follows from
+}
+
+// upstreamLogin is what a node with no users of its own asks for. With no password, it asks for nothing.
+func upstreamLogin(s *session) upstream.Login {
+	if login := s.tiers.Redis.Login(); login.Password != "" {
+		return upstream.Login{User: cmp.Or(login.User, conf.DefaultUser), Password: login.Password}
+	}
+	return upstream.Login{User: conf.DefaultUser}
 }
 
 // logOut leaves the client with the rights of a new connection.
 func logOut(s *session) {
-	a, t := &s.access, s.tiers
-	user, passwords := Credentials(t.Config())
-	s.identity.update(func(i *identity) { i.user = user })
-	a.anonymous = len(passwords) == 0
-	a.authed = a.anonymous && !a.lockedOut(t)
+	roster := s.srv.roster.Load()
+	s.login.Store(nil)
+	if len(roster.users) > 0 || upstreamLogin(s).Password != "" {
+		become(s, access{roster: roster}, "")
+		return
+	}
+	become(s, access{roster: roster, anonymous: true, authed: !s.tiers.Redis.Locked()}, conf.DefaultUser)
 }
 
-// lockedOut reports a client that was asked for no password, before a Redis that
-// demands one. It gets nothing, or the node would give away what Redis protects.
-func (a *access) lockedOut(t *tiers.Tiers) bool { return a.anonymous && t.Redis.Locked() }
-
-// followLock shuts a client out, or lets it back in, while it is connected.
-func (a *access) followLock(t *tiers.Tiers) {
-	if a.anonymous {
-		a.authed = !a.lockedOut(t)
+func become(s *session, a access, name string) {
+	s.access = a
+	s.identity.update(func(i *identity) { i.user = name })
+	if s.tracking != nil {
+		s.tracking.user.Store(a.restricted)
 	}
 }
 
-func logIn(s *session, user string, password []byte) bool {
-	a, t := &s.access, s.tiers
-	want, passwords := Credentials(t.Config())
-	if len(passwords) > 0 && !Accepts(passwords, password) || user != want || len(passwords) == 0 && a.lockedOut(t) {
+func becomeUser(s *session, roster *roster, u *user) {
+	a := access{roster: roster, authed: true}
+	if u.rules != nil {
+		a.restricted = u
+	}
+	become(s, a, u.name)
+}
+
+// followAccess comes before each run of commands.
+func followAccess(s *session) {
+	if roster := s.srv.roster.Load(); roster != s.access.roster {
+		followRoster(s, roster)
+	}
+	followLock(s)
+}
+
+// followLock shuts out a client that was asked for no password while Redis demands one, or the node would give away what Redis protects.
+func followLock(s *session) {
+	if s.access.anonymous {
+		s.access.authed = !s.tiers.Redis.Locked()
+	}
+}
+
+func followRoster(s *session, roster *roster) {
+	var u *user
+	login := s.login.Load()
+	if login != nil {
+		u = roster.admits(*login)
+	}
+	switch was := s.access.restricted; {
+	case !s.access.authed:
+		logOut(s)
+	case login == nil && len(roster.users) == 0: // as on Redis, it outlasts a change of the upstream's password
+		s.access.roster = roster
+	case u == nil:
+		shutOut(s, "its user or its password is gone")
+		become(s, access{roster: roster}, "")
+	case u.rules != nil && (was == nil || was.written != u.written) && (s.subscriber != nil || s.blocked.Load() != nil):
+		shutOut(s, "it waits for messages or a job, and its user has new rules")
+		fallthrough
+	default:
+		becomeUser(s, roster, u)
+	}
+}
+
+func shutOut(s *session, why string) {
+	s.srv.log.Info("closing a client", "client", s.sock.Remote.String(), "user", s.identity.snapshot().user, "cause", why)
+	s.end(finishing)
+}
+
+func logIn(s *session, name string, password []byte) bool {
+	roster := s.srv.roster.Load()
+	if len(roster.users) == 0 {
+		return logInAsUpstream(s, roster, name, password)
+	}
+	u := roster.users[name]
+	place := placeAmong(cmp.Or(u, &user{}).passwords, password)
+	if place < 0 {
 		return false
 	}
-	a.authed, a.anonymous = true, len(passwords) == 0
-	s.identity.update(func(i *identity) { i.user = user })
+	u.logins[place].Add(1)
+	s.login.Store(&upstream.Login{User: u.name, Password: u.passwords[place]})
+	becomeUser(s, roster, u)
+	return true
+}
+
+func logInAsUpstream(s *session, roster *roster, name string, password []byte) bool {
+	want := upstreamLogin(s)
+	anonymous := want.Password == ""
+	if name != want.User || anonymous && s.tiers.Redis.Locked() || !anonymous && !Accepts(conf.Secrets{want.Password}, password) {
+		return false
+	}
+	s.login.Store(nil)
+	become(s, access{roster: roster, anonymous: anonymous, authed: true}, name)
 	return true
 }
 
 func auth(s *session, r *request) []byte {
-	_, passwords := Credentials(s.tiers.Config())
-	user := "default"
+	name := conf.DefaultUser
 	if len(r.args) == 3 {
-		user = string(r.args[1])
+		name = string(r.args[1])
 	}
 	switch {
 	case len(r.args) > 3:
 		return errSyntax
-	case len(r.args) == 2 && len(passwords) == 0:
+	case len(r.args) == 2 && s.access.anonymous:
 		return resp.Error("ERR AUTH <password> called without any password configured for the default user. Are you sure your configuration is correct?")
-	case !logIn(s, user, r.args[len(r.args)-1]):
+	case !logIn(s, name, r.args[len(r.args)-1]):
 		return errWrongPass
 	}
 	return resp.OK
+}
+
+func whoAmI(s *session, _ *request) []byte { return resp.AppendBulk(nil, s.identity.snapshot().user) }
+
+// logRemoval says who flushed or purged.
+func logRemoval(s *session, r *request) {
+	if r.is(flushes | purges) {
+		s.srv.log.Info("a client asked for keys to be removed", "command", r.spec.Name, "arguments", string(clip(bytes.Join(r.args[1:], []byte(" ")), 256)),
+			"db", s.db, "user", s.identity.snapshot().user, "client", s.sock.Remote.String())
+	}
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 
@@ -15,7 +16,7 @@ import (
 // backend answers what neither the node nor a copy can: Redis, or with no upstream the node's own memory.
 type backend interface {
 	// lookUp describes a command that the table does not, or returns the error reply.
-	lookUp(args [][]byte) (*upstream.Spec, []byte)
+	lookUp(s *session, args [][]byte) (*upstream.Spec, []byte)
 	// queues returns why the command cannot be part of a transaction, or nil.
 	queues(s *session, r *request) (refusal []byte)
 	run(s *session, r *request) outcome
@@ -51,7 +52,7 @@ func (b redisBackend) state() string {
 }
 
 // lookUp finds a command in Redis's own list.
-func (b redisBackend) lookUp(args [][]byte) (*upstream.Spec, []byte) {
+func (b redisBackend) lookUp(s *session, args [][]byte) (*upstream.Spec, []byte) {
 	catalog := b.tiers.Redis.Catalog()
 	switch {
 	case catalog == nil:
@@ -59,7 +60,12 @@ func (b redisBackend) lookUp(args [][]byte) (*upstream.Spec, []byte) {
 	case catalog.Empty():
 		return nil, resp.Error("ERR Redis denies COMMAND to tiercache, which needs it to forward this command")
 	}
-	if spec := catalog.Lookup(lower(make([]byte, 0, 32), args[0])); spec != nil {
+	var space [32]byte
+	if spec := catalog.Lookup(view(lower(space[:0], args[0]))); spec != nil && !bytes.Contains(args[0], []byte("|")) {
+		return spec, nil
+	}
+	s.cache.End()
+	if spec := b.tiers.Redis.Renamed(catalog, args[0]); spec != nil {
 		return spec, nil
 	}
 	var rest strings.Builder
@@ -78,7 +84,7 @@ func (noUpstream) takesUploads() bool                       { return false }
 func (noUpstream) state() string                            { return "none" }
 func (noUpstream) readPlain(s *session, r *request) outcome { return startRead(s, r, r.read, nil) }
 
-func (noUpstream) lookUp(args [][]byte) (*upstream.Spec, []byte) {
+func (noUpstream) lookUp(_ *session, args [][]byte) (*upstream.Spec, []byte) {
 	return nil, needsUpstream(args[0])
 }
 

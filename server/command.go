@@ -3,6 +3,7 @@ package server
 import (
 	"strings"
 
+	"tiercache/internal/acl"
 	"tiercache/internal/resp"
 	"tiercache/tiers"
 	"tiercache/tiers/upstream"
@@ -49,10 +50,15 @@ type command struct {
 	// script gives the command that stands in for it on a Redis that lacks it.
 	script func(r *request) [][]byte
 
+	// rights amends what Redis's account of it says that a user needs.
+	rights func(asked *acl.Request, args [][]byte)
+
 	// differs says, for the docs, how it differs from Redis's.
 	differs string
 
-	own *upstream.Spec
+	own   *upstream.Spec
+	index int  // in table
+	isSub bool // so that no client can send its name as one word
 }
 
 type flags uint32
@@ -82,6 +88,7 @@ const (
 	movesLater             // it may write its second key long after it was sent
 	loadsSources           // it loads the loader keys that it only reads
 	keepsReply             // its reply depends on its one key alone, and Redis reports whatever changes it
+	purges                 // it removes keys that it does not name, and is no flush
 	anyMaster              // it has no keys, and one master of a Redis Cluster answers for all
 )
 
@@ -116,7 +123,7 @@ func init() {
 	for _, row := range rows() {
 		for name := range strings.FieldsSeq(row.name) {
 			cmd := row
-			cmd.name = name
+			cmd.name, cmd.index, cmd.isSub = name, len(table), strings.Contains(name, "|")
 			cmd.complete()
 			commands[name], table = &cmd, append(table, &cmd)
 		}
@@ -139,9 +146,12 @@ func (c *command) complete() {
 	}
 	c.own = &upstream.Spec{Name: c.name, Arity: c.arity, ReadOnly: c.is(readOnly), Keys: c.keys}
 	if c.rows != nil {
-		c.twin = &command{name: c.name, flags: readOnly, read: c.rows.cachedRead, own: c.own}
+		c.twin = &command{name: c.name, flags: readOnly, read: c.rows.cachedRead, own: c.own, index: c.index}
 	}
 	if container, sub, ok := strings.Cut(c.name, "|"); ok {
+		if commands[container] == nil { // the other subcommands are Redis's
+			return
+		}
 		parent := commands[container].own
 		if parent.Subcommands == nil {
 			parent.Subcommands = make(map[string]*upstream.Spec)

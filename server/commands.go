@@ -1,6 +1,7 @@
 package server
 
 import (
+	"tiercache/internal/acl"
 	"tiercache/internal/resp"
 	"tiercache/tiers"
 )
@@ -15,6 +16,7 @@ func rows() []command {
 		sorted    = "A `BY` or `GET` pattern that may name a loader key is refused."
 		splitUp   = "On Redis Cluster it is split by slot, and is atomic only within each."
 	)
+	readsFilter, editsFilter := ownRights("read bloom", acl.Read), ownRights("write bloom", acl.Write)
 	return append([]command{
 		// Reads that copies answer.
 		{name: "get", arity: 2, keys: oneKey, read: readGet},
@@ -59,7 +61,7 @@ func rows() []command {
 		{name: "json.get json.type json.strlen json.arrlen json.arrindex json.objlen json.objkeys", flags: keepsReply},
 
 		// Strings and expiry, which a node with no upstream runs itself.
-		{name: "set", arity: -3, keys: oneKey, flags: replaces | givesTTL, stores: storesSet, alone: aloneSet},
+		{name: "set", arity: -3, keys: oneKey, flags: replaces | givesTTL, stores: storesSet, rights: setRights, alone: aloneSet},
 		{name: "setex psetex", arity: 4, keys: oneKey, flags: givesTTL, effect: tiers.Expiring, stores: storesSetEx, alone: aloneSetEx},
 		{name: "setnx", arity: 3, keys: oneKey, flags: replaces, alone: aloneSetNX},
 		{name: "getset", arity: 3, keys: oneKey, flags: replaces, alone: aloneGetSet},
@@ -85,12 +87,13 @@ func rows() []command {
 		{name: "msetex", flags: replaces},
 		{name: "blmove brpoplpush", flags: movesLater, differs: "From then on no node keeps replies about its destination, since a push to another key may change it."},
 		{name: "delex delifeq", effect: tiers.Deletes},
+		{name: "bitfield", rights: bitfieldRights},
 		{name: "touch", merge: mergeSum},
 		{name: "expiretime pexpiretime object|encoding object|freq object|idletime object|refcount memory|usage", flags: loadsNothing},
 		{name: "move", flags: replaces | mayRemove, alsoWrites: moveWrites},
 		{name: "copy", flags: replaces, alsoWrites: copyWrites},
-		{name: "sort", flags: replaces | loadsSources | readsPatterns, findKeys: sortKeys, differs: sorted},
-		{name: "sort_ro", flags: readsPatterns, differs: sorted},
+		{name: "sort", flags: replaces | loadsSources | readsPatterns, findKeys: sortKeys, rights: sortRights, differs: sorted},
+		{name: "sort_ro", flags: readsPatterns, rights: sortRights, differs: sorted},
 		{name: "georadius", findKeys: geoKeys(6)},
 		{name: "georadiusbymember", findKeys: geoKeys(5)},
 		{name: "pfcount", flags: writesAnyway},
@@ -102,14 +105,14 @@ func rows() []command {
 		{name: "keys", merge: mergeLists},
 		{name: "randomkey", flags: shared, merge: mergeAny},
 		{name: "time", flags: readOnly | shared | anyMaster},
-		{name: "publish spublish", flags: shared | namesChannels | anyMaster},
+		{name: "publish spublish", flags: shared | namesChannels | anyMaster, rights: publishRights},
 		{name: "eval evalsha fcall", arity: -3, keys: scriptKeys, effect: tiers.Anything, differs: scripted},
 		{name: "eval_ro evalsha_ro fcall_ro", effect: tiers.Anything, differs: scripted},
 		{name: "script|load script|flush function|load function|delete function|flush function|restore", flags: shared, merge: mergeSame},
 		{name: "script|exists", flags: readOnly | shared, merge: mergeEvery},
 		{name: "script|kill function|kill", remote: killScript, flags: redisRunsInMulti | readOnly, merge: mergeKilled},
 		{name: "config|get", amend: hidePassword, flags: failsFast | anyMaster, differs: "It shows the settings of Redis, but for the password that the node uses. It fails at once while Redis is down."},
-		{name: "command module|list acl|whoami", flags: failsFast | anyMaster, differs: "It describes Redis and the node's user there, and fails at once while Redis is down."},
+		{name: "command module|list", flags: failsFast | anyMaster, differs: "It describes Redis, and fails at once while Redis is down."},
 		{name: "module|load module|loadex module|unload", amend: relearn, differs: "A module that is loaded straight into Redis, or through another node, is known once this node reconnects."},
 		{name: "wait waitaof", remote: waitForReplicas, flags: waits | readOnly, inMulti: waitInMulti, differs: "It waits for every write that Redis has taken so far. If Redis restarted, failed over or was cut off since a write of this connection that no `WAIT` has confirmed, it is an error until the connection writes again. It writes a short-lived key, so it fails where Redis refuses writes. In `MULTI` it counts 0. It is refused on Redis Cluster."},
 
@@ -124,12 +127,12 @@ func rows() []command {
 		{name: "function|list function|dump script|show acl|cat acl|genpass acl|users acl|list acl|getuser acl|dryrun lolwut", flags: anyMaster},
 
 		// Bloom filters, on a Redis that has none of its own.
-		{name: "bf.reserve", arity: -4, keys: oneKey, script: reserveFilter},
-		{name: "bf.add", arity: 3, keys: oneKey, script: onItems("add", "one")},
-		{name: "bf.madd", arity: -3, keys: oneKey, script: onItems("add", "many")},
-		{name: "bf.exists", arity: 3, keys: oneKey, flags: readOnly, script: onItems("test", "one")},
-		{name: "bf.mexists", arity: -3, keys: oneKey, flags: readOnly, script: onItems("test", "many")},
-		{name: "bf.info", arity: -2, keys: oneKey, flags: readOnly, script: describeFilter, amend: shapeFilterInfo},
+		{name: "bf.reserve", arity: -4, keys: oneKey, script: reserveFilter, rights: editsFilter},
+		{name: "bf.add", arity: 3, keys: oneKey, script: onItems("add", "one"), rights: editsFilter},
+		{name: "bf.madd", arity: -3, keys: oneKey, script: onItems("add", "many"), rights: editsFilter},
+		{name: "bf.exists", arity: 3, keys: oneKey, flags: readOnly, script: onItems("test", "one"), rights: readsFilter},
+		{name: "bf.mexists", arity: -3, keys: oneKey, flags: readOnly, script: onItems("test", "many"), rights: readsFilter},
+		{name: "bf.info", arity: -2, keys: oneKey, flags: readOnly, script: describeFilter, amend: shapeFilterInfo, rights: readsFilter},
 
 		// Transactions and pub/sub.
 		{name: "multi", arity: 1, answer: multi, flags: control, differs: "The node queues the commands, and Redis first sees them at `EXEC`. So an error that Redis would give while queueing shows only then: as itself if it is about Redis's state (`OOM`, `READONLY`, `LOADING`, `BUSY`), and otherwise as `EXECABORT`. `HELLO`, `AUTH`, the subscribe commands, `CLIENT KILL`, `UNBLOCK`, `TRACKING` and `CACHING`, and `TIERCACHE EXPLAIN` and `PURGE` cannot be queued."},
@@ -137,12 +140,13 @@ func rows() []command {
 		{name: "discard", arity: 1, run: discard, flags: control},
 		{name: "watch", arity: -2, keys: allKeys, remote: watchKeys, flags: control | readOnly, differs: "It loads its loader keys first."},
 		{name: "unwatch", arity: 1, run: unwatch, flags: redisRunsInMulti | shared | anyMaster},
-		{name: "subscribe psubscribe ssubscribe", arity: -2, remote: subscribe, flags: whileSubscribed | waits, differs: "A subscription is live, or its connection is closed: when Redis is lost, demoted, or silent for `dead_after`, which is checked that often. While Redis is down or busy, the command waits a second for it, and then the connection is closed."},
+		{name: "subscribe psubscribe ssubscribe", arity: -2, remote: subscribe, rights: subscribeRights, flags: whileSubscribed | waits, differs: "A subscription is live, or its connection is closed: when Redis is lost, demoted, or silent for `dead_after`, which is checked that often. While Redis is down or busy, the command waits a second for it, and then the connection is closed."},
 		{name: "unsubscribe punsubscribe sunsubscribe", arity: -1, remote: subscribe, flags: whileSubscribed | waits},
 
 		// The connection, answered by the node.
 		{name: "hello", arity: -1, answer: hello, flags: handshake, differs: "It lists no modules, and cannot change the protocol during `WATCH` or a subscription."},
-		{name: "auth", arity: -2, answer: auth, flags: handshake, differs: "It takes the node's passwords, or else the upstream's user and password; never another of Redis's ACL users. Every client has the node's rights in Redis."},
+		{name: "auth", arity: -2, answer: auth, flags: handshake, differs: "It takes the node's [users](users.md) and passwords, or with none the upstream's credentials; never another of Redis's users."},
+		{name: "acl|whoami", arity: 2, flags: nodeRunsInMulti, answer: whoAmI, differs: "It names the client's user on the node. The rest of `ACL` is about Redis's users."},
 		{name: "select", arity: 2, answer: selectDB, flags: waits | redisRunsInMulti | anyMaster},
 		{name: "ping", arity: -1, run: ping, flags: whileSubscribed | redisRunsInMulti | shared | readOnly | anyMaster, differs: "It answers `PONG` while Redis is down or busy with a script."},
 		{name: "echo", arity: 2, answer: echo, flags: redisRunsInMulti | shared | readOnly | anyMaster},
@@ -162,12 +166,14 @@ func rows() []command {
 		{name: "client|getredir", arity: 2, flags: nodeRunsInMulti, answer: func(s *session, _ *request) []byte { return resp.Int(redirection(s)) }},
 		{name: "client|trackinginfo", arity: 2, flags: nodeRunsInMulti, answer: clientTrackingInfo},
 		{name: "client|no-evict", arity: 3, flags: nodeRunsInMulti, answer: clientNoEvict, differs: "It has no effect, since a node closes only clients that do not read."},
+		{name: "client|reply", arity: 3, answer: clientReply, inMulti: clientReplyInMulti, flags: waits, differs: "While replies are off, a command that fails because Redis is down closes the connection."},
+		{name: "client|capa", arity: -3, flags: nodeRunsInMulti, answer: always(resp.OK), differs: "It has no effect, since a node is never a replica."},
 		{name: "client|help", arity: 2, flags: nodeRunsInMulti, answer: clientHelp},
 		{name: "tiercache", arity: -2},
-		{name: "tiercache|explain", arity: 3, answer: explain, flags: waits},
-		{name: "tiercache|hotkeys", arity: 2, flags: nodeRunsInMulti, answer: hotKeys},
-		{name: "tiercache|purge", arity: 3, answer: purge, flags: waits},
-		{name: "tiercache|help", arity: 2, flags: nodeRunsInMulti, answer: tiercacheHelp},
+		{name: "tiercache|explain", arity: 3, answer: explain, flags: waits, rights: ownRights("keyspace read slow", acl.Read)},
+		{name: "tiercache|hotkeys", arity: 2, flags: nodeRunsInMulti, answer: hotKeys, rights: ownRights("admin slow dangerous", 0)},
+		{name: "tiercache|purge", arity: 3, answer: purge, flags: waits | purges, rights: ownRights("keyspace write slow dangerous", acl.Write)},
+		{name: "tiercache|help", arity: 2, flags: nodeRunsInMulti, answer: tiercacheHelp, rights: ownRights("slow", 0)},
 
 		// Commands that would harm the node's other clients.
 		{name: "shutdown", arity: -1, refusal: "it would stop Redis for every client; send it to Redis itself, or SIGTERM to the node"},
@@ -176,7 +182,6 @@ func rows() []command {
 		{name: "sentinel", arity: -1, refusal: "a node is no Sentinel; connect to it as to a standalone Redis"},
 		{name: "script|debug", refusal: "it needs a direct connection to Redis"},
 		{name: "client|pause client|unpause", arity: -2, refusal: "it would pause the connections that all clients share"},
-		{name: "client|reply", arity: 3, refusal: "every command gets its reply"},
-		{name: "client|no-touch", arity: 3, refusal: "clients share their connections to Redis"},
+		{name: "client|no-touch client|import-source", arity: 3, refusal: "clients share their connections to Redis"},
 	}, clusterRows()...)
 }

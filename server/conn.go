@@ -116,9 +116,11 @@ func (c *conn) work() bool {
 // execute runs the requests that have arrived, until one has to wait.
 func (c *conn) execute() {
 	c.out.DeliverPushes()
-	c.access.followLock(c.tiers)
+	followAccess(&c.session)
 	for c.out.Admits() && len(c.sock.Unread()) > 0 {
-		if !c.serveGets(false) && !c.executeOne() {
+		if !followReplyMode(&c.session) {
+			c.out.Suspend()
+		} else if !c.serveGets(false) && !c.executeOne() {
 			break
 		}
 	}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -29,21 +30,25 @@ func dispatch(s *session, r *request) outcome {
 		}
 		return refuse(s, r, refusal)
 	}
+	if refusal := authorize(s, r); refusal != nil {
+		return refuse(s, r, refusal)
+	}
 	s.patience.recognize(r)
 	switch {
 	case s.transaction != nil && !r.is(runsInMulti):
 		return s.reply(queueInTransaction(s, r))
 	case r.is(waits) && !s.out.Empty(), waitsForRedis(s, r):
 		return wait
-	case s.tracking == nil:
-		return handle(s, r)
+	case s.tracking != nil:
+		track(s, r)
 	}
-	track(s, r)
-	result := handle(s, r)
-	if s.tracking != nil && result == done && s.transaction == nil && r.spec.Name != "client|caching" {
+	if handle(s, r) == wait {
+		return wait
+	}
+	if logRemoval(s, r); s.tracking != nil && s.transaction == nil && r.spec.Name != "client|caching" {
 		s.tracking.caching = false
 	}
-	return result
+	return done
 }
 
 func handle(s *session, r *request) outcome {
@@ -83,24 +88,33 @@ func resolve(s *session, r *request) []byte {
 	var space [32]byte
 	args := r.args
 	name := lower(space[:0], args[0])
-	r.command, r.keys = commands[string(name)], r.keys[:0]
+	if r.command, r.keys = commands[string(name)], r.keys[:0]; r.command != nil && r.command.isSub {
+		r.command = nil
+	}
 	if !s.access.authed && (r.command == nil || !r.is(beforeAuth)) {
 		if s.access.anonymous {
 			return errLockedOut
 		}
 		return errNoAuth
 	}
+	if string(name) == "acl" && len(args) > 1 && isWord(args[1], "WHOAMI") { // the one of ACL's that needs no Redis
+		r.command = commands["acl|whoami"]
+	}
 	if r.command == nil || r.script != nil && !redisLacks(s, name) {
 		r.command = &ordinary
 	}
 	if r.spec = r.own; r.spec == nil {
 		var refusal []byte
-		if r.spec, refusal = s.srv.backend.lookUp(args); refusal != nil {
+		if r.spec, refusal = s.srv.backend.lookUp(s, args); refusal != nil {
 			return refusal
+		}
+		if r.command == &ordinary && r.spec.Name != string(name) { // Redis knows it by another name
+			r.command = cmp.Or(commands[r.spec.Name], r.command)
+			r.spec = cmp.Or(r.own, r.spec)
 		}
 	}
 	if r.spec.Subcommands != nil && len(args) > 1 {
-		sub := r.spec.Subcommands[string(lower(space[:0], args[1]))]
+		sub := cmp.Or(r.spec.Subcommands[string(lower(space[:0], args[1]))], r.spec.Unlisted)
 		if sub == nil {
 			return resp.Error(fmt.Sprintf("ERR unknown subcommand '%s'. Try %s HELP.", clip(args[1], 128), strings.ToUpper(r.spec.Name)))
 		}
@@ -131,7 +145,7 @@ func resolve(s *session, r *request) []byte {
 // redisLacks reports a command that Redis is known not to have.
 func redisLacks(s *session, name []byte) bool {
 	catalog := s.tiers.Redis.Catalog()
-	return catalog != nil && !catalog.Empty() && catalog.Lookup(name) == nil
+	return catalog != nil && !catalog.Empty() && catalog.Lookup(view(name)) == nil
 }
 
 func wrongArity(name string) []byte {

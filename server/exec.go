@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -49,15 +50,43 @@ func execInRedis(s *session, t *transaction) outcome {
 		}
 	}
 	f := prepareTransaction(s, t)
+	if refusal := changeLogin(s, t, f.As); refusal != nil {
+		return s.reply(refusal)
+	}
 	if s.watch != nil {
-		t.conn, f.spoils, s.watch = &s.watch.conn, f.spoils || s.watch.selected, nil
+		t.conn, f.spoils, s.watch = &s.watch.conn, f.spoils || s.watch.altered, nil
 	}
 	if f.Place = place; t.conn != nil { // EXEC leaves that connection clean, so it is used once more and given back
 		f.Kind, f.Own, f.Stay, f.Uploaded, t.conn = route.Exclusive, *t.conn, true, t.begun, nil
 	} else if !s.cache.Writing() {
 		keepCopy(s, t)
 	}
-	return send(f, t.needsNode || s.tiers.Redis.Clustered())
+	if send(f, t.needsNode || s.tiers.Redis.Clustered()) == wait {
+		return wait
+	}
+	for i := range t.queued {
+		logRemoval(s, &t.queued[i].request)
+	}
+	return done
+}
+
+// changeLogin readies a connection that the transaction has already, if that must run as its client's user.
+func changeLogin(s *session, t *transaction, as upstream.Login) (refusal resp.Value) {
+	switch {
+	case as == upstream.Login{}, s.watch == nil && t.conn == nil:
+		return nil
+	case t.begun: // by an upload, before a reload restricted the user
+		return upstream.ErrNoSuchLogin
+	}
+	s.cache.End()
+	switch reply, err := upstream.Do(s.watch.conn, "AUTH", as.User, string(as.Password)); {
+	case reply.Code() == "WRONGPASS":
+		return upstream.ErrNoSuchLogin
+	case err != nil:
+		return tiers.ErrNotApplied
+	}
+	s.watch.altered = true
+	return nil
 }
 
 func prepareTransaction(s *session, t *transaction) *forwarded {
@@ -71,6 +100,7 @@ func prepareTransaction(s *session, t *transaction) *forwarded {
 		changes := q.changes(s, q.db, f.Writes)
 		f.Writes, f.ReadOnly = changes.Writes, f.ReadOnly && q.spec.ReadOnly
 		f.Flush, f.Undeclared = f.Flush || changes.Flush, f.Undeclared || changes.Undeclared
+		f.As = cmp.Or(f.As, loginFor(s, &q.request))
 		f.logged = f.logged || q.writes()
 		f.spoils = f.spoils || q.spec.Name == "select"
 		if !q.sharesConnection() {
@@ -163,6 +193,9 @@ func withNodesResults(s *session, t *transaction, results []resp.Value) resp.Val
 			results[i] = q.inMulti(s, &q.request)
 		} else if q.amend != nil {
 			results[i] = q.amend(s, result)
+		}
+		if s.replyMode == offAfterExec {
+			results[i] = nil
 		}
 	}
 	return arrayOf(results)

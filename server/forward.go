@@ -49,7 +49,7 @@ func forward(f *forwarded, r *request) outcome {
 	}
 	// Redis Cluster may tell a command with several keys to try again, and later ones would overtake it.
 	// See TestPipelineKeepsItsOrderWhileItsSlotMoves.
-	return send(f, len(r.keys) > 1 && s.tiers.Redis.Clustered())
+	return send(f, (len(r.keys) > 1 || f.AsUser()) && s.tiers.Redis.Clustered())
 }
 
 // send gives a command its place among the replies. With last, nothing more runs until it is answered.
@@ -118,7 +118,7 @@ var forwardedPool = sync.Pool{New: func() any { return new(forwarded) }}
 func newForwarded(s *session, r *request) *forwarded {
 	f := forwardedPool.Get().(*forwarded)
 	f.s, f.amend, f.Whole, f.logged = s, r.amend, r.amend != nil, r.writes()
-	f.DB, f.Proto, f.Kind = s.db, s.proto, r.kind()
+	f.DB, f.Proto, f.Kind, f.As = s.db, s.proto, r.kind(), loginFor(s, r)
 	if len(r.keys) == 0 {
 		f.goTo(s.tiers.Redis.Anywhere())
 	} else {
@@ -130,7 +130,7 @@ func newForwarded(s *session, r *request) *forwarded {
 // goTo keeps the command on its client's WATCH connection, if that leads there.
 func (f *forwarded) goTo(place upstream.Place) {
 	f.Place, f.Own = place, nil
-	if w := f.s.watch; w != nil && f.Kind < route.Exclusive && (w.conn.Master() == place.Master || !f.s.tiers.Redis.Clustered()) {
+	if w := f.s.watch; w != nil && f.Kind < route.Exclusive && !f.AsUser() && (w.conn.Master() == place.Master || !f.s.tiers.Redis.Clustered()) {
 		f.Own = w.conn
 	}
 }

@@ -11,10 +11,10 @@ const getBatch = 64
 // ServeHits is a poller's turn at a connection that has input. It answers the hits
 // at the start of it without blocking, and reports whether it has left nothing to do.
 func (c *conn) ServeHits() bool {
-	if c.busy || c.sock.Ended() {
+	if c.busy || c.sock.Ended() || c.access.roster != c.srv.roster.Load() {
 		return false
 	}
-	if c.access.followLock(c.tiers); !c.onlyLooksUp() {
+	if followLock(&c.session); !c.onlyLooksUp() {
 		return false
 	}
 	c.sock.Receive()
@@ -42,7 +42,7 @@ func (c *conn) serveGets(hitsOnly bool) bool {
 	input := c.sock.Unread()
 	for rest := input; count < getBatch; count++ {
 		name, size := resp.NextGet(rest)
-		if size == 0 {
+		if size == 0 || !c.access.mayHit(getCommand, name) {
 			break
 		}
 		hashes[count], sizes[count].request, sizes[count].name = c.cache.Hash(c.db, name), uint16(size), uint16(len(name))

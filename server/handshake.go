@@ -94,7 +94,7 @@ func selectDB(s *session, r *request) []byte {
 		return refusal
 	}
 	if w := s.watch; w != nil && db != s.db {
-		w.selected = true
+		w.altered = true
 		if _, err := upstream.Do(w.conn, "SELECT", strconv.Itoa(db)); err != nil {
 			w.conn.Close() // or its next command would run in the wrong database
 		}
@@ -140,6 +140,9 @@ func hangUp(s *session, _ *request) []byte {
 
 func resetCommand(s *session, _ *request) []byte {
 	s.reset()
+	if s.replyMode == repliesOff {
+		setReplyMode(s, repliesOn)
+	}
 	s.setDB(0)
 	s.setProtocol(resp.RESP2)
 	s.identity.update(func(i *identity) { i.name = "" })

@@ -11,7 +11,7 @@ import (
 func (c *conn) serveOtherHits() bool {
 	cmd, size := c.peek(c.sock.Unread(), nil)
 	switch {
-	case cmd == nil:
+	case cmd == nil || !c.access.mayHit(cmd, c.request.args[1]):
 		return false
 	case c.serveKept(cmd, size):
 		for c.out.Admits() && c.serveKeptRun(cmd) {
@@ -72,7 +72,7 @@ func (c *conn) serveKeptRun(likely *command) bool {
 	c.questions = c.questions[:0]
 	for rest := c.sock.Unread(); count < len(hashes) && len(c.questions) < longestQuestion; count++ {
 		cmd, size := c.peek(rest, likely)
-		if cmd == nil {
+		if cmd == nil || !c.access.mayHit(cmd, c.request.args[1]) {
 			break
 		}
 		if questions[count] = addQuestion(&c.session, cmd, c.request.args); questions[count] == nil {

@@ -41,6 +41,7 @@ type Server struct {
 	backend     backend
 	quota       *quota.Pool
 	tls         atomic.Pointer[tls.Config]
+	roster      atomic.Pointer[roster]
 	tracker     tracker
 	swaps       swapScripts
 
@@ -62,6 +63,7 @@ type Stats struct {
 	Accepted, Commands         uint64
 	// Rejected counts the connections beyond limits.max_clients or the descriptors, and Evicted those closed for not reading.
 	Rejected, Evicted uint64
+	Users             []UserStats
 }
 
 // Listen opens the node's ports. Clients wait in its backlog until Serve.
@@ -71,6 +73,11 @@ func Listen(t *tiers.Tiers, node Node, version string, log *slog.Logger) (*Serve
 	if err != nil {
 		return nil, err
 	}
+	roster, err := newRoster(t.Config(), nil)
+	if err != nil {
+		return nil, err
+	}
+	s.roster.Store(roster)
 	s.tls.Store(secure)
 	s.backend, s.quota = newBackend(t.Config(), t), quota.NewPool(max(int64(t.Config().L1.Memory)/4, leastQuota))
 	s.quota.SetReserve(int64(t.Config().Limits.MaxRequest))
@@ -98,11 +105,14 @@ func (s *Server) Observer() tiers.Observer { return &s.tracker }
 
 // Reload applies a new configuration here and with reloadRest, or returns why not and changes nothing.
 func (s *Server) Reload(cfg *conf.Config, reloadRest func(*conf.Config) error) error {
-	secure, err := cfg.TLS.Config()
+	secure, badTLS := cfg.TLS.Config()
+	roster, badRules := newRoster(cfg, s.roster.Load())
+	err := errors.Join(badTLS, badRules)
 	if err == nil {
 		err = reloadRest(cfg)
 	}
 	if err == nil {
+		s.setRoster(roster)
 		s.tls.Store(secure)
 		s.quota.SetReserve(int64(cfg.Limits.MaxRequest))
 		s.warnOfFewDescriptors()
@@ -201,7 +211,7 @@ func (s *Server) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stats := s.counts
-	stats.MaxClients = s.maxClients()
+	stats.MaxClients, stats.Users = s.maxClients(), s.userStats()
 	stats.Clients, stats.Tracking = len(s.conns), int(s.tracker.clients.Load())
 	for _, c := range s.conns {
 		stats.Commands += c.commands.Load()

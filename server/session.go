@@ -10,6 +10,7 @@ import (
 	"tiercache/server/netio"
 	"tiercache/server/reply"
 	"tiercache/tiers"
+	"tiercache/tiers/upstream"
 )
 
 // session is what a client's commands have set up, and what they act through. One goroutine at a time uses it.
@@ -24,6 +25,9 @@ type session struct {
 	patience patience
 	writeLog writeLog
 
+	replyMode replyMode
+	skipFrom  uint64 // the number of the CLIENT REPLY SKIP
+
 	transaction *transaction
 	watch       *watch
 	subscriber  *subscriber
@@ -37,7 +41,7 @@ type session struct {
 
 // onlyLooksUp reports that a GET needs no more than its key's copy.
 func (s *session) onlyLooksUp() bool {
-	return s.access.authed && s.transaction == nil && s.watch == nil && s.tracking == nil && s.subscriber == nil && !s.leases.rereadsEarly()
+	return s.access.authed && s.replyMode == repliesOn && s.transaction == nil && s.watch == nil && s.tracking == nil && s.subscriber == nil && !s.leases.rereadsEarly()
 }
 
 func (s *session) setProtocol(proto resp.Protocol) {
@@ -91,6 +95,7 @@ type client struct {
 	// replies pays for what is under way, and intake for unfinished requests, transactions and pushes.
 	replies, intake *quota.Account
 
+	login    atomic.Pointer[upstream.Login] // nil unless it is one of the roster's
 	fate     atomic.Int32
 	commands atomic.Uint64
 	blocked  atomic.Pointer[blocking]

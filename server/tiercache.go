@@ -2,6 +2,7 @@ package server
 
 import (
 	"math"
+	"slices"
 
 	"github.com/tidwall/redcon"
 
@@ -19,7 +20,7 @@ func explain(s *session, r *request) []byte {
 
 // hotKeys lists the most read keys, each as its name, its database and its reads a second.
 func hotKeys(s *session, _ *request) []byte {
-	keys := s.tiers.L1.Hottest(hotKeysShown)
+	keys := slices.DeleteFunc(s.tiers.L1.Hottest(hotKeysShown), func(hot local.HotKey) bool { return !s.access.restricted.mayRead(hot.Key.Name()) })
 	out := redcon.AppendArray(nil, len(keys))
 	for _, hot := range keys {
 		out = resp.AppendBulk(redcon.AppendArray(out, 3), hot.Key.Name())

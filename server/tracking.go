@@ -33,6 +33,7 @@ type tracking struct {
 
 	// These are nil once tracking is off, so that the table pins no connection.
 	owner, to atomic.Pointer[client]
+	user      atomic.Pointer[user] // the owner's, if it is restricted
 }
 
 // tracker tells clients that keep their own cache when it is out of date.
@@ -55,7 +56,7 @@ func (t *tracker) Changed(name string) {
 	defer t.mu.Unlock()
 	t.invalidate(name)
 	for _, client := range t.broadcasting {
-		if slices.ContainsFunc(client.prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+		if slices.ContainsFunc(client.prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) && client.user.Load().mayRead(name) {
 			client.tell(&name)
 		}
 	}
@@ -191,6 +192,7 @@ func clientTracking(s *session, r *request) []byte {
 
 func parseTracking(s *session, options [][]byte) (t *tracking, refusal string) {
 	t = &tracking{}
+	t.user.Store(s.access.restricted)
 	t.owner.Store(&s.client)
 	t.to.Store(&s.client)
 	for i := 0; i < len(options); i++ {

@@ -16,6 +16,7 @@ type transaction struct {
 	paid    int // of size, by the client's intake
 	db      int // after the queued SELECTs
 	aborted bool
+	roster  *roster // that its commands were authorized under
 	// needsNode says that the node gives or changes some of the replies.
 	needsNode bool
 
@@ -42,7 +43,7 @@ func multi(s *session, _ *request) []byte {
 	if s.transaction != nil {
 		return resp.Error("ERR MULTI calls can not be nested")
 	}
-	s.transaction = &transaction{db: s.db}
+	s.transaction = &transaction{db: s.db, roster: s.access.roster}
 	return resp.OK
 }
 
@@ -111,6 +112,11 @@ func exec(s *session, _ *request) outcome {
 	t := s.transaction
 	if t == nil {
 		return s.reply(resp.Error("ERR EXEC without MULTI"))
+	}
+	for i := 0; t.roster != s.access.roster && i < len(t.queued); i++ {
+		if refusal := authorize(s, &t.queued[i].request); refusal != nil {
+			return endTransaction(s, refusal)
+		}
 	}
 	if s.tracking != nil {
 		for i := range t.queued {

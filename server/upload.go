@@ -56,6 +56,11 @@ func (c *conn) planUpload() *upload {
 	if u.isKey = r.spec.KeyTest(head, count); u.isKey == nil || len(r.spec.Keys) == 0 && !r.is(namesChannels) {
 		return nil
 	}
+	// A user's rules must be sure to allow it before any of it is sent.
+	if s.access.restricted != nil && (s.transaction != nil || r.isOpaque() || denial(s, r) != nil ||
+		slices.ContainsFunc(r.keys, func(at int) bool { return at >= len(head) })) {
+		return nil
+	}
 	r.args, r.keys = cloneArgs(head), r.keys[:0]
 	for at := range head {
 		if u.isKey(at) {

@@ -11,8 +11,8 @@ type watch struct {
 	conn upstream.Private
 	key  string // the first
 	// broken says that Redis is not watching all of them, so EXEC must not run.
-	broken   bool
-	selected bool // the connection has left the database that it was borrowed for
+	broken  bool
+	altered bool // the connection has left the database or the login that it was borrowed with
 }
 
 func watchKeys(s *session, r *request) outcome {
@@ -64,7 +64,7 @@ func unwatch(s *session, _ *request) outcome { return endTransaction(s, resp.OK)
 func endWatch(s *session) {
 	switch w := s.watch; {
 	case w == nil:
-	case w.selected || s.cache.InLine():
+	case w.altered || s.cache.InLine():
 		w.conn.Close()
 	default:
 		w.conn.Unwatch()

@@ -125,13 +125,14 @@ func (c *Command) deleteFences() {
 	if !c.hasLoaderKeys {
 		return
 	}
-	del := []string{"DEL"}
+	// Its own connection may be in the middle of the request, or that of a user who may not touch fences.
+	del, apart := []string{"DEL"}, c.Uploaded || c.AsUser()
 	for _, k := range c.keys {
 		if !k.binding.queries() && !k.deleted { // a computed key's second SET is as good as its first
 			continue
 		}
 		// While a slot moves, Redis Cluster puts off a DEL of several keys, and the command would overtake it.
-		if fence := c.t.Redis.FenceOf(k.key.Name()); k.key.DB() != c.DB || c.t.Redis.Clustered() && !c.Uploaded {
+		if fence := c.t.Redis.FenceOf(k.key.Name()); k.key.DB() != c.DB || c.t.Redis.Clustered() && !apart {
 			c.sendBeside(c.senderFor(k.key), "DEL", fence)
 		} else {
 			del = append(del, fence)
@@ -139,9 +140,9 @@ func (c *Command) deleteFences() {
 	}
 	switch {
 	case len(del) == 1 || c.Unsent:
-	case !c.Uploaded:
+	case !apart:
 		c.sendBeside(c.Via, del...)
-	default: // its own connection is in the middle of the request
+	default:
 		if _, err := upstream.Do(c.Master.Link(c.DB).Writes(), del...); err != nil {
 			c.refused.Store(true)
 		}
@@ -190,6 +191,8 @@ func (c *Command) takeReply(replies []resp.Value, err error) {
 		c.Reply = resp.OK
 	case err == nil:
 		c.Reply = upstream.Keep(clientsReply(replies))
+	case c.AsUser() && upstream.LoginRefused(err):
+		c.Reply, c.Failed = upstream.ErrNoSuchLogin, false
 	case c.ReadOnly:
 		c.Reply = errUnread
 	case upstream.MayHaveRun(err):

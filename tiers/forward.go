@@ -71,6 +71,9 @@ func (c *Client) Send(cmd *Command, done Notifier) {
 	if len(cmd.Wire) > quota.Free {
 		c.account.Charge(len(cmd.Wire))
 	}
+	if cmd.AsUser() { // it may wait for its fences
+		c.End()
+	}
 	cmd.host = c.caller.host
 	c.t.forward(cmd, c.account, done)
 }
@@ -114,6 +117,6 @@ func (connections) Shared(n *route.Need, writes bool) upstream.Sender {
 }
 
 func (c connections) Borrow(n *route.Need) (loan route.Loan) {
-	c.permit(func() { loan = n.Master.Borrow(n.DB, n.Proto, n.Kind == route.Blocking, n.Since) })
+	c.permit(func() { loan = n.Master.BorrowAs(n.As, n.DB, n.Proto, n.Kind == route.Blocking, n.Since) })
 	return loan
 }

@@ -26,7 +26,9 @@ func (t *Tiers) forward(c *Command, account *quota.Account, done Notifier) {
 	c.guardValue()
 	c.deleteFences()
 	cmp.Or(c.Through, c.Via).Send(&c.call)
-	c.limitTTLs(c.senderFor)
+	if !c.AsUser() {
+		c.limitTTLs(c.senderFor)
+	}
 	c.callEnded()
 }
 
@@ -36,7 +38,7 @@ func (c *Command) Received(replies []resp.Value, err error) {
 	if c.Asked.Question != nil {
 		c.storeReply(replies)
 	}
-	if c.call.Detoured { // it may have run after the TTLs were given
+	if c.call.Detoured || c.AsUser() { // TTLs that were sent behind it would not be on its connection
 		c.limitTTLs(func(key local.Key) upstream.Sender { return c.t.link(key).Writes() })
 	}
 	switch {

@@ -72,7 +72,7 @@ func (q *Queue) fillGaps() bool {
 	q.gaps, q.out.ready, q.tail = nil, nil, &q.out.ready
 	for ; len(gaps) > 0 && gaps[0].Ready(); gaps[0], gaps = (gap{}), gaps[1:] {
 		gaps[0].Render()
-		q.Send(gaps[0].after)
+		q.send(gaps[0].after)
 		q.inbox.payer.Release(gapBytes + len(gaps[0].after))
 	}
 	q.Flush()

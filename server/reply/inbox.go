@@ -72,7 +72,7 @@ func (q *Queue) DeliverPushes() {
 		if q.state.overtakable {
 			q.out.ready = append(q.out.ready, chunk...)
 		} else {
-			q.Send(chunk)
+			q.send(chunk)
 		}
 	}
 	q.inbox.payer.Release(paid)

@@ -63,6 +63,7 @@ type state struct {
 	hurried     bool // a poller is running it, so nothing may block
 	pushesWait  bool // see PushesBehindGaps
 	impatient   bool // see EndWaits
+	muted       bool // see Mute
 	closing     bool // nothing more runs at all
 	cut         bool // nothing more is written, since it would pass for the rest of an unfinished reply
 }
@@ -118,6 +119,18 @@ func (q *Queue) TakeBack(out []byte) { *q.tail = out }
 
 // Send appends a reply, or a part of one, that nobody will change.
 func (q *Queue) Send(reply []byte) {
+	if q.state.muted {
+		// No error can say that Redis is down, so the client is to lose its connection, as it would on Redis.
+		q.state.closing = q.state.closing || resp.Value(reply).Code() == "LOADING"
+		return
+	}
+	q.send(reply)
+}
+
+// Mute has the replies dropped from now on, or no longer. Pushes still go out. No reply may be pending.
+func (q *Queue) Mute(muted bool) { q.state.muted = muted }
+
+func (q *Queue) send(reply []byte) {
 	inTurn := q.tail == &q.out.ready
 	if inTurn && q.weight > 0 {
 		q.largest = max(q.largest, len(reply))
@@ -144,10 +157,14 @@ type finished struct {
 }
 
 func (finished) Ready() bool { return true }
-func (f finished) Render()   { f.q.Send(f.reply) }
+func (f finished) Render()   { f.q.send(f.reply) }
 
 // Header sends a type byte and a length, or with ':' an integer.
-func (q *Queue) Header(kind byte, n int) { *q.tail = resp.AppendHeader(*q.tail, kind, n) }
+func (q *Queue) Header(kind byte, n int) {
+	if !q.state.muted {
+		*q.tail = resp.AppendHeader(*q.tail, kind, n)
+	}
+}
 
 // Rest is the end of a reply that is still arriving.
 type Rest interface {
@@ -157,7 +174,10 @@ type Rest interface {
 
 // Stream is Send, from a Render, for the rest of a reply. It reports whether all of it was written.
 func (q *Queue) Stream(rest Rest) (whole bool) {
-	q.largest = windowBytes
+	if q.largest = windowBytes; q.state.muted {
+		rest.Discard()
+		return false
+	}
 	q.closeGaps()
 	if q.Flush(); q.state.cut {
 		rest.Discard()

@@ -40,7 +40,12 @@ type Need struct {
 	Own Loan
 	// Since is the earliest that a connection borrowed for it may have been made.
 	Since local.Time
+	// As, if set, is the user of Redis that must run it, so it has a connection that is logged in as that.
+	As upstream.Login
 }
+
+// AsUser reports that As is set.
+func (n *Need) AsUser() bool { return n.As.User != "" }
 
 // Loan is a borrowed connection.
 type Loan interface {
@@ -79,6 +84,7 @@ type sharedLine struct {
 
 type privateLine struct {
 	master   *upstream.Master
+	as       upstream.Login
 	loan     Loan
 	borrowed bool // by the router, which gives it back
 	spoiled  bool
@@ -114,6 +120,8 @@ func (r *Router) MayPass(n *Need) bool {
 		return true
 	case n.Generation != r.generation: // it could go straight to a master that an earlier one is being redirected to
 		return false
+	case n.As != r.private.as:
+		return false
 	case r.private.loan == nil:
 		return n.Own == nil && !n.Large
 	case r.private.borrowed:
@@ -133,8 +141,9 @@ func (r *Router) Take(n *Need) (Ticket, bool) {
 	}
 	if r.inLine == 0 {
 		switch r.generation = n.Generation; {
-		case n.Own != nil || n.Large:
-			if r.private = (privateLine{master: n.Master, loan: r.loanFor(n), borrowed: n.Own == nil}); r.private.loan == nil {
+		case n.Own != nil || n.Large || n.AsUser():
+			if r.private = (privateLine{master: n.Master, as: n.As, loan: r.loanFor(n), borrowed: n.Own == nil}); r.private.loan == nil {
+				r.private = privateLine{}
 				return Ticket{}, false
 			}
 		case n.Kind == Read:

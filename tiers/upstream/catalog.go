@@ -1,83 +1,129 @@
 package upstream
 
 import (
-	"bytes"
+	"cmp"
 	"slices"
-	"strconv"
 	"strings"
+	"sync"
 
+	"tiercache/internal/acl"
 	"tiercache/internal/resp"
 )
 
 // Catalog is Redis's own account of its commands, modules' included.
-type Catalog struct{ commands map[string]*Spec }
-
-// Spec describes one command or subcommand.
-type Spec struct {
-	// Name is in lower case; a subcommand's is like "object|encoding".
-	Name string
-	// Arity counts the name too. A negative one is a minimum.
-	Arity              int
-	ReadOnly, Blocking bool
-	Write, NoMulti     bool
-	Keys               []KeySpec
-	Subcommands        map[string]*Spec
+type Catalog struct {
+	commands map[string]*Spec
+	renamed  sync.Map // the names from rename-command that have been used, and their *Spec
 }
 
-// KeySpec locates some of a command's keys, as COMMAND's key specifications do.
-type KeySpec struct {
-	// The search begins at Index or, with a Keyword, just after it; the keyword
-	// is looked for from Index on, or backwards from the end if Index is negative.
-	Index   int
-	Keyword string
-	// From there the keys run to Last, which counts from the end if negative,
-	// and covers only a 1/Limit share of what is left. With Counted, the
-	// argument at CountAt says how many there are from First on.
-	Last, Limit    int
-	Counted        bool
-	CountAt, First int
-	Step           int
+// Lookup finds a command by its name in lower case, or a subcommand by one like "object|encoding".
+func (c *Catalog) Lookup(name string) *Spec {
+	name, sub, isSub := strings.Cut(name, "|")
+	if spec := c.commands[name]; spec == nil || !isSub {
+		return spec
+	}
+	return c.commands[name].Subcommands[sub]
 }
-
-// Lookup finds a command by its name in lower case.
-func (c *Catalog) Lookup(name []byte) *Spec { return c.commands[string(name)] }
 
 // Empty reports that Redis would not list its commands.
 func (c *Catalog) Empty() bool { return len(c.commands) == 0 }
 
-func parseCatalog(reply resp.Value) *Catalog { return &Catalog{parseSpecs(reply)} }
+// longestName is ample for the random names that operators give to dangerous commands.
+const longestName = 256
+
+// Renamed finds the command that rename-command has given this name, or nil. COMMAND lists
+// only the original names, so it may wait for Redis. The Spec has the original name too.
+func (r *Redis) Renamed(catalog *Catalog, name []byte) *Spec {
+	if len(name) > longestName {
+		return nil
+	}
+	alias := strings.ToLower(string(name))
+	if spec, ok := catalog.renamed.Load(alias); ok {
+		return spec.(*Spec)
+	}
+	reply, _ := begin(r.AnyMaster().Link(0), Call{Wire: resp.AppendCommand(nil, "COMMAND", "INFO", alias), Count: 1}, giveUp).result()
+	for _, spec := range parseSpecs(reply) {
+		if !strings.Contains(spec.Name, "|") { // COMMAND INFO takes those, and nothing else does
+			catalog.renamed.Store(alias, spec)
+			return spec
+		}
+	}
+	return nil
+}
+
+func parseCatalog(reply resp.Value) *Catalog { return &Catalog{commands: parseSpecs(reply)} }
+
+// The lengths of a command's entry: Kvrocks's, and Redis's since version 7.
+const shortestEntry, fullEntry = 6, 10
 
 func parseSpecs(list resp.Value) map[string]*Spec {
 	specs := make(map[string]*Spec)
 	for _, command := range list.Elements() {
-		fields := command.Elements()
-		if len(fields) < 10 {
-			continue
+		switch fields := command.Elements(); {
+		case len(fields) >= fullEntry:
+			spec := parseFullEntry(fields)
+			specs[spec.Name[strings.IndexByte(spec.Name, '|')+1:]] = spec
+		case len(fields) >= shortestEntry:
+			spec := parseShortEntry(fields)
+			specs[spec.Name] = spec
 		}
-		spec := &Spec{Name: strings.ToLower(fields[0].String()), Arity: number(fields[1])}
-		for _, flag := range fields[2].Elements() {
-			switch flag.String() {
-			case "readonly":
-				spec.ReadOnly = true
-			case "write":
-				spec.Write = true
-			case "blocking":
-				spec.Blocking = true
-			case "no_multi":
-				spec.NoMulti = true
-			}
-		}
-		for _, keys := range fields[8].Elements() {
-			if parsed, ok := parseKeySpec(keys); ok {
-				spec.Keys = append(spec.Keys, parsed)
-			}
-		}
-		if len(fields[9].Elements()) > 0 {
-			spec.Subcommands = parseSpecs(fields[9])
-		}
-		specs[spec.Name[strings.IndexByte(spec.Name, '|')+1:]] = spec
 	}
 	return specs
+}
+
+// parseHead reads what entries of every length have, and returns their flags too.
+func parseHead(fields []resp.Value) (*Spec, []string) {
+	flags := words(fields[2])
+	has := func(flag string) bool { return slices.Contains(flags, flag) }
+	spec := &Spec{
+		Name: strings.ToLower(fields[0].String()), Arity: number(fields[1]),
+		ReadOnly: has("readonly"), Write: has("write"), Blocking: has("blocking"), NoMulti: has("no_multi"), Foreign: has("module"),
+	}
+	if len(fields) > shortestEntry {
+		spec.Categories = words(fields[6])
+	}
+	return spec, flags
+}
+
+func words(list resp.Value) (all []string) {
+	for _, word := range list.Elements() {
+		all = append(all, strings.ToLower(strings.TrimPrefix(word.String(), "@")))
+	}
+	return all
+}
+
+func parseFullEntry(fields []resp.Value) *Spec {
+	spec, _ := parseHead(fields)
+	for _, keys := range fields[8].Elements() {
+		if parsed, ok := parseKeySpec(keys); ok {
+			spec.Keys = append(spec.Keys, parsed)
+		}
+	}
+	if len(fields[9].Elements()) > 0 {
+		spec.Subcommands = parseSpecs(fields[9])
+	}
+	return spec
+}
+
+// parseShortEntry goes by what Redis's command of that name is, since a first
+// key, a last and a step cannot say where the keys of ZUNIONSTORE or XREAD are.
+func parseShortEntry(fields []resp.Value) *Spec {
+	spec, flags := parseHead(fields)
+	if standard := Standard().Lookup(spec.Name); standard != nil {
+		known := *standard
+		if known.Arity = spec.Arity; known.Subcommands != nil {
+			known.Unlisted, spec.Foreign = spec, true
+		}
+		return &known
+	}
+	spec.Foreign = true
+	if first, last := number(fields[3]), number(fields[4]); first > 0 && !slices.Contains(flags, "movablekeys") {
+		if last > 0 {
+			last -= first
+		}
+		spec.Keys = []KeySpec{{Index: first, Last: last, Step: cmp.Or(number(fields[5]), 1), Needs: acl.Read | acl.Write}}
+	}
+	return spec
 }
 
 func number(v resp.Value) int {
@@ -95,6 +141,16 @@ func parseKeySpec(v resp.Value) (spec KeySpec, ok bool) {
 	default:
 		return spec, false
 	}
+	for _, flag := range words(v.Field("flags")) {
+		switch flag {
+		case "access":
+			spec.Needs |= acl.Read
+		case "update", "insert", "delete":
+			spec.Needs |= acl.Write
+		case "not_key":
+			spec.NotKeys = true
+		}
+	}
 	fields := find.Field("spec")
 	spec.Step = number(fields.Field("keystep"))
 	switch find.Field("type").String() {
@@ -106,70 +162,4 @@ func parseKeySpec(v resp.Value) (spec KeySpec, ok bool) {
 		return spec, false
 	}
 	return spec, true
-}
-
-// Accepts reports whether the command takes this many arguments, its name included.
-func (s *Spec) Accepts(args int) bool { return args == s.Arity || s.Arity < 0 && args >= -s.Arity }
-
-// AppendKeys appends the positions in args of the command's keys.
-func (s *Spec) AppendKeys(positions []int, args [][]byte) []int {
-	for i := range s.Keys {
-		first, last := s.Keys[i].span(args, len(args))
-		for at := first; at > 0 && at <= min(last, len(args)-1); at += max(s.Keys[i].Step, 1) {
-			positions = append(positions, at)
-		}
-	}
-	return positions
-}
-
-// KeyTest is AppendKeys for a request of count arguments, of which only the first have come.
-// It returns nil if those do not say where the keys are.
-func (s *Spec) KeyTest(head [][]byte, count int) (isKey func(at int) bool) {
-	spans := make([][3]int, len(s.Keys))
-	for i, k := range s.Keys {
-		first, last := k.span(head, count)
-		if spans[i] = [3]int{first, last, max(k.Step, 1)}; first == 0 || k.Keyword != "" {
-			return nil
-		}
-	}
-	return func(at int) bool {
-		return slices.ContainsFunc(spans, func(s [3]int) bool { return at >= s[0] && at <= s[1] && (at-s[0])%s[2] == 0 })
-	}
-}
-
-// span returns 0 for first if the arguments, which begin a request of total, hold no such keys.
-func (k *KeySpec) span(args [][]byte, total int) (first, last int) {
-	first = k.begin(args)
-	switch {
-	case first == 0:
-		return 0, 0
-	case k.Counted:
-		if first+k.CountAt >= len(args) {
-			return 0, 0
-		}
-		count, _ := strconv.Atoi(string(args[first+k.CountAt]))
-		first += k.First
-		return first, first + (min(max(count, 0), total)-1)*max(k.Step, 1)
-	case k.Last >= 0:
-		return first, first + k.Last
-	case k.Limit > 1:
-		return first, first + (total-first)/k.Limit + k.Last
-	}
-	return first, total + k.Last
-}
-
-func (k *KeySpec) begin(args [][]byte) int {
-	if k.Keyword == "" {
-		return k.Index
-	}
-	at, step := k.Index, 1
-	if at < 0 {
-		at, step = len(args)+at, -1
-	}
-	for ; at > 0 && at < len(args); at += step {
-		if bytes.EqualFold(args[at], []byte(k.Keyword)) {
-			return at + 1
-		}
-	}
-	return 0
 }

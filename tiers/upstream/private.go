@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"tiercache/internal/change"
@@ -23,7 +24,22 @@ type Private struct {
 
 // Borrow lends a connection that was made no earlier than since. With patient, its calls may wait for ever.
 func (m *Master) Borrow(db int, proto resp.Protocol, patient bool, since local.Time) Private {
-	fits := func(p *pipe) bool { return p.db == db && p.proto == proto && p.patient == patient && p.made >= since }
+	return m.BorrowAs(Login{}, db, proto, patient, since)
+}
+
+// ErrNoSuchLogin is the reply to a call on a connection from BorrowAs that Redis would not have.
+var ErrNoSuchLogin = resp.Error("NOPERM the node cannot see what a script or a module's command does, so for a restricted user it needs a Redis user of the same name and password, other than default")
+
+// LoginRefused reports a call that failed because Redis does not know its connection's user and password.
+func LoginRefused(err error) bool {
+	return err != nil && !MayHaveRun(err) && strings.Contains(err.Error(), "WRONGPASS")
+}
+
+// BorrowAs is Borrow under a client's login, in place of the node's.
+func (m *Master) BorrowAs(login Login, db int, proto resp.Protocol, patient bool, since local.Time) Private {
+	fits := func(p *pipe) bool {
+		return p.login == login && p.db == db && p.proto == proto && p.patient == patient && p.made >= since
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.idle = slices.DeleteFunc(m.idle, (*pipe).closed)
@@ -33,7 +49,7 @@ func (m *Master) Borrow(db int, proto resp.Protocol, patient bool, since local.T
 		m.idle = slices.Delete(m.idle, i, i+1)
 	} else {
 		p = m.newPipe(db, proto)
-		p.patient = patient
+		p.patient, p.login = patient, login
 		p.start()
 	}
 	m.borrowed[p] = true

@@ -121,7 +121,7 @@ func resend(from *pipe, to *Master, call *Call) {
 	switch {
 	case to == from.master:
 		from.Send(call)
-	case from.patient:
+	case from.patient || from.login != Login{}:
 		from.detour(to, call)
 	case from.shared == nil:
 		to.Link(0).Shared(from.proto, true).Send(call)
@@ -132,9 +132,9 @@ func resend(from *pipe, to *Master, call *Call) {
 	}
 }
 
-// detour moves a blocking call to a connection that ends with the client's own.
+// detour moves a blocking call, or one under a client's login, to a connection that ends with the client's own.
 func (p *pipe) detour(to *Master, call *Call) {
-	second, receiver := to.Borrow(0, p.proto, true, 0), call.Receiver
+	second, receiver := to.BorrowAs(p.login, 0, p.proto, p.patient, 0), call.Receiver
 	answered := make(chan struct{})
 	call.Receiver = ReceiverFunc(func(replies []resp.Value, err error) {
 		close(answered)
