@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -84,6 +85,31 @@ func (c *Cluster) AskOwner(ctx context.Context, id ServiceID, node string, reque
 		return c.AskNode(ctx, id, node, request)
 	}
 	return reply, err
+}
+
+// Answer is one member's part in [Cluster.AskEach].
+type Answer struct {
+	Node  string
+	Reply []byte
+	Err   error
+}
+
+// AskEach is AskOwner for several members at once, and returns their answers in order. This node, if among them, answers like any other.
+func (c *Cluster) AskEach(ctx context.Context, id ServiceID, members []Member, request []byte) []Answer {
+	answers := make([]Answer, len(members))
+	var asking sync.WaitGroup
+	for i, m := range members {
+		asking.Go(func() {
+			a := &answers[i]
+			if a.Node = m.Name; m.Self {
+				a.Reply, a.Err = c.handle(ctx, id, request)
+			} else {
+				a.Reply, a.Err = c.AskOwner(ctx, id, m.Name, request)
+			}
+		})
+	}
+	asking.Wait()
+	return answers
 }
 
 // AskNode sends request once to the member with that name. For this node's own it returns [ErrSelf].

@@ -50,6 +50,8 @@ const (
 	elections
 	// Groups is asked which keys a node knows of in some groups.
 	Groups
+	// Clients is asked to list or close some of a node's clients.
+	Clients
 )
 
 // Service is what one package does with its peers' messages. Each field may be

@@ -146,13 +146,11 @@ func (j *Job[S]) Ranking() []Candidate[S] {
 func (j *Job[S]) Announce() {
 	c := j.group.c
 	c.jobs.news.Notify()
-	members := j.group.Members()
+	others := slices.DeleteFunc(j.group.Members(), func(m Member) bool { return m.Self })
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, m := range members {
-		if !m.Self && !c.closing {
-			c.running.Go(func() { askAboutJobs[S](c.ctx, c, m.Name, jobRequest{News: true}) })
-		}
+	if len(others) > 0 && !c.closing {
+		c.running.Go(func() { c.AskEach(c.ctx, elections, others, jobRequest{News: true}.encode()) })
 	}
 }
 
@@ -294,44 +292,32 @@ func survey[S any](ctx context.Context, jobs []*Job[S]) [][]Candidate[S] {
 		ctx, cancel = context.WithTimeout(ctx, JobHeartbeat)
 		defer cancel()
 	}
-	var (
-		c      = jobs[0].group.c
-		mu     sync.Mutex
-		peers  = make([][]Candidate[S], len(jobs))
-		asking sync.WaitGroup
-	)
-	for _, m := range c.Members() {
-		var request jobRequest
-		for _, j := range jobs {
-			if !m.Self && j.group.Includes(m.Name) {
-				request.Jobs = append(request.Jobs, j.name)
-			}
-		}
-		if len(request.Jobs) == 0 {
+	var request jobRequest
+	for _, j := range jobs {
+		request.Jobs = append(request.Jobs, j.name)
+	}
+	c, peers := jobs[0].group.c, make([][]Candidate[S], len(jobs))
+	members := slices.DeleteFunc(c.Members(), func(m Member) bool {
+		return m.Self || !slices.ContainsFunc(jobs, func(j *Job[S]) bool { return j.group.Includes(m.Name) })
+	})
+	for _, answer := range c.AskEach(ctx, elections, members, request.encode()) {
+		var byJob map[string]Candidate[S]
+		if answer.Err != nil || json.Unmarshal(answer.Reply, &byJob) != nil {
 			continue
 		}
-		asking.Go(func() {
-			answers := askAboutJobs[S](ctx, c, m.Name, request)
-			mu.Lock()
-			defer mu.Unlock()
-			for i, j := range jobs {
-				if peer, has := answers[j.name]; has {
-					peer.Node = m.Name
-					peers[i] = append(peers[i], peer)
-				}
+		for i, j := range jobs {
+			if peer, has := byJob[j.name]; has && j.group.Includes(answer.Node) {
+				peer.Node = answer.Node
+				peers[i] = append(peers[i], peer)
 			}
-		})
+		}
 	}
-	asking.Wait()
 	return peers
 }
 
-func askAboutJobs[S any](ctx context.Context, c *Cluster, node string, request jobRequest) (answers map[string]Candidate[S]) {
-	encoded, _ := json.Marshal(request) // plain data
-	if reply, err := c.AskOwner(ctx, elections, node, encoded); err != nil || json.Unmarshal(reply, &answers) != nil {
-		return nil
-	}
-	return answers
+func (r jobRequest) encode() []byte {
+	encoded, _ := json.Marshal(r) // plain data
+	return encoded
 }
 
 func (t *jobTable) answer(_ context.Context, encoded []byte) ([]byte, error) {

@@ -11,7 +11,7 @@ import (
 	"tiercache/internal/resp"
 )
 
-// CLIENT acts on the node's own clients, never on its connections to Redis.
+// CLIENT acts on the nodes' clients, never on their connections to Redis.
 
 const maxClientName = 1024
 
@@ -72,7 +72,7 @@ func (c *client) describe() string {
 func clientInfo(s *session, _ *request) []byte { return s.proto.AppendText(nil, s.describe()) }
 
 // clientFilter is one condition of CLIENT KILL or CLIENT LIST, or why it is none.
-func clientFilter(s *session, filter []byte, value string) (fits func(*client) bool, refusal []byte) {
+func clientFilter(filter []byte, value string) (fits func(*client) bool, refusal []byte) {
 	switch {
 	case isWord(filter, "ID"):
 		id, ok := integer([]byte(value))
@@ -100,54 +100,66 @@ func clientFilter(s *session, filter []byte, value string) (fits func(*client) b
 }
 
 // matching returns the clients that fit every filter.
-func matching(s *session, filters [][]byte, skipMe bool) (clients []*client, refusal []byte) {
+func (s *Server) matching(filters [][]byte, me *client, skipMe bool) (clients []*client, refusal []byte) {
 	if len(filters)%2 == 1 {
 		return nil, errSyntax
 	}
-	clients = s.srv.clients()
+	clients = s.clients()
 	for pair := range slices.Chunk(filters, 2) {
 		if isWord(pair[0], "SKIPME") && (isWord(pair[1], "YES") || isWord(pair[1], "NO")) {
 			skipMe = isWord(pair[1], "YES")
 			continue
 		}
-		fits, refusal := clientFilter(s, pair[0], string(pair[1]))
+		fits, refusal := clientFilter(pair[0], string(pair[1]))
 		if refusal != nil {
 			return nil, refusal
 		}
 		clients = slices.DeleteFunc(clients, func(other *client) bool { return !fits(other) })
 	}
-	return slices.DeleteFunc(clients, func(other *client) bool { return skipMe && other == &s.client }), nil
+	return slices.DeleteFunc(clients, func(other *client) bool { return skipMe && other == me }), nil
 }
 
-func withIDs(s *session, ids [][]byte) (clients []*client, refusal []byte) {
-	for _, arg := range ids {
+// listed returns the clients that the arguments of a CLIENT LIST ask for.
+func (s *Server) listed(args [][]byte) (clients []*client, refusal []byte) {
+	if len(args) < 2 || !isWord(args[0], "ID") {
+		return s.matching(args, nil, false)
+	}
+	for _, arg := range args[1:] {
 		id, ok := integer(arg)
 		if !ok {
 			return nil, resp.Error("ERR Invalid client ID")
 		}
-		if other := s.srv.client(id); other != nil {
+		if other := s.client(id); other != nil {
 			clients = append(clients, other)
 		}
 	}
 	return clients, nil
 }
 
-func clientList(s *session, r *request) []byte {
-	var clients []*client
-	var refusal []byte
-	if len(r.args) > 3 && isWord(r.args[2], "ID") {
-		clients, refusal = withIDs(s, r.args[3:])
-	} else {
-		clients, refusal = matching(s, r.args[2:], false)
+func describeAll(clients []*client) (lines []byte) {
+	for _, c := range clients {
+		lines = append(lines, c.describe()...)
 	}
+	return lines
+}
+
+func clientList(s *session, r *request) []byte {
+	clients, refusal := s.srv.listed(r.args[2:])
 	if refusal != nil {
 		return refusal
 	}
-	var list strings.Builder
-	for _, client := range clients {
-		list.WriteString(client.describe())
+	lines := append(describeAll(clients), askForClients(s, clientsQuestion{Args: r.args[2:]})...)
+	return s.proto.AppendText(nil, view(lines))
+}
+
+// namesID reports filters that can mean only one client of the cluster. An address may be in use on several machines.
+func namesID(filters [][]byte) bool {
+	for pair := range slices.Chunk(filters, 2) {
+		if isWord(pair[0], "ID") {
+			return true
+		}
 	}
-	return s.proto.AppendText(nil, list.String())
+	return false
 }
 
 func clientKill(s *session, r *request) []byte {
@@ -155,7 +167,7 @@ func clientKill(s *session, r *request) []byte {
 	if oldForm {
 		filters = [][]byte{[]byte("ADDR"), r.args[2]}
 	}
-	clients, refusal := matching(s, filters, !oldForm)
+	clients, refusal := s.srv.matching(filters, &s.client, !oldForm)
 	for _, client := range clients {
 		if client == &s.client {
 			s.out.Close()
@@ -166,6 +178,8 @@ func clientKill(s *session, r *request) []byte {
 	switch {
 	case refusal != nil:
 		return refusal
+	case len(clients) == 0 && namesID(filters):
+		return resp.Int(int64(bytes.Count(askForClients(s, clientsQuestion{Kill: true, Args: filters}), []byte("\n"))))
 	case !oldForm:
 		return resp.Int(int64(len(clients)))
 	case len(clients) == 0:

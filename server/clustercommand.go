@@ -51,6 +51,8 @@ func clusterCommand(s *session, r *request) []byte {
 			lines = append(lines, "CLUSTER "+strings.ToUpper(name))
 		}
 		return resp.AppendCommand(nil, lines...)
+	case name == "countkeysinslot" || name == "getkeysinslot":
+		return refused("cluster|"+name, "the node keeps no index of keys by slot; use SCAN")
 	case slices.Contains(clusterChanges, name):
 		return refused("cluster|"+name, "the nodes share the slots among themselves")
 	}

@@ -58,8 +58,6 @@ func knownMasters(l *peers.Layout) []master {
 	return append(slotHolders(l), masterOf(slots.Holder{Addr: l.Addr}, 0))
 }
 
-func (s *session) layout() *peers.Layout { return s.tiers.Slots().Layout() }
-
 func clusterSlots(s *session, _ *request) []byte {
 	type entry struct {
 		slots.Range
@@ -159,5 +157,3 @@ func aboutNode(reply []byte) func(*session, *request) []byte {
 		return resp.Error(fmt.Sprintf("ERR Unknown node %s", clip(r.args[2], 128)))
 	}
 }
-
-func (s *session) tellLayout() *peers.Layout { return s.layout() }

@@ -34,6 +34,11 @@ func dispatch(s *session, r *request) outcome {
 		return refuse(s, r, refusal)
 	}
 	s.patience.recognize(r)
+	if s.steering.watched.Load() {
+		if moved := steer(s, r); moved != nil {
+			return s.reply(moved)
+		}
+	}
 	switch {
 	case s.transaction != nil && !r.is(runsInMulti):
 		return s.reply(queueInTransaction(s, r))
@@ -102,6 +107,9 @@ func resolve(s *session, r *request) []byte {
 	}
 	if r.command == nil || r.script != nil && !redisLacks(s, name) {
 		r.command = &ordinary
+	}
+	if listsCommandsItself(s, args) {
+		r.command = commandListRow
 	}
 	if r.spec = r.own; r.spec == nil {
 		var refusal []byte

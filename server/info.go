@@ -79,11 +79,13 @@ func info(s *session, r *request) []byte {
 	return s.proto.AppendText(nil, out.String())
 }
 
-// fitPort changes the fields that only some servers have.
+// fitPort changes the fields that only some servers have, or that a cluster client adds up.
 func (st *section) fitPort(s *session) {
 	for i := range st.fields {
 		if f := &st.fields[i]; f.name == "server_mode" { // Valkey's name for redis_mode
 			f.value = s.mode()
+		} else if s.clusterPort && st.name == "Keyspace" {
+			f.value = shareOfKeyspace(s, f.value)
 		}
 	}
 }

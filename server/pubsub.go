@@ -155,9 +155,9 @@ func streamTo(s *session, master *upstream.Master) *stream {
 	if sub.streams[master] != nil {
 		return sub.streams[master]
 	}
-	st := new(stream)
+	st, gets := new(stream), s.shareOfEvents()
 	pushed := func(push resp.Value) {
-		if push = sub.relay(st, proto, push); push != nil && !st.closed.Load() {
+		if push = sub.relay(st, proto, push); push != nil && !st.closed.Load() && gets(push) {
 			s.push(push)
 		}
 	}

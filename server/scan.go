@@ -23,7 +23,8 @@ func scanMasters(s *session, r *request) outcome {
 	args := slices.Clone(r.args)
 	args[1] = strconv.AppendUint(nil, cursor/mastersInCursor, 10)
 	f := prepare(s, r, args)
-	f.amend = func(_ *session, reply resp.Value) resp.Value {
+	then := f.amend
+	f.amend = func(s *session, reply resp.Value) resp.Value {
 		page := reply.Elements()
 		if len(page) != 2 {
 			return reply
@@ -33,7 +34,10 @@ func scanMasters(s *session, r *request) outcome {
 			index = (index + 1) % uint64(len(masters))
 		}
 		out := resp.AppendBulk(redcon.AppendArray(nil, 2), strconv.FormatUint(next*mastersInCursor+index, 10))
-		return append(out, page[1]...)
+		if out = append(out, page[1]...); then != nil {
+			return then(s, out)
+		}
+		return out
 	}
 	f.Whole = true
 	f.goTo(masters[index])

@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"tiercache/cluster"
 	"tiercache/conf"
 	"tiercache/internal/quota"
 	"tiercache/internal/resp"
@@ -66,7 +67,7 @@ type Stats struct {
 	Users             []UserStats
 }
 
-// Listen opens the node's ports. Clients wait in its backlog until Serve.
+// Listen opens the node's ports, before the cluster starts. Clients wait in the backlog until Serve.
 func Listen(t *tiers.Tiers, node Node, version string, log *slog.Logger) (*Server, error) {
 	s := &Server{tiers: t, node: node, log: log, version: version, started: time.Now(), conns: make(map[int64]*client)}
 	secure, err := t.Config().TLS.Config()
@@ -79,6 +80,8 @@ func Listen(t *tiers.Tiers, node Node, version string, log *slog.Logger) (*Serve
 	}
 	s.roster.Store(roster)
 	s.tls.Store(secure)
+	s.lastID = firstClientID(t.Config())
+	t.Peers.Register(cluster.Clients, cluster.Service{OnRequest: s.serveClients})
 	s.backend, s.quota = newBackend(t.Config(), t), quota.NewPool(max(int64(t.Config().L1.Memory)/4, leastQuota))
 	s.quota.SetReserve(int64(t.Config().Limits.MaxRequest))
 	if s.descriptors.limit, err = descriptorLimit(); err != nil {
@@ -124,7 +127,7 @@ func (s *Server) Reload(cfg *conf.Config, reloadRest func(*conf.Config) error) e
 func (s *Server) Serve() {
 	s.warnOfFewDescriptors()
 	if s.clusterPort != nil {
-		go s.holdSlots()
+		go s.followSlots()
 		go s.accept(s.clusterPort.listener)
 	}
 	s.accept(s.listener)
@@ -168,7 +171,9 @@ func (s *Server) admit(nc *net.TCPConn, clusterPort bool) {
 	s.lastID++
 	s.counts.Accepted++
 	c := newConn(s, s.lastID, nc)
-	c.clusterPort = clusterPort
+	if c.clusterPort = clusterPort; clusterPort {
+		c.beginSteering()
+	}
 	s.conns[c.id] = &c.client
 	s.serving.Go(func() {
 		c.serve()

@@ -33,6 +33,7 @@ type session struct {
 	subscriber  *subscriber
 	tracking    *tracking
 	leases      *leases
+	scan        scanPosition
 
 	ran       uint64          // commands not yet counted
 	sole      [1]tiers.Answer // for the read of one key
@@ -41,7 +42,8 @@ type session struct {
 
 // onlyLooksUp reports that a GET needs no more than its key's copy.
 func (s *session) onlyLooksUp() bool {
-	return s.access.authed && s.replyMode == repliesOn && s.transaction == nil && s.watch == nil && s.tracking == nil && s.subscriber == nil && !s.leases.rereadsEarly()
+	return s.access.authed && s.replyMode == repliesOn && s.transaction == nil && s.watch == nil && s.tracking == nil && s.subscriber == nil &&
+		!s.leases.rereadsEarly() && !s.steering.watched.Load()
 }
 
 func (s *session) setProtocol(proto resp.Protocol) {
@@ -89,6 +91,7 @@ type client struct {
 	id  int64
 	// clusterPort says that it came to cluster_mode's port. It is set before the client is served.
 	clusterPort bool
+	steering    steering
 	identity    sharedIdentity
 	sock        *netio.Socket
 	out         reply.Queue

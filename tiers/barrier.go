@@ -3,6 +3,7 @@ package tiers
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -91,19 +92,13 @@ func (t *Tiers) askForReports() {
 func (t *Tiers) askPeersForReports() {
 	ctx, cancel := context.WithTimeout(t.ctx, t.Peers.Timeout())
 	defer cancel()
-	var peers sync.WaitGroup
-	for _, member := range t.Peers.Members() {
-		if member.Self || member.Lagging {
-			continue
+	others := slices.DeleteFunc(t.Peers.Members(), func(m cluster.Member) bool { return m.Self || m.Lagging })
+	for _, answer := range t.Peers.AskEach(ctx, cluster.Barrier, others, nil) {
+		// One that cannot say so has had the reports by the timeout, or else has no fresh copies.
+		if errors.Is(answer.Err, cluster.ErrUnreachable) {
+			<-ctx.Done()
 		}
-		peers.Go(func() {
-			// One that cannot say so has had the reports by the timeout, or else has no fresh copies.
-			if _, err := t.Peers.AskNode(ctx, cluster.Barrier, member.Name, nil); errors.Is(err, cluster.ErrUnreachable) {
-				<-ctx.Done()
-			}
-		})
 	}
-	peers.Wait()
 }
 
 func (t *Tiers) serveBarrier(context.Context, []byte) ([]byte, error) {

@@ -131,27 +131,15 @@ func (t *Tiers) askForRests(ctx context.Context, b *binding, given loader.ParamS
 			rests[bucket], request = map[string]bool{}, binary.AppendUvarint(request, bucket)
 		}
 	}
-	members := t.Peers.Members()
-	replies, failures := make([][]byte, len(members)), make([]error, len(members))
-	var asking sync.WaitGroup
-	for i, m := range members {
-		asking.Go(func() {
-			if m.Self {
-				replies[i], failures[i] = t.serveGroups(ctx, request)
-			} else {
-				replies[i], failures[i] = t.Peers.AskOwner(ctx, cluster.Groups, m.Name, request)
-			}
-		})
-	}
-	asking.Wait()
-	for i, err := range failures {
+	for _, answer := range t.Peers.AskEach(ctx, cluster.Groups, t.Peers.Members(), request) {
+		err := answer.Err
 		switch _, lacksPattern := errors.AsType[cluster.RemoteError](err); {
 		case lacksPattern:
 		case errors.Is(err, cluster.ErrUnreachable):
 			if len(groups) > 0 { // it drops what Redis does not vouch for, once it learns that it has missed a note
 				t.Peers.Broadcast(cluster.Tiers, []byte{noteInvalidate}, nil)
 			}
-		case err != nil || !now.addReply(replies[i], rests):
+		case err != nil || !now.addReply(answer.Reply, rests):
 			return nil, nil
 		}
 	}

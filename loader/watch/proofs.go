@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"sync"
 
 	"tiercache/cluster"
 )
@@ -60,17 +59,13 @@ func (w *Watcher) allProofs(ctx context.Context, database string, p position) []
 
 func (w *Watcher) peerProofs(ctx context.Context, database string, p position) []checkpoint {
 	request, _ := json.Marshal(proofRequest{database, p}) // plain data
-	members := w.cluster.Sharing(database).Members()
-	proofs := make([][]checkpoint, len(members))
-	var asking sync.WaitGroup
-	for i, m := range members {
-		asking.Go(func() {
-			var reply proofReply
-			if encoded, err := w.cluster.AskNode(ctx, cluster.Watch, m.Name, request); err == nil && json.Unmarshal(encoded, &reply) == nil {
-				proofs[i] = reply.Proofs
-			}
-		})
+	others := slices.DeleteFunc(w.cluster.Sharing(database).Members(), func(m cluster.Member) bool { return m.Self })
+	var proofs []checkpoint
+	for _, answer := range w.cluster.AskEach(ctx, cluster.Watch, others, request) {
+		var reply proofReply
+		if answer.Err == nil && json.Unmarshal(answer.Reply, &reply) == nil {
+			proofs = append(proofs, reply.Proofs...)
+		}
 	}
-	asking.Wait()
-	return slices.Concat(proofs...)
+	return proofs
 }

@@ -25,7 +25,10 @@ func (s Set) Union(other Set) Set { return Set{s[0] | other[0], s[1] | other[1]}
 func (s Set) Covers(other Set) bool { return s.Union(other) == s }
 
 // Len counts the slots.
-func (s Set) Len() int { return blockSize * (bits.OnesCount64(s[0]) + bits.OnesCount64(s[1])) }
+func (s Set) Len() int { return blockSize * s.Blocks() }
+
+// Blocks counts their blocks.
+func (s Set) Blocks() int { return bits.OnesCount64(s[0]) + bits.OnesCount64(s[1]) }
 
 // Range is the slots from First to Last, both included.
 type Range struct{ First, Last int }

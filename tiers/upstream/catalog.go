@@ -25,6 +25,9 @@ func (c *Catalog) Lookup(name string) *Spec {
 	return c.commands[name].Subcommands[sub]
 }
 
+// All is the commands by name, which nobody may change.
+func (c *Catalog) All() map[string]*Spec { return c.commands }
+
 // Empty reports that Redis would not list its commands.
 func (c *Catalog) Empty() bool { return len(c.commands) == 0 }
 

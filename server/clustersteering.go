@@ -1,0 +1,151 @@
+package server
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"tiercache/internal/resp"
+	"tiercache/tiers/peers"
+	"tiercache/tiers/slots"
+	"tiercache/tiers/upstream"
+)
+
+// Any node serves any key, but most cluster clients read the slots again only after a MOVED or an error.
+// Left alone they would never use a node that has come, and a rolling restart would take every address
+// that they know. So a connection that goes by slots which this node no longer has gets a few MOVEDs.
+//
+// The hit path looks at no slots. A connection is taken off it for a short while, to be watched.
+
+const (
+	// watchedCommands is the length of one watch.
+	watchedCommands = 256
+	// A new connection is first watched after watchPause, so a brief one never is.
+	watchPause = time.Second
+	// mostRedirects is for one connection and one change. redis-py reads the slots only at every fifth or tenth.
+	mostRedirects = 10
+	// reminderPause spreads those over the half minute for which Lettuce may decline to read them again.
+	reminderPause = 4 * time.Second
+	// stickiness covers the commands that a client sends before it has read a MOVED.
+	stickiness = time.Second
+	// proofBits is how unlikely it must be that a client's keys fit some earlier slots by chance.
+	proofBits = 20
+)
+
+// steering is what is known of the slots that a client goes by. Other goroutines only set watched.
+type steering struct {
+	watched atomic.Bool
+	// told is the layout's edition when the client connected, or last asked for the slots.
+	told uint64
+	// lastToEndInput numbers the latest command that had nothing behind it.
+	lastToEndInput uint64
+	round          steeringRound
+}
+
+// steeringRound is the part that starts again with each edition.
+type steeringRound struct {
+	edition   uint64
+	seen      slots.Set // of its keys
+	commands  int       // in this watch
+	strayed   bool      // in this watch
+	redirects int
+	moved     []int // slots
+	movedAt   time.Time
+}
+
+func (c *client) beginSteering() {
+	c.steering.told = c.layout().Edition
+	c.steering.watchAfter(watchPause)
+}
+
+func (st *steering) watchAfter(pause time.Duration) {
+	time.AfterFunc(pause, func() { st.watched.Store(true) })
+}
+
+// tellLayout is the layout, for a reply that shows it.
+func (s *session) tellLayout() *peers.Layout {
+	l := s.layout()
+	s.steering.told, s.steering.round = l.Edition, steeringRound{}
+	return l
+}
+
+// steer returns the MOVED that a watched client gets in place of its command, or nil.
+func steer(s *session, r *request) []byte {
+	st, l, alone := &s.steering, s.layout(), cameAlone(s, r)
+	if len(r.keys) == 0 || r.isOwn() || s.transaction != nil || s.watch != nil || !r.inOneSlot() {
+		return nil
+	}
+	round, slot := &st.round, upstream.Slot(view(r.args[r.keys[0]]))
+	if round.edition != l.Edition {
+		*round = steeringRound{edition: l.Edition}
+	}
+	round.seen = round.seen.With(slot)
+	sticks := time.Since(round.movedAt) < stickiness
+	if sticks && slices.Contains(round.moved, slot) && l.Settled(slot) { // or it would overtake the one that was redirected
+		return moved(slot, l.HolderOf(slot).Addr)
+	}
+	strays := round.redirects < mostRedirects && !l.Own.Has(slot) && st.goesByPast(l, slot)
+	switch {
+	case !strays || !alone || !l.Settled(slot):
+	case !refusesUnknownNodes(s):
+		round.redirects, round.moved, round.movedAt = round.redirects+1, append(round.moved, slot), time.Now()
+		return moved(slot, l.HolderOf(slot).Addr)
+	case r.onlyReads(): // a later write may overtake it
+		round.redirects++
+		st.endWatch(s, reminderPause)
+		return moved(slot, l.Addr)
+	}
+	round.strayed = round.strayed || strays
+	if round.commands++; round.commands >= watchedCommands && !sticks {
+		if round.strayed {
+			st.endWatch(s, watchPause)
+		} else {
+			st.endWatch(s, 0)
+		}
+	}
+	return nil
+}
+
+// endWatch gives the client back to the hit path: for a pause, or with none until the slots change.
+func (st *steering) endWatch(s *session, pause time.Duration) {
+	st.round.commands, st.round.strayed = 0, false
+	if st.watched.Store(false); s.layout().Edition != st.round.edition { // it has just been set for that change
+		st.watched.Store(true)
+	} else if pause > 0 {
+		st.watchAfter(pause)
+	}
+}
+
+// goesByPast reports that the client takes a slot for this node's because it once was. A client
+// that knows nothing of slots and has connected since is not mistaken for one, and is never redirected.
+func (st *steering) goesByPast(l *peers.Layout, slot int) bool {
+	return slices.ContainsFunc(l.Past, func(t peers.Tenure) bool {
+		seen := st.round.seen
+		return t.Slots.Has(slot) && t.Edition >= st.told ||
+			t.Slots.Covers(seen) && float64(seen.Blocks())*math.Log2(slots.Count/float64(t.Slots.Len())) >= proofBits
+	})
+}
+
+// cameAlone reports a command that is no part of a pipeline. Jedis and ioredis fail a pipeline that is partly redirected.
+func cameAlone(s *session, r *request) bool {
+	input, last := s.sock.Unread(), r.args[len(r.args)-1]
+	if len(last) == 0 || len(input) < 3 || &last[len(last)-1] != &input[len(input)-3] { // the arguments alias the input
+		return false
+	}
+	st, number := &s.steering, s.commandNumber()
+	follows := st.lastToEndInput == number-1
+	st.lastToEndInput = number
+	return follows && s.out.Empty()
+}
+
+// refusesUnknownNodes reports Lettuce, whose older versions give no name but speak RESP3. It fails a
+// command that is redirected to a node which it has not heard of, so its MOVED names this one.
+func refusesUnknownNodes(s *session) bool {
+	return s.patience.uses("lettuce") || s.patience.library == "" && s.proto == resp.RESP3
+}
+
+func moved(slot int, addr string) []byte {
+	return resp.Error(fmt.Sprintf("MOVED %d %s", slot, masterOf(slots.Holder{Addr: addr}, 0).endpoint()))
+}
