@@ -149,6 +149,8 @@ const (
 // Database is one SQL database and the load that the whole cluster may put on it.
 type Database struct {
 	URL Secret `yaml:"url"`
+	// Password is taken as it is, in place of URL's. It serves WatchURL too, if that has the same user and no password.
+	Password Secret `yaml:"password"`
 	// TLS is nil to leave TLS to the URL.
 	TLS *ClientTLS `yaml:"tls"`
 	// WatchURL reaches the change stream around a pooler; it defaults to URL.
