@@ -3,12 +3,7 @@
 package clients_test
 
 import (
-	"bufio"
 	"fmt"
-	"io"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -16,87 +11,47 @@ import (
 	"testing"
 	"time"
 
+	"tiercache/e2e/clients/internal/harness"
 	"tiercache/internal/testbed"
 )
 
-// An app is one framework on one side. It finds its server in REDIS_URL, and reads a request a line:
+// An app is one framework on one side. It finds its server in REDIS_URL, and answers these requests:
 //
 //	set KEY ID      store ID
 //	get KEY ID
 //	fetch KEY ID    return the cached value, or else cache ID and return that
 //	enqueue KEY ID  have the worker print "ran ID"; publish does the same
-//
-// It prints "ok ID VALUE" or "failed ID ERROR" for each, in any order, and exits when its input ends.
 type app struct {
+	*harness.App
 	t      *testing.T
 	side   *side
 	prefix string
-	input  io.Writer
 	worker *testbed.Process // nil for a cache
 
 	mu       sync.Mutex
 	requests []request // by ID
 	warmUp   int       // how many of them came before the trial
-	output   []string  // lines that were no reply
-	exited   bool
 }
 
-var (
-	replyLine = regexp.MustCompile(`^(ok|failed) (\d+) ?(.*)`)
-	ranLine   = regexp.MustCompile(`(?m)^ran (\d+)$`)
-)
+var ranLine = regexp.MustCompile(`(?m)^ran (\d+)$`)
 
 func startApp(t *testing.T, f framework, s *side) *app {
-	env := func(addr string) []string {
-		url := "redis://" + addr
-		return []string{"REDIS_URL=" + url, "RQ_REDIS_URL=" + url, "PYTHONPATH=" + filepath.Join(here, "apps"), "PYTHONDONTWRITEBYTECODE=1"}
-	}
 	a := &app{t: t, side: s, prefix: strings.ReplaceAll(f.name, " ", "") + ":"}
 	if f.worker != nil { // it listens nowhere, so warm waits for it
-		a.worker = testbed.StartProcess(quiet{t}, s.workerAddr, f.worker, testbed.Env(env(s.workerAddr)...))
+		a.worker = testbed.StartProcess(quiet{t}, s.workerAddr, f.worker, testbed.Env(harness.Env(s.workerAddr)...))
 	}
-
-	cmd := exec.CommandContext(t.Context(), f.app[0], f.app[1:]...)
-	cmd.Env = append(os.Environ(), env(s.appAddr)...)
-	var err error
-	if a.input, err = cmd.StdinPipe(); err != nil {
-		t.Fatal(err)
-	}
-	output, err := cmd.StdoutPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	cmd.Stderr = cmd.Stdout
-	if err := cmd.Start(); err != nil {
-		t.Fatalf("%v: `make test-clients` installs the frameworks", err)
-	}
-	var listening sync.WaitGroup
-	listening.Go(func() { a.listen(output) })
-	t.Cleanup(func() {
-		listening.Wait()
-		_ = cmd.Wait() // killed by the test's context
-	})
+	a.App = harness.Start(t, f.app, harness.Env(s.appAddr), a.note)
 	return a
 }
 
 // quiet keeps the test bed from printing every worker's log when one framework fails.
 type quiet struct{ testbed.TB }
 
-func (a *app) listen(output io.Reader) {
-	for lines := bufio.NewScanner(output); lines.Scan(); {
-		a.mu.Lock()
-		if m := replyLine.FindStringSubmatch(lines.Text()); m != nil {
-			id, _ := strconv.Atoi(m[2])
-			r := &a.requests[id]
-			r.answered, r.ok, r.value = time.Now(), m[1] == "ok", m[3]
-		} else {
-			a.output = append(a.output, lines.Text())
-		}
-		a.mu.Unlock()
-	}
+func (a *app) note(reply harness.Reply) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.exited = true
+	r := &a.requests[reply.ID]
+	r.answered, r.ok, r.value = time.Now(), reply.OK, reply.Value
 }
 
 func (a *app) send(k kind) {
@@ -104,7 +59,7 @@ func (a *app) send(k kind) {
 	r := request{id: len(a.requests), prefix: a.prefix, kind: k, sent: time.Now()}
 	a.requests = append(a.requests, r)
 	a.mu.Unlock()
-	_, _ = fmt.Fprintln(a.input, k.command, r.key(), r.id) // listen notices an app that has died
+	a.Send(k.command, r.key(), r.id)
 }
 
 // warm repeats each kind of request until it has worked twice, so that connections are open and a node has its copy.
@@ -144,7 +99,7 @@ func (a *app) progress() record {
 	}
 	return record{
 		requests: append([]request(nil), a.requests...), warmUp: a.warmUp,
-		died: a.exited || a.worker != nil && !a.worker.Running(),
+		died: a.Died() || a.worker != nil && !a.worker.Running(),
 	}
 }
 
@@ -166,11 +121,9 @@ func (a *app) story(faultAt time.Time) string {
 		}
 	}
 	tail := func(name, log string) {
-		fmt.Fprintf(&text, "  The end of %s log:\n%s\n", name, log[max(0, len(log)-1500):])
+		fmt.Fprintf(&text, "  The end of %s log:\n%s\n", name, harness.Tail(log))
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	tail("the app's", strings.Join(a.output, "\n"))
+	tail("the app's", a.Log())
 	if a.worker != nil {
 		tail("the worker's", a.worker.Log())
 	}

@@ -5,9 +5,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
-const clusterSlots = 16384
+const (
+	clusterSlots = 16384
+	// manualFailoverTimeout is when Redis gives up on a CLUSTER FAILOVER.
+	manualFailoverTimeout = 5 * time.Second
+)
 
 // RedisCluster is a Redis Cluster whose slots are split evenly, in order, over Masters.
 type RedisCluster struct {
@@ -44,17 +49,39 @@ cluster-allow-replica-migration no
 		master := c.Masters[i%masters].must("CLUSTER", "MYID")
 		Eventually(t, r.name+" meets its master", func() bool { return !r.Do("CLUSTER", "REPLICATE", master).IsError() })
 	}
-	for _, r := range c.Replicas {
-		r.awaitSync()
-	}
-	for _, r := range all {
-		Eventually(t, r.name+" sees the whole cluster", func() bool {
+	c.Settle()
+	return c
+}
+
+// Settle waits until every replica has caught up, and all servers see each other in good health. All must be running.
+func (c *RedisCluster) Settle() {
+	c.t.Helper()
+	for _, r := range c.All() {
+		Eventually(c.t, r.name+" sees the whole cluster", func() bool {
 			nodes := r.must("CLUSTER", "NODES")
 			return strings.Contains(r.must("CLUSTER", "INFO"), "cluster_state:ok") &&
-				strings.Count(nodes, "master ") == masters && strings.Count(nodes, "slave ") == len(c.Replicas)
+				strings.Count(nodes, "master ") == len(c.Masters) && strings.Count(nodes, "slave ") == len(c.Replicas)
 		})
 	}
-	return c
+	for _, r := range c.All() {
+		if !r.IsMaster() {
+			r.awaitSync()
+		}
+	}
+}
+
+// Promote has a replica take over from its running master, which loses no write.
+func (c *RedisCluster) Promote(replica *Redis) {
+	c.t.Helper()
+	var asked time.Time
+	Eventually(c.t, replica.name+" takes over", func() bool {
+		if time.Since(asked) > manualFailoverTimeout {
+			asked = time.Now()
+			replica.Do("CLUSTER", "FAILOVER") // refused if the last attempt has just worked
+		}
+		return replica.IsMaster()
+	})
+	c.Settle()
 }
 
 // All is every server, masters first.

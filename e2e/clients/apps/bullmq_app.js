@@ -8,5 +8,8 @@ if (process.argv[2] === "worker") {
   new Worker("jobs", async (job) => console.log("ran", job.data), options).on("error", log);
 } else {
   const queue = new Queue("jobs", options).on("error", log);
-  await serve({ enqueue: (name, id) => queue.add(name, id) });
+  await serve({
+    enqueue: (name, id) => queue.add(name, id),
+    workers: async () => (await queue.getWorkers()).length,
+  });
 }

@@ -1,4 +1,4 @@
-// Answers the harness's requests, without one waiting for another. See app_test.go.
+// Answers the harness's requests, without one waiting for another. See internal/harness.
 import { createInterface } from "node:readline";
 
 export const url = process.env.REDIS_URL;

@@ -1,4 +1,4 @@
-# Answers the harness's requests, each on a thread of its own. See app_test.go.
+# Answers the harness's requests, each on a thread of its own. See internal/harness.
 $stdout.sync = true
 
 def serve(**operations)

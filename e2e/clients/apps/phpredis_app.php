@@ -1,5 +1,5 @@
 <?php
-// Answers the harness's requests one at a time, as a PHP-FPM worker does. See app_test.go.
+require __DIR__ . '/harness.php';
 
 function answer(string $op, string $key, string $value): string
 {
@@ -16,11 +16,4 @@ function answer(string $op, string $key, string $value): string
     return $result;
 }
 
-while ($line = fgets(STDIN)) {
-    [$op, $key, $id] = explode(' ', trim($line));
-    try {
-        echo "ok $id " . answer($op, $key, $id) . "\n";
-    } catch (RedisException $e) {
-        echo "failed $id {$e->getMessage()}\n";
-    }
-}
+serve(answer(...));

@@ -12,12 +12,13 @@ package computed_test
 import (
 	"flag"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"tiercache/e2e/clients/internal/harness"
 )
 
 var defaults = flag.Bool("defaults", false, "give the nodes default settings, and log the figures without checking them")
@@ -38,22 +39,20 @@ type framework struct {
 func (f framework) has(op string) bool { return op == "" || slices.Contains(f.extras, op) }
 
 func frameworks() []framework {
-	here, _ := filepath.Abs(".")
-	source := func(name string) string { return filepath.Join(here, "apps", name) }
-	installed := func(name string) string { return filepath.Join(here, "..", ".installed", name) }
+	source := func(name string) string { return harness.Path("computed/apps/" + name) }
 	const hold = 2 * time.Second
 	return []framework{
 		{
 			name: "Spring", prefix: "pages::", hold: hold, extras: []string{"sync", "plain"},
-			command: []string{"java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", installed("spring") + ":" + installed("spring/*"), "SpringPages"},
+			command: harness.Java("spring", "SpringPages"),
 		},
 		{
 			name: "Rails", hold: 300 * time.Millisecond, callers: 5 * processes, extras: []string{"many", "throttle", "crowded"},
-			command: []string{"/usr/bin/ruby", source("rails_pages.rb")},
+			command: harness.Ruby(source("rails_pages.rb")),
 		},
 		{
 			name: "Django", prefix: ":1:", hold: hold, extras: []string{"many", "throttle"},
-			command: []string{installed("python/bin/python"), source("django_pages.py")},
+			command: harness.Python(source("django_pages.py")),
 		},
 		{
 			name: "Laravel", prefix: "laravel_database_laravel_cache:", db: 1, hold: hold, extras: []string{"many", "throttle"},
@@ -65,7 +64,7 @@ func frameworks() []framework {
 		},
 		{
 			name: "go-redis", hold: hold, callers: crowd, extras: []string{"many", "crowded"},
-			command: []string{installed("goredis-pages")},
+			command: []string{harness.Installed("goredis-pages")},
 		},
 	}
 }

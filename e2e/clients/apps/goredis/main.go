@@ -4,15 +4,15 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"log"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"tiercache/e2e/clients/internal/harness"
 )
 
 func main() {
@@ -27,14 +27,5 @@ func main() {
 		}
 		return
 	}
-	for requests := bufio.NewScanner(os.Stdin); requests.Scan(); {
-		id := strings.Fields(requests.Text())[2]
-		go func() {
-			if err := client.Publish(ctx, "news", id).Err(); err != nil {
-				fmt.Println("failed", id, err)
-			} else {
-				fmt.Println("ok", id)
-			}
-		}()
-	}
+	harness.Serve(func(_, _, id string) (string, error) { return "", client.Publish(ctx, "news", id).Err() })
 }

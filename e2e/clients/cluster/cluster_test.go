@@ -1,0 +1,83 @@
+//go:build clients
+
+// Package cluster_test runs cluster clients, with default options, on cluster_mode's port and on a Redis Cluster.
+// `make test-clients` installs them, and docs/clients.md has the method.
+package cluster_test
+
+import (
+	"cmp"
+	"flag"
+	"regexp"
+	"slices"
+	"testing"
+	"time"
+
+	"tiercache/e2e/clients/internal/harness"
+	"tiercache/internal/testbed"
+)
+
+var only = flag.String("clients", "", "run only the clients whose names match this regular expression")
+
+// controlRecovery is shorter, since what a client gets wrong on the control is only reported.
+const controlRecovery = 10 * time.Second
+
+type client struct {
+	name    string
+	command []string
+	// lacks is the checks that it has no call for with default options.
+	lacks []string
+}
+
+func source(name string) string { return harness.Path("cluster/apps/" + name) }
+
+var clients = []client{
+	{"go-redis", []string{harness.Installed("goredis-cluster")}, nil},
+	{"ioredis", []string{"node", source("ioredis_cluster.js")}, []string{"SSUBSCRIBE"}},
+	{"node-redis", []string{"node", source("node_redis_cluster.js")}, nil},
+	{"redis-py", harness.Python(source("redis_py_cluster.py")), nil},
+	{"Lettuce", harness.Java("spring", "LettuceClusterApp"), nil},
+	{"Jedis", harness.Java("java", "JedisClusterApp"), nil},
+	{"phpredis", []string{"php", source("phpredis_cluster.php")}, []string{"SSUBSCRIBE"}},
+}
+
+func TestClusterClients(t *testing.T) {
+	wanted, err := regexp.Compile("(?i)" + *only)
+	if err != nil {
+		noting{t}.Fatalf("%v", err)
+	}
+	chosen := slices.DeleteFunc(slices.Clone(clients), func(c client) bool { return !wanted.MatchString(c.name) })
+	if len(chosen) == 0 {
+		noting{t}.Fatalf("no client matches %q", *only)
+	}
+	t.Run("nodes", func(t *testing.T) {
+		t.Parallel()
+		tr := trial{t: noting{t}, side: startNodes(noting{t}), clients: chosen, recovery: *patience, harm: noting{t}.Errorf}
+		tr.run()
+	})
+	t.Run("control", func(t *testing.T) {
+		t.Parallel()
+		tr := trial{t: noting{t}, side: startControl(noting{t}), clients: chosen, recovery: controlRecovery, harm: t.Logf}
+		tr.run()
+	})
+}
+
+// TestBullMQFindsWorkers is on the ordinary port. BullMQ looks for its workers in CLIENT LIST.
+func TestBullMQFindsWorkers(test *testing.T) {
+	t := noting{test}
+	nodes, command := startNodes(t).nodes, []string{"node", harness.Path("apps/bullmq_app.js")}
+	queue := startApp(t, "BullMQ", command, nodes[0].Addr)
+	await := func(want string) {
+		var err error
+		for deadline := time.Now().Add(*patience); time.Now().Before(deadline) && !queue.Died(); time.Sleep(pause) {
+			if err = queue.begin("workers", "-").expect([]string{"their number"}, want); err == nil {
+				return
+			}
+		}
+		t.Fatalf("getWorkers(): %v\n%s", cmp.Or(err, errDied), harness.Tail(queue.Log()))
+	}
+	await("0")
+	worker := testbed.StartProcess(t, nodes[1].Addr, append(command, "worker"), testbed.Env(harness.Env(nodes[1].Addr)...))
+	await("1")
+	worker.Kill()
+	await("0")
+}

@@ -1,0 +1,108 @@
+//go:build clients
+
+package cluster_test
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"tiercache/e2e/clients/internal/harness"
+)
+
+// A trial takes every client through ordinary use and the faults on one side.
+type trial struct {
+	t        noting
+	side     side
+	clients  []client
+	recovery time.Duration
+	// harm reports what an app got wrong.
+	harm func(format string, args ...any)
+
+	apps  []*app // one for each client
+	table [][]string
+}
+
+func (tr *trial) run() {
+	tr.table = [][]string{{"Client"}}
+	for _, c := range tr.clients { // one after another, since a crowd of starting JVMs starves the rest
+		a := startApp(tr.t, c.name, c.command, tr.side.masters()[0].Addr)
+		if _, err := a.ask("get", "first"); err != nil {
+			tr.t.Fatalf("%s did not start: %v\n%s", c.name, err, harness.Tail(a.Log()))
+		}
+		tr.apps, tr.table = append(tr.apps, a), append(tr.table, []string{c.name})
+	}
+	defer tr.report()
+
+	tr.use("ordinary use")
+	linger := func() { time.Sleep(time.Second) } // so that every app meets each state
+	tr.fault("kill", tr.side.kill)
+	tr.fault("return", tr.side.revive)
+	tr.fault("rolling restart", func() { tr.side.roll(linger) })
+	tr.use("use afterwards")
+}
+
+// column adds a stage's results to the table.
+func (tr *trial) column(stage string, cell func(i int, a *app) string) {
+	tr.table[0] = append(tr.table[0], stage)
+	for i, a := range tr.apps {
+		tr.table[i+1] = append(tr.table[i+1], cell(i, a))
+	}
+}
+
+func (tr *trial) use(stage string) {
+	tr.column(stage, func(i int, a *app) string {
+		for _, store := range tr.side.stores() { // so that no table is shrinking, and no turn depends on the last
+			store.Do("FLUSHALL")
+		}
+		var failed []string
+		u := newUse(a, tr.side, i, len(tr.apps))
+		for _, c := range checks {
+			if slices.Contains(tr.clients[i].lacks, c.name) {
+				continue
+			}
+			if err := c.run(u); err != nil {
+				failed = append(failed, c.name)
+				tr.harm("%s, %s, %s: %v", a.name, stage, c.name, err)
+			}
+		}
+		return cmp.Or(strings.Join(failed, ", "), "ok")
+	})
+}
+
+func (tr *trial) fault(stage string, cause func()) {
+	var all []*traffic
+	for _, a := range tr.apps {
+		all = append(all, startTraffic(a, strings.Fields(stage)[0]))
+	}
+	func() {
+		defer func() { // also if the test bed gives up
+			for _, traffic := range all {
+				traffic.end(tr.recovery)
+			}
+		}()
+		cause()
+	}()
+	var verdicts []error
+	for _, traffic := range all {
+		verdicts = append(verdicts, traffic.verdict(tr.side))
+	}
+	uneven := awaitSpread(tr.apps, tr.side, tr.recovery)
+	tr.column(stage, func(i int, a *app) string {
+		if err := cmp.Or(verdicts[i], uneven[a]); err != nil {
+			tr.harm("%s, %s: %v\n%s", a.name, stage, err, harness.Tail(a.Log()))
+			return fmt.Sprintf("%s, %.40s", all[i], err)
+		}
+		return all[i].String()
+	})
+}
+
+func (tr *trial) report() {
+	var text strings.Builder
+	for _, row := range tr.table {
+		fmt.Fprintf(&text, "\n| %s |", strings.Join(row, " | "))
+	}
+	tr.t.Log(&text)
+}
