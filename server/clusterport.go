@@ -60,7 +60,9 @@ func (s *Server) followSlots() {
 	table.Offer(p.announce, peers.Serving)
 	var edition uint64
 	for table.Changed.Await(p.ctx, func() bool { return table.Layout().Edition != edition }) {
-		edition = table.Layout().Edition
+		l := table.Layout()
+		edition = l.Edition
+		s.log.Info("holding slots", "slots", l.Own.Len(), "holders", len(l.Holders), "announce", l.Addr)
 		s.watchClusterClients()
 	}
 }

@@ -197,7 +197,8 @@ func tiercacheInfo(s *session) section {
 		text("l1_limit", int64(t.Config().L1.Memory)), text("l1_evictions", l1.Evictions),
 	}
 	if layout := t.Slots().Layout(); layout != nil {
-		fields = append(fields, text("slots", layout.Own.Len()), text("slot_holders", len(layout.Holders)), bit("slots_own_loads", layout.Universal))
+		fields = append(fields, text("slots", layout.Own.Len()), text("slots_stage", layout.Stage), text("slot_holders", len(layout.Holders)),
+			bit("slots_own_loads", layout.Universal))
 	}
 	for origin := range tiers.Origins {
 		var count uint64

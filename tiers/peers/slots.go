@@ -2,6 +2,7 @@ package peers
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -29,9 +30,10 @@ const maxPast = 32
 // Layout is this node's view of the slots. It never changes.
 type Layout struct {
 	*slots.Map
-	// Addr is this node's, and Own its slots.
-	Addr string
-	Own  slots.Set
+	// Addr and Stage are this node's, and Own is its slots.
+	Addr  string
+	Stage Stage
+	Own   slots.Set
 	// Edition rises whenever Own changes.
 	Edition uint64
 	// Past is the sets that Own has been, each once, oldest first.
@@ -65,6 +67,7 @@ type Slots struct {
 	layout atomic.Pointer[Layout]
 	offer  atomic.Pointer[offer]
 	mu     sync.Mutex // orders the layouts
+	warned bool
 }
 
 type offer struct {
@@ -113,17 +116,20 @@ func (s *Slots) Review() *Layout {
 	if o == nil {
 		return nil
 	}
-	l := &Layout{Addr: o.addr, Universal: true, members: map[string]cluster.Member{}}
+	l := &Layout{Addr: o.addr, Stage: o.stage, Universal: true, members: map[string]cluster.Member{}}
 	live := slices.DeleteFunc(s.vetter.cluster.Sharing(SameRedis).Members(), func(m cluster.Member) bool { return m.Lagging })
 	for _, m := range live { // one with no traits is of the first release, and loads for itself
 		l.Universal = l.Universal && (len(m.Traits) == 0 || m.Traits[traitAnnounce] != "")
 	}
-	var addrs []string
 	for _, m := range holdersAmong(live) {
 		addr := m.Traits[traitAnnounce]
-		l.members[addr], addrs = m, append(addrs, addr)
+		l.members[addr] = m
+		if addr == l.Addr && !m.Self && !s.warned {
+			s.warned = true
+			s.vetter.log.Warn("another member announces this node's address, so cluster clients take the two for one", "member", m.Name, "addr", m.Addr, "announce", addr)
+		}
 	}
-	l.Map = slots.Share(addrs)
+	l.Map = slots.Share(slices.Collect(maps.Keys(l.members)))
 	l.Own = l.SlotsOf(l.Addr)
 	if old != nil {
 		l.succeed(old)
