@@ -3,6 +3,7 @@ package clustermode_test
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"testing"
 
 	"tiercache/e2e/internal/shop"
@@ -39,9 +40,9 @@ func TestClientListCoversTheCluster(t *testing.T) {
 	here.Do("CLIENT", "LIST")
 	equal(t, "in MULTI", namesIn(here.Do("EXEC").Elements()[0]), all)
 
-	for range 200 { // enough to reach the worker's id, if each node counted from 1
-		nodes[0].Dial()
-	}
+	own, _ := here.Do("CLIENT", "ID").Int()
+	other, _ := strconv.ParseInt(id, 10, 64)
+	equal(t, "the nodes' ids are far apart", max(own-other, other-own) > 1e6, true)
 	shop.Want(t, here, "ERR", "CLIENT", "TRACKING", "ON", "REDIRECT", id)
 	shop.Want(t, here, "0", "CLIENT", "UNBLOCK", id)
 	shop.Want(t, here, "1", "CLIENT", "KILL", "ID", id)
