@@ -80,9 +80,10 @@ type Upstream struct {
 	// long a write made straight to Redis goes unseen.
 	Tracking bool `yaml:"tracking"`
 
-	// Network ("tcp" or "unix") and Addr are derived from URL.
+	// Network ("tcp", "tcp4", "tcp6" or "unix"), Addr and DB are derived from URL.
 	Network string `yaml:"-"`
 	Addr    string `yaml:"-"`
+	DB      int    `yaml:"-"`
 }
 
 // Sentinel finds the master through Redis Sentinel.
