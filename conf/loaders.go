@@ -1,7 +1,6 @@
 package conf
 
 import (
-	"cmp"
 	"maps"
 	"regexp"
 	"slices"
@@ -12,44 +11,10 @@ import (
 // Names appear in INFO, error replies and metric labels.
 var plainName = regexp.MustCompile(`^[\pL\pN_.-]+$`)
 
-var slotName = regexp.MustCompile(`^[a-z0-9_]{0,63}$`)
-
 const (
 	plainNameRule      = "a name may have only letters, digits, and _ . -"
 	debounceNeedsWatch = "has no use without watch: a client's delete is never put off"
 )
-
-func (c *Config) completeDatabase(f *faults, name string) {
-	d, path := c.Databases[name], "databases."+name
-	f.require(plainName.MatchString(name), path, plainNameRule)
-	d.Name, d.Engine = name, engineOf(d.URL)
-	switch d.Engine {
-	case "":
-		f.add(path+".url", "want postgres://user:password@host/db, mysql://user:password@host/db or sqlite:FILE")
-	case SQLite:
-		file := strings.TrimPrefix(strings.TrimPrefix(string(d.URL), "sqlite:"), "//")
-		f.require(file != "" && file != ":memory:", path+".url", "needs a file after sqlite:")
-		f.require(d.WatchURL == "", path+".watch_url", "has no use on SQLite, which has no change stream")
-		d.URL = Secret("sqlite:" + c.resolve(file))
-	default:
-		f.require(d.WatchURL == "" || engineOf(d.WatchURL) == d.Engine, path+".watch_url", "must be a "+string(d.Engine)+":// URL, as url is")
-	}
-	d.WatchURL = cmp.Or(d.WatchURL, d.URL)
-	f.require(d.WatchMaxLag >= time.Second, path+".watch_max_lag", "must be at least 1s, since a quiet stream is heard from twice a second")
-	f.require(d.WatchSlot == "" || d.Engine == Postgres, path+".watch_slot", "needs Postgres")
-	f.require(slotName.MatchString(d.WatchSlot), path+".watch_slot", "may have up to 63 lower-case letters, digits and _")
-	f.require(d.Timeout >= time.Millisecond, path+".timeout", "must be at least 1ms")
-	f.require(d.MaxConcurrency > 0, path+".max_concurrency", positive)
-}
-
-func engineOf(url Secret) Engine {
-	for prefix, engine := range map[string]Engine{"postgres://": Postgres, "postgresql://": Postgres, "mysql://": MySQL, "sqlite:": SQLite} {
-		if strings.HasPrefix(string(url), prefix) {
-			return engine
-		}
-	}
-	return ""
-}
 
 // completeLoader checks all but the key pattern and the SQL, which package loader parses.
 func (c *Config) completeLoader(f *faults, name string) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"tiercache/internal/check"
+	"tiercache/loader/connect"
 )
 
 // Check connects to each database, has it vet every query, and compares the
@@ -17,8 +18,12 @@ import (
 func (s *Set) Check(ctx context.Context, report func(check.Result)) {
 	for _, d := range s.databases {
 		result := check.Result{What: fmt.Sprintf("database %s: connect to %s", d.Name, d.Conf.Engine), Err: d.ping(ctx)}
-		if result.Err != nil {
+		if fault, ok := errors.AsType[*connect.Fault](result.Err); ok {
+			result.Remedy = fault.Remedy
+		} else if result.Err != nil {
 			result.Remedy = fmt.Sprintf("see that the database is running, and that databases.%s.url has its address, name, user and password", d.Name)
+		} else if slices.ContainsFunc(s.patterns, d.mayOutrunLoads) {
+			result.Note = "loads may reach a standby among the URL's hosts, so give each watched loader a settle longer than its lag, or add target_session_attrs=primary"
 		}
 		report(result)
 		for _, l := range s.patterns {
@@ -27,6 +32,11 @@ func (s *Set) Check(ctx context.Context, report func(check.Result)) {
 			}
 		}
 	}
+}
+
+// mayOutrunLoads reports whether l's changes may be heard of before its loads can see them.
+func (d *Database) mayOutrunLoads(l *Loader) bool {
+	return l.Database == d && len(l.Conf.Watch) > 0 && l.Conf.Settle == 0 && d.logins.loads.Session().MayLag
 }
 
 // A columnCheck returns a fault in a statement's columns, and its remedy.

@@ -3,7 +3,6 @@ package loader
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 	"github.com/sony/gobreaker/v2"
 
 	"tiercache/conf"
+	"tiercache/loader/connect"
 )
 
 const (
@@ -27,8 +27,11 @@ var errInconclusive = errors.New("inconclusive")
 // Database is one SQL database: its connections, its budget and its breaker.
 type Database struct {
 	Name string
+	// Conf keeps the credentials that it began with. The present ones are in logins.
 	Conf *conf.Database
 
+	logins  logins
+	login   loginState
 	log     *slog.Logger
 	pool    pool
 	budget  *budget
@@ -50,22 +53,21 @@ type Database struct {
 	refusals    atomic.Uint64
 }
 
-func newDatabase(name string, c *conf.Database, b *budget, log *slog.Logger) (*Database, error) {
-	newDialer := map[conf.Engine]func(string) (dialer, error){
-		conf.Postgres: postgresDialer, conf.MySQL: mysqlDialer, conf.SQLite: sqliteDialer,
-	}[c.Engine]
-	if newDialer == nil {
-		return nil, fmt.Errorf("unknown engine %q", c.Engine)
-	}
-	dial, err := newDialer(string(c.URL))
-	if err != nil {
-		return nil, err
+func newDatabase(c *conf.Database, l logins, b *budget, log *slog.Logger) *Database {
+	var dial dialer
+	switch c.Engine {
+	case conf.Postgres:
+		dial = postgresDialer(l.loads)
+	case conf.MySQL:
+		dial = mysqlDialer(l.loads)
+	default:
+		dial = sqliteDialer(string(c.URL))
 	}
 	d := &Database{
-		Name: name, Conf: c, log: log.With("database", name), budget: b,
-		pool: pool{dial: dial, timeout: c.Timeout},
+		Name: c.Name, Conf: c, logins: l, log: log.With("database", c.Name), budget: b,
 		scan: make(chan struct{}, 1), killing: make(chan struct{}, 1),
 	}
+	d.pool = pool{dial: d.login.watching(dial, d.log), timeout: c.Timeout}
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	d.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		Timeout:       breakerPause,
@@ -73,7 +75,7 @@ func newDatabase(name string, c *conf.Database, b *budget, log *slog.Logger) (*D
 		IsExcluded:    func(err error) bool { return errors.Is(err, errInconclusive) },
 		OnStateChange: d.breakerChanged,
 	})
-	return d, nil
+	return d
 }
 
 // pipelines reports whether one round trip can carry several statements.
@@ -89,10 +91,14 @@ func (d *Database) observe(outage error) {
 		return
 	}
 	d.lastCause.Store(new(Cause(outage)))
-	if errors.Is(outage, errUnreachable) && d.unreachable.CompareAndSwap(false, true) {
+	_, isFault := errors.AsType[*connect.Fault](outage) // which loginState follows
+	if errors.Is(outage, errUnreachable) && !isFault && d.unreachable.CompareAndSwap(false, true) {
 		d.log.Warn("database cannot be reached", "error", outage)
 	}
 }
+
+// reachable reports whether the database answers, and gives new connections.
+func (d *Database) reachable() bool { return !d.unreachable.Load() && d.login.fault.Load() == nil }
 
 // breakerChanged runs under the breaker's lock.
 func (d *Database) breakerChanged(_ string, from, to gobreaker.State) {
@@ -135,7 +141,7 @@ func (d *Database) probe() {
 func (d *Database) monitor() {
 	defer d.busy.done()
 	for first := true; ; first = false {
-		if first || d.unreachable.Load() && !d.open.Load() {
+		if first || !d.reachable() && !d.open.Load() {
 			if err := d.ping(d.ctx); d.ctx.Err() == nil {
 				d.observe(err)
 			}

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"tiercache/conf"
+	"tiercache/loader/connect"
 )
 
 // ErrOverloaded matches the errors of loads that the budget, its queue or the
@@ -53,6 +54,9 @@ var errManyElements = cause(fmt.Sprintf("the query's result is too large: the li
 // Cause says in a few fixed words why a load failed or was refused. Unlike the
 // error's own text it holds no SQL, data, user name or address.
 func Cause(err error) string {
+	if fault, ok := errors.AsType[*connect.Fault](err); ok {
+		return string(fault.Cause)
+	}
 	if c, ok := errors.AsType[cause](err); ok {
 		return string(c)
 	}
@@ -63,6 +67,19 @@ func Cause(err error) string {
 }
 
 func because(c cause, detail error) error { return fmt.Errorf("%w: %w", c, detail) }
+
+// unconnected is a failure to connect. It counts as errUnreachable, but does not blame a server that is up.
+func unconnected(err error) error {
+	if fault, ok := errors.AsType[*connect.Fault](err); ok {
+		return faultError{fault}
+	}
+	return because(errUnreachable, err)
+}
+
+type faultError struct{ fault *connect.Fault }
+
+func (e faultError) Error() string   { return e.fault.Error() }
+func (e faultError) Unwrap() []error { return []error{e.fault, errUnreachable} }
 
 // connectionError names the cause of a connection's failure in mid-statement.
 func connectionError(ctx context.Context, err error) error {

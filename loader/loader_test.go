@@ -282,13 +282,3 @@ func TestMariaDBJSONNestsForAReadOnlyUser(t *testing.T) {
 	f.want("t:1", `{"list":[1]}`)
 	f.want("v:1", `{"doc":"[1]"}`) // a view has no checks to read
 }
-
-func TestMySQLConfig(t *testing.T) {
-	c, err := MySQLConfig("mysql://app:p%40ss%2F@db.example/shop?tls=true")
-	if err != nil {
-		t.Fatal(err)
-	}
-	if c.User != "app" || c.Passwd != "p@ss/" || c.Addr != "db.example:3306" || c.DBName != "shop" || c.TLS.ServerName != "db.example" {
-		t.Errorf("%+v", c)
-	}
-}

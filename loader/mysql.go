@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
+
+	"tiercache/loader/connect"
 )
 
 // MySQL's and MariaDB's error numbers.
@@ -28,31 +27,6 @@ const (
 	mariaTimeout        = 1969
 	mysqlTimeout        = 3024
 )
-
-// MySQLConfig reads a URL such as mysql://user:password@host:3306/db. Its query
-// takes the driver's options, such as tls=true. Errors do not quote the password.
-func MySQLConfig(rawURL string) (*mysql.Config, error) {
-	u, err := url.Parse(rawURL)
-	if err != nil || u.Hostname() == "" {
-		return nil, errors.New("want a URL such as mysql://user:password@host:3306/db")
-	}
-	port := u.Port()
-	if port == "" {
-		port = "3306"
-	}
-	// The driver does not unescape a list such as charset=utf8mb4,utf8.
-	options := strings.ReplaceAll(u.Query().Encode(), "%2C", ",")
-	// The address goes through the driver's parser, which takes the TLS server name from it.
-	config, err := mysql.ParseDSN(fmt.Sprintf("tcp(%s)/%s?%s",
-		net.JoinHostPort(u.Hostname(), port), url.PathEscape(strings.TrimPrefix(u.Path, "/")), options))
-	if err != nil {
-		return nil, fmt.Errorf("cannot use the MySQL URL: %w", err)
-	}
-	config.User = u.User.Username()
-	config.Passwd, _ = u.User.Password()
-	config.Logger = &mysql.NopLogger{}
-	return config, nil
-}
 
 // mysqlSession is the part of the driver's connection that is used here.
 // Going below database/sql lets the budget own the connections.
@@ -88,20 +62,12 @@ type mysqlConn struct {
 	scratch scratch
 }
 
-func mysqlDialer(rawURL string) (dialer, error) {
-	config, err := MySQLConfig(rawURL)
-	if err != nil {
-		return nil, err
-	}
+func mysqlDialer(login *connect.Connector) dialer {
 	// The formats need the server's own values, whatever the URL asks for.
-	config.ParseTime, config.ColumnsWithAlias, config.MultiStatements = false, false, false
-	if err := config.Apply(mysql.TinyInt1IsBool(false)); err != nil {
-		return nil, err
-	}
-	connector, err := mysql.NewConnector(config)
-	if err != nil {
-		return nil, err
-	}
+	connector := connect.MySQL{Connector: login, Options: []mysql.Option{mysql.TinyInt1IsBool(false), func(config *mysql.Config) error {
+		config.ParseTime, config.ColumnsWithAlias, config.MultiStatements = false, false, false
+		return nil
+	}}}
 	collations := new(mysqlCollations)
 	return func(ctx context.Context, timeout time.Duration) (conn, error) {
 		raw, err := connector.Connect(ctx)
@@ -114,7 +80,7 @@ func mysqlDialer(rawURL string) (dialer, error) {
 			return nil, err
 		}
 		return c, nil
-	}, nil
+	}
 }
 
 func (c *mysqlConn) ping(ctx context.Context) error { return c.session.Ping(ctx) }

@@ -33,7 +33,7 @@ func (p *pool) connect(ctx context.Context, statementTimeout time.Duration) (con
 	defer cancel()
 	c, err := p.dial(ctx, statementTimeout)
 	if err != nil {
-		return nil, because(errUnreachable, err)
+		return nil, unconnected(err)
 	}
 	return c, nil
 }

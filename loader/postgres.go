@@ -11,6 +11,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"tiercache/loader/connect"
 )
 
 const (
@@ -46,11 +48,7 @@ type pgConn struct {
 
 func (c *pgConn) ping(ctx context.Context) error { return c.pg.Ping(ctx) }
 
-func (c *pgConn) close() {
-	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
-	defer cancel()
-	_ = c.pg.Close(ctx) // the socket is closed whatever the server does
-}
+func (c *pgConn) close() { connect.ClosePostgres(c.pg) }
 
 func (c *pgConn) run(ctx context.Context, s *statement, calls []call) error {
 	// A connection that fails under a statement costs its slot for a whole timeout; under a ping it does not.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -99,9 +98,6 @@ type sqlContext struct {
 
 // A lookUp returns an entry for each name.
 type lookUp func(names []catalogName) ([]catalogEntry, error)
-
-// The driver's own error might show the password.
-var errBadReadsURL = errors.New("the database's url cannot be parsed")
 
 // Reads asks the catalog of db what the loader's query reads, without running it.
 // It fails only if the catalog cannot be asked.

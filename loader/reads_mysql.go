@@ -28,15 +28,12 @@ const (
 var mysqlSystemSchemas = strings.Fields(`information_schema performance_schema mysql sys`)
 
 func (l *Loader) readsOnMySQL(ctx context.Context, db *sql.DB) (*Reading, error) {
-	login, err := MySQLConfig(string(l.Database.Conf.URL))
-	if err != nil {
-		return nil, errBadReadsURL
-	}
+	login := l.Database.logins.loads.Session()
 	var ownSchema, ownUser string
 	if err := db.QueryRowContext(ctx, "SELECT coalesce(database(), ''), substring_index(user(), '@', 1)").Scan(&ownSchema, &ownUser); err != nil {
 		return nil, err
 	}
-	return l.follow(sqlContext{path: login.DBName}, func(names []catalogName) ([]catalogEntry, error) {
+	return l.follow(sqlContext{path: login.Database}, func(names []catalogName) ([]catalogEntry, error) {
 		c := mysqlLookUp{db: db, names: names, entries: make([]catalogEntry, len(names))}
 		c.ask(ctx, mysqlRelationQuery, func(n catalogName, e *catalogEntry) bool {
 			if !n.called && slices.Contains(mysqlSystemSchemas, strings.ToLower(n.schemas)) {
@@ -45,7 +42,7 @@ func (l *Loader) readsOnMySQL(ctx context.Context, db *sql.DB) (*Reading, error)
 			return !n.called && e.Relation == nil
 		}, func(e *catalogEntry, schema, name, kind, _ string) {
 			e.Relation = &relation{Schema: schema, Name: name, Spelling: spellMySQL(name), Kind: relationKind(strings.ToLower(kind))}
-			if schema != ownSchema || schema != login.DBName {
+			if schema != ownSchema || schema != login.Database {
 				e.Relation.Spelling = spellMySQL(schema) + "." + e.Relation.Spelling
 			}
 			if kind == "BASE TABLE" || kind == "SYSTEM VERSIONED" {

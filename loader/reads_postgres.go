@@ -7,8 +7,6 @@ import (
 	"encoding/json"
 	"regexp"
 	"strings"
-
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // pgPathsQuery gives this session's search path and user, and the path with which the user $1 logs in.
@@ -85,13 +83,8 @@ SELECT json_agg(json_build_object('relation', (
 )) ORDER BY q.number)
 FROM json_to_recordset($1::text::json) q (number int, schemas text[], name text, role text, called bool)`
 
-var pathOption = regexp.MustCompile(`search[_-]path=(\S+)`)
-
 func (l *Loader) readsOnPostgres(ctx context.Context, db *sql.DB) (*Reading, error) {
-	login, err := pgconn.ParseConfig(string(l.Database.Conf.URL))
-	if err != nil {
-		return nil, errBadReadsURL
-	}
+	login := l.Database.logins.loads.Session()
 	tx, err := db.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
 	if err != nil {
 		return nil, err
@@ -104,10 +97,7 @@ func (l *Loader) readsOnPostgres(ctx context.Context, db *sql.DB) (*Reading, err
 	if _, err := tx.ExecContext(ctx, pgCatalogSettings); err != nil {
 		return nil, err
 	}
-	if m := pathOption.FindStringSubmatch(login.RuntimeParams["options"]); m != nil {
-		loginPath = m[1]
-	}
-	loginPath = cmp.Or(login.RuntimeParams["search_path"], loginPath)
+	loginPath = cmp.Or(login.SearchPath, loginPath)
 	top := sqlContext{path: loginPath, user: login.User}
 	for name, value := range l.Conf.Settings {
 		switch strings.ToLower(name) {

@@ -13,6 +13,7 @@ import (
 
 	"tiercache/conf"
 	"tiercache/internal/testbed"
+	"tiercache/loader/connect"
 )
 
 const readsSchema = `
@@ -167,18 +168,10 @@ func newReadsRig(t *testing.T, d *testbed.Database) readsRig {
 }
 
 func (r readsRig) connect(t *testing.T, address string) (db *sql.DB) {
-	var err error
-	if r.Engine == "postgres" {
-		db, err = sql.Open("pgx", address)
+	if login := readsLogins(t, address).loads; r.Engine == "postgres" {
+		db = connect.Postgres{Connector: login}.DB()
 	} else {
-		var config *driver.Config
-		if config, err = MySQLConfig(address); err == nil {
-			config.InterpolateParams = true
-			db, err = sql.Open("mysql", config.FormatDSN())
-		}
-	}
-	if err != nil {
-		t.Fatal(err)
+		db = connect.MySQL{Connector: login, Options: []driver.Option{func(c *driver.Config) error { c.InterpolateParams = true; return nil }}}.DB()
 	}
 	t.Cleanup(func() { db.Close() })
 	return db
@@ -200,7 +193,7 @@ func (r readsRig) dialect(sql string) string {
 
 func (r readsRig) read(t *testing.T, query string, adjust ...func(*conf.Loader)) *Reading {
 	t.Helper()
-	l := readsLoader(conf.Engine(r.Engine), r.URL, r.dialect(query))
+	l := readsLoader(conf.Engine(r.Engine), readsLogins(t, r.URL), r.dialect(query))
 	for _, f := range adjust {
 		f(l.Conf)
 	}
@@ -220,10 +213,19 @@ func (r readsRig) want(t *testing.T, query, want string, adjust ...func(*conf.Lo
 	return reading
 }
 
-func readsLoader(engine conf.Engine, address, query string) *Loader {
+func readsLogins(t testing.TB, address string) logins {
+	t.Helper()
+	l, err := newLogins(config(t, address, ""), "db")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return l
+}
+
+func readsLoader(engine conf.Engine, l logins, query string) *Loader {
 	return &Loader{
 		Conf:     &conf.Loader{Query: query},
-		Database: &Database{Conf: &conf.Database{Engine: engine, URL: conf.Secret(address)}},
+		Database: &Database{Conf: &conf.Database{Engine: engine}, logins: l},
 		pattern:  &pattern{params: []param{{name: "id"}, {name: "currency"}}},
 	}
 }
@@ -462,7 +464,7 @@ func TestReadsGivesUpOnALock(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.want(t, "SELECT name FROM brands", "brands(name) all")
-	if _, err := readsLoader(conf.Postgres, r.URL, "SELECT 1 FROM named").Reads(t.Context(), r.side); err == nil {
+	if _, err := readsLoader(conf.Postgres, readsLogins(t, r.URL), "SELECT 1 FROM named").Reads(t.Context(), r.side); err == nil {
 		t.Error("a view was shown while its table was locked")
 	}
 }
@@ -470,7 +472,7 @@ func TestReadsGivesUpOnALock(t *testing.T) {
 func TestReadsFailsWithItsConnection(t *testing.T) {
 	eachWatchedEngine(t, func(t *testing.T, r readsRig) {
 		r.side.Close()
-		if _, err := readsLoader(conf.Engine(r.Engine), r.URL, "SELECT 1").Reads(t.Context(), r.side); err == nil {
+		if _, err := readsLoader(conf.Engine(r.Engine), readsLogins(t, r.URL), "SELECT 1").Reads(t.Context(), r.side); err == nil {
 			t.Error("no error")
 		}
 	})
@@ -478,7 +480,7 @@ func TestReadsFailsWithItsConnection(t *testing.T) {
 
 // followInvented reads a query in a catalog where every name is a table, but for a view that uses itself twice.
 func followInvented(engine conf.Engine, query string) *Reading {
-	reading, _ := readsLoader(engine, "", query).follow(sqlContext{}, func(names []catalogName) (entries []catalogEntry, _ error) {
+	reading, _ := readsLoader(engine, logins{}, query).follow(sqlContext{}, func(names []catalogName) (entries []catalogEntry, _ error) {
 		for _, n := range names {
 			r := &relation{Name: n.name, Spelling: n.name, Kind: baseTable, Columns: []catalogColumn{{Name: "id"}, {Name: "brand_id", Generated: "id"}}}
 			if n.name == "endless" {

@@ -34,16 +34,22 @@ func New(cfg *conf.Config, log *slog.Logger) (*Set, error) {
 }
 
 // Reload returns the Set for cfg, which shares the loaders and databases that
-// are unchanged. A changed database keeps its budget. Whichever Set is then
-// given up must be closed with CloseUnshared.
+// are unchanged. A new password is no change, and both Sets use it from then on. A changed
+// database keeps its budget. Whichever Set is then given up must be closed with CloseUnshared.
 func (s *Set) Reload(cfg *conf.Config) (*Set, error) {
 	next := &Set{log: s.log, members: s.members}
+	var adoptions []func()
 	for _, name := range slices.Sorted(maps.Keys(cfg.Databases)) {
-		d, err := s.reloadDatabase(name, cfg.Databases[name])
+		l, err := newLogins(cfg, name)
 		if err != nil {
-			return nil, cfg.Errorf("databases."+name+".url", "%w", err)
+			return nil, err
 		}
-		next.databases = append(next.databases, d)
+		if old := s.database(name); old != nil {
+			var adopt func()
+			l, adopt = l.keeping(old.logins)
+			adoptions = append(adoptions, adopt)
+		}
+		next.databases = append(next.databases, s.reloadDatabase(cfg.Databases[name], l))
 	}
 	for _, l := range next.declared(cfg) {
 		if old := s.Named(l.Name); old != nil && old.sameAs(l) {
@@ -57,6 +63,9 @@ func (s *Set) Reload(cfg *conf.Config) (*Set, error) {
 	}
 	slices.SortFunc(next.patterns, func(a, b *Loader) int { return strings.Compare(a.Name, b.Name) })
 	next.countLoaders(+1, s)
+	for _, adopt := range adoptions {
+		adopt()
+	}
 	return next, nil
 }
 
@@ -78,14 +87,14 @@ func (l *Loader) sameAs(other *Loader) bool {
 	return l.Database == other.Database && reflect.DeepEqual(l.Conf, other.Conf) && reflect.DeepEqual(l.Computed, other.Computed)
 }
 
-func (s *Set) reloadDatabase(name string, c *conf.Database) (*Database, error) {
-	switch old := s.database(name); {
+func (s *Set) reloadDatabase(c *conf.Database, l logins) *Database {
+	switch old := s.database(c.Name); {
 	case old == nil:
-		return newDatabase(name, c, newBudget(int(s.members.Load())), s.log)
-	case *old.Conf != *c:
-		return newDatabase(name, c, old.budget, s.log)
+		return newDatabase(c, l, newBudget(int(s.members.Load())), s.log)
+	case old.logins != l || !sameButLogins(*old.Conf, *c):
+		return newDatabase(c, l, old.budget, s.log)
 	default:
-		return old, nil
+		return old
 	}
 }
 

@@ -31,7 +31,7 @@ type sqliteStatement struct {
 	declared []string // each column's declared type, in upper case
 }
 
-func sqliteDialer(rawURL string) (dialer, error) {
+func sqliteDialer(rawURL string) dialer {
 	path := strings.TrimPrefix(rawURL, "sqlite:")
 	return func(ctx context.Context, timeout time.Duration) (conn, error) {
 		c := &sqliteConn{path: path, timeout: timeout, prepared: map[string]*sqliteStatement{}}
@@ -40,7 +40,7 @@ func sqliteDialer(rawURL string) (dialer, error) {
 			return nil, err
 		}
 		return c, nil
-	}, nil
+	}
 }
 
 // follow opens the file that is now at the path, unless it is open and unchanged. SQLite itself

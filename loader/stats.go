@@ -75,16 +75,21 @@ type DatabaseStats struct {
 	Reachable bool
 	// LastCause is the [Cause] of the latest timeout or failed connection, if there was one.
 	LastCause string
+	// Fault says why a database that is up gives no connection, such as a refused login. It is empty otherwise.
+	Fault string
 }
 
 // Stats returns a snapshot of the database's state.
 func (d *Database) Stats() DatabaseStats {
 	s := DatabaseStats{
 		Statements: d.statements.Load(), Refusals: d.refusals.Load(),
-		Breaker: d.breaker.State().String(), Reachable: !d.unreachable.Load(),
+		Breaker: d.breaker.State().String(), Reachable: d.reachable(),
 	}
 	if why := d.lastCause.Load(); why != nil {
 		s.LastCause = *why
+	}
+	if fault := d.login.fault.Load(); fault != nil {
+		s.Fault, s.LastCause = string(fault.Cause), string(fault.Cause)
 	}
 	b := d.budget
 	b.mu.Lock()

@@ -88,6 +88,21 @@ func (d *Database) URLAt(addr string) string {
 	return fmt.Sprintf("mysql://%s:%s@%s/%[1]s", d.Name, DatabasePassword, addr)
 }
 
+// SetLogin makes sure of a user who may do anything, and gives it a password that the server checks. The
+// name is the server's, so derive it from Name.
+func (d *Database) SetLogin(user, password string) {
+	d.t.Helper()
+	if d.Engine != "postgres" {
+		d.Exec(fmt.Sprintf(`CREATE USER IF NOT EXISTS %[1]s@'127.0.0.1'; ALTER USER %[1]s@'127.0.0.1' IDENTIFIED BY '%[2]s';
+			GRANT ALL ON *.* TO %[1]s@'127.0.0.1'`, user, password))
+		return
+	}
+	if d.Int("SELECT count(*) FROM pg_roles WHERE rolname = $1", user) == 0 {
+		d.Exec(fmt.Sprintf("CREATE ROLE %s LOGIN SUPERUSER IN ROLE %s", user, passwordGroup))
+	}
+	d.Exec(fmt.Sprintf("ALTER ROLE %s PASSWORD '%s'", user, password))
+}
+
 // SQLite creates a database file in WAL mode.
 func SQLite(t TB) *Database {
 	t.Helper()

@@ -29,7 +29,7 @@ func MySQL(t TB) *Database {
 }
 
 // StartMySQL creates a database on a server of its own, which the test may
-// kill, freeze or set up differently.
+// kill, freeze or set up differently, as with [TLS].
 func StartMySQL(t TB, opts ...Option) *Database {
 	t.Helper()
 	if !OracleMySQL() {
@@ -83,6 +83,9 @@ func startOracle(t TB, o options) *sqlServer {
 func serveMySQL(t TB, dir string, argv []string, o options) *sqlServer {
 	t.Helper()
 	port := FreePorts(t, 1)
+	if o.certs != nil {
+		argv = append(argv, "--ssl-ca="+o.certs.CA, "--ssl-cert="+o.certs.Cert, "--ssl-key="+o.certs.Key)
+	}
 	s := &sqlServer{addr: loopback(port)}
 	s.admin = openSQL(t, "mysql", mysqlRoot(s.addr, ""))
 	s.admin.SetMaxIdleConns(0)

@@ -21,7 +21,7 @@ func Postgres(t TB) *Database {
 }
 
 // StartPostgres creates a database on a server of its own, which the test may
-// kill, freeze or set up differently: Args("-c", "wal_level=replica").
+// kill, freeze or set up differently: Args("-c", "wal_level=replica"), or [TLS].
 func StartPostgres(t TB, opts ...Option) *Database {
 	t.Helper()
 	server := startPostgres(t, collect(opts))
@@ -48,17 +48,53 @@ func postgresURL(addr, database string) string {
 
 func startPostgres(t TB, o options) *sqlServer {
 	t.Helper()
-	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin") // the pattern is well-formed
-	slices.Reverse(debian)
 	dir := scratchDir(t, "postgres")
 	account := unprivileged(t, dir)
-	initdb := exec.Command(program(t, "initdb", debian...), "--pgdata=data", "--username=postgres", "--auth=trust",
+	initdb := exec.Command(postgresProgram(t, "initdb"), "--pgdata=data", "--username=postgres", "--auth=trust",
 		"--encoding=UTF8", "--locale=C", "--no-sync", "--wal-segsize=1")
 	initdb.SysProcAttr = &syscall.SysProcAttr{Credential: account}
 	copyTemplate(t, filepath.Join(dir, "data"), initdb)
+	writeFile(t, filepath.Join(dir, "data", "pg_hba.conf"), fmt.Sprintf(
+		"host all +%s 127.0.0.1/32 scram-sha-256\nhost all,replication all 127.0.0.1/32 trust\n", passwordGroup))
+	if o.certs != nil {
+		// Postgres wants a key that only its own user can read.
+		run(t, exec.Command("install", "-m", "600", o.certs.Cert, o.certs.Key, filepath.Join(dir, "data")))
+		if account != nil {
+			run(t, exec.Command("chown", "-R", "postgres", dir))
+		}
+		writeFile(t, filepath.Join(dir, "data", "postgresql.auto.conf"), "ssl = on\nssl_cert_file = 'cert.pem'\nssl_key_file = 'key.pem'\n")
+	}
+	s := servePostgres(t, dir, account, o)
+	_, err := s.admin.Exec("CREATE ROLE " + passwordGroup)
+	check(t, err)
+	return s
+}
 
+// passwordGroup holds the roles whose passwords the server checks. It trusts any other.
+const passwordGroup = "with_password"
+
+// StartStandby starts a streaming standby of the server of d, which is from [StartPostgres], and returns its address.
+func StartStandby(t TB, d *Database) (addr string) {
+	t.Helper()
+	dir := scratchDir(t, "standby")
+	account := unprivileged(t, dir)
+	backup := exec.Command(postgresProgram(t, "pg_basebackup"), "--dbname="+d.URL, "--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+	backup.Dir, backup.SysProcAttr = dir, &syscall.SysProcAttr{Credential: account}
+	run(t, backup)
+	return servePostgres(t, dir, account, options{}).addr
+}
+
+func postgresProgram(t TB, name string) string {
+	t.Helper()
+	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin") // the pattern is well-formed
+	slices.Reverse(debian)
+	return program(t, name, debian...)
+}
+
+func servePostgres(t TB, dir string, account *syscall.Credential, o options) *sqlServer {
+	t.Helper()
 	port := FreePorts(t, 1)
-	argv := []string{program(t, "postgres", debian...), "-D", "data", "-p", strconv.Itoa(port)}
+	argv := []string{postgresProgram(t, "postgres"), "-D", "data", "-p", strconv.Itoa(port)}
 	for _, setting := range []string{
 		"listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=300", "timezone=UTC",
 		"wal_level=logical", "max_wal_senders=48", "max_replication_slots=96", "max_wal_size=1GB",

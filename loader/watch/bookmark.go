@@ -8,9 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"tiercache/conf"
+	"tiercache/loader/connect"
 )
 
 // Postgres keeps its log only for a slot, and a stream's own ends with it. A bookmark is a slot that nobody reads.
@@ -27,6 +26,7 @@ const (
 
 type bookmark struct {
 	database *conf.Database
+	login    *connect.Connector
 	lasting  bool
 	// next returns the checkpoint that the slot may be moved to in the next round. With nil it stays where it is.
 	next func() *checkpoint
@@ -76,7 +76,7 @@ func (f *follower) keepBookmark(running **bookmark, wanted bool) {
 	switch old := *running; {
 	case wanted && old == nil:
 		ctx, stop := context.WithCancel(context.Background())
-		b := &bookmark{database: f.plan.database, lasting: running == &f.lasting, next: f.latest, log: f.log, stop: stop, ended: make(chan struct{})}
+		b := &bookmark{database: f.plan.database, login: f.plan.login, lasting: running == &f.lasting, next: f.latest, log: f.log, stop: stop, ended: make(chan struct{})}
 		if b.lasting {
 			b.next = func() *checkpoint { return keep(f.w.sink, b.database.WatchSlot, f.latest()) }
 		}
@@ -124,11 +124,7 @@ func (b *bookmark) run(ctx context.Context) {
 
 // hold makes the slot, and moves it along until something fails.
 func (b *bookmark) hold(ctx context.Context) error {
-	config, err := postgresConfig(b.database)
-	if err != nil {
-		return err
-	}
-	conn, err := pgconn.ConnectConfig(ctx, &config.Config)
+	conn, err := openSession(ctx, postgresSessions(b.login))
 	if err != nil {
 		return err
 	}

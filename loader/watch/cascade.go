@@ -36,7 +36,7 @@ func (m *mysql) inspectCascades(ctx context.Context, found *catalog, name string
 	all := cascadesOf(table.schema, definition, func(key namedCascade) []*rule {
 		return slices.DeleteFunc(slices.Clone(table.rules), func(child *rule) bool {
 			return slices.ContainsFunc(child.target.rules, func(r *rule) bool {
-				in, watched := splitName(r.Table, m.config.DBName)
+				in, watched := splitName(r.Table, m.sessions.Session().Database)
 				exempt := r != child && in == key.schema && watched == key.parent && key.namesSameKeys(child, r)
 				if exempt && key.onUpdate {
 					found.cascading[r] = append(found.cascading[r], key.names...)

@@ -27,10 +27,7 @@ func Check(ctx context.Context, set *loader.Set, report func(check.Result)) {
 }
 
 func checkStream(ctx context.Context, p *plan, report func(check.Result)) error {
-	src, err := newSource(p)
-	if err != nil {
-		return err
-	}
+	src := newSource(p)
 	defer src.close()
 	found, err := query(ctx, (&inspector{source: src, plan: p}).inspect)
 	if err != nil {

@@ -13,7 +13,8 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
-	driver "github.com/go-sql-driver/mysql"
+
+	"tiercache/loader/connect"
 )
 
 // dump is a connection on which the server sends its binlog. The library's
@@ -29,29 +30,18 @@ type dump struct {
 }
 
 // openDump asks for the log from a place in a file on. The connection ends with ctx.
-func openDump(ctx context.Context, config *driver.Config, mariaDB bool, file string, place uint32) (*dump, error) {
-	d := &dump{}
-	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
-		socket, err := (&net.Dialer{Timeout: silenceLimit}).DialContext(ctx, network, addr)
-		if err == nil {
-			d.hangUp = context.AfterFunc(ctx, func() { _ = socket.Close() })
-		}
-		return socket, err
-	}
-	var err error
-	d.conn, err = client.ConnectWithDialer(ctx, "tcp", config.Addr, config.User, config.Passwd, "", dial, func(c *client.Conn) error {
-		c.SetTLSConfig(config.TLS)
-		c.ReadTimeout, c.WriteTimeout = silenceLimit, silenceLimit
-		return nil
-	})
+func openDump(ctx context.Context, sessions connect.MySQL, mariaDB bool, file string, place uint32) (*dump, error) {
+	conn, err := sessions.Raw(ctx, silenceLimit)
 	if err != nil {
 		return nil, err
 	}
+	socket := conn.Conn.Conn
+	d := &dump{conn: conn, hangUp: context.AfterFunc(ctx, func() { _ = socket.Close() })}
 	if err := d.request(mariaDB, file, place); err != nil {
 		d.close()
 		return nil, err
 	}
-	d.in = bufio.NewReaderSize(impatient{d.conn.Conn.Conn}, 64<<10)
+	d.in = bufio.NewReaderSize(impatient{socket}, 64<<10)
 	return d, nil
 }
 

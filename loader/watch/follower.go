@@ -101,7 +101,7 @@ func (f *follower) health(n candidate) cluster.Health {
 
 func (f *follower) setPlan(p *plan) {
 	f.maxLag = p.database.WatchMaxLag
-	sameServer := f.plan != nil && f.plan.database.WatchURL == p.database.WatchURL && f.plan.database.WatchSlot == p.database.WatchSlot
+	sameServer := f.plan != nil && f.plan.login == p.login && f.plan.database.WatchSlot == p.database.WatchSlot
 	if sameServer && slices.Equal(f.plan.targets, p.targets) {
 		return
 	}

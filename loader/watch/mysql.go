@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"slices"
 	"strconv"
@@ -16,16 +15,16 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 	driver "github.com/go-sql-driver/mysql"
 
-	"tiercache/loader"
+	"tiercache/loader/connect"
 )
 
 // mysql reads the row binlog of MySQL or MariaDB. The server keeps that log
 // whoever reads it, so a stream can begin where another ended.
 type mysql struct {
-	plan   *plan
-	config *driver.Config
-	db     *sql.DB
-	server atomic.Pointer[mysqlServer]
+	plan     *plan
+	sessions connect.MySQL
+	db       *sql.DB
+	server   atomic.Pointer[mysqlServer]
 
 	events *events
 	at     position
@@ -42,21 +41,15 @@ var mysqlSession = map[string]string{
 	"sql_select_limit":      "18446744073709551615",
 }
 
-func newMySQL(p *plan) (source, error) {
-	config, err := loader.MySQLConfig(string(p.database.WatchURL))
-	if err != nil {
-		return nil, &fault{cause: causeBadURL}
+func newMySQL(p *plan) source {
+	sessions := connect.MySQL{Connector: p.login, Options: []driver.Option{func(config *driver.Config) error {
+		config.InterpolateParams = true // one round trip for each query
+		return nil
+	}}}
+	for name, value := range mysqlSession {
+		sessions.Options = append(sessions.Options, driver.AddParam(name, value))
 	}
-	config.InterpolateParams = true // one round trip for each query
-	if config.Params == nil {
-		config.Params = map[string]string{}
-	}
-	maps.Copy(config.Params, mysqlSession)
-	connector, err := driver.NewConnector(config)
-	if err != nil {
-		return nil, err
-	}
-	return &mysql{plan: p, config: config, db: sql.OpenDB(connector)}, nil
+	return &mysql{plan: p, sessions: sessions, db: sessions.DB()}
 }
 
 func (m *mysql) side() *sql.DB { return m.db }
@@ -114,7 +107,7 @@ func (m *mysql) open(ctx context.Context, resume *position, _ bool) (start posit
 // dump asks for the log from offset on, and reads as far as the description of its file.
 func (m *mysql) dump(ctx context.Context, offset uint64) error {
 	server := m.server.Load()
-	d, err := openDump(ctx, m.config, server.mariaDB, fmt.Sprintf("%s.%06d", server.basename, offset>>32), uint32(offset))
+	d, err := openDump(ctx, m.sessions, server.mariaDB, fmt.Sprintf("%s.%06d", server.basename, offset>>32), uint32(offset))
 	if err != nil {
 		return server.explain(err)
 	}
@@ -134,7 +127,7 @@ func (m *mysql) dump(ctx context.Context, offset uint64) error {
 // explain adds the remedy to a refusal to send the log.
 func (s *mysqlServer) explain(err error) error {
 	refusal, ok := errors.AsType[*protocol.MyError](err)
-	if ok && (refusal.Code == protocol.ER_SPECIFIC_ACCESS_DENIED_ERROR || refusal.Code == protocol.ER_ACCESS_DENIED_ERROR) {
+	if ok && !turnedAway(err) && (refusal.Code == protocol.ER_SPECIFIC_ACCESS_DENIED_ERROR || refusal.Code == protocol.ER_ACCESS_DENIED_ERROR) {
 		return &fault{cause: "the user lacks the REPLICATION SLAVE privilege", remedy: grantReplication(s.account), err: err}
 	}
 	return err
@@ -146,7 +139,7 @@ func unreplayable(err error) bool {
 		return refusal.Code == protocol.ER_MASTER_FATAL_ERROR_READING_BINLOG
 	}
 	_, network := errors.AsType[net.Error](err)
-	return !network && !errors.Is(err, protocol.ErrBadConn) && !errors.Is(err, context.Canceled)
+	return !network && !turnedAway(err) && !errors.Is(err, protocol.ErrBadConn) && !errors.Is(err, context.Canceled)
 }
 
 func (m *mysql) read(ctx context.Context, out receiver) error {

@@ -81,7 +81,7 @@ func (m *mysql) inspect(ctx context.Context) (*catalog, error) {
 	found, server := newCatalog(), &mysqlServer{}
 	for _, name := range m.plan.tableNames() {
 		table := &mysqlTable{rules: m.plan.tables[name], columns: map[string]mysqlColumn{}}
-		table.schema, table.name = splitName(name, m.config.DBName)
+		table.schema, table.name = splitName(name, m.sessions.Session().Database)
 		server.tables = append(server.tables, table)
 	}
 	if err := m.inspectServer(ctx, found, server); err != nil {

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -14,12 +15,10 @@ import (
 	"time"
 
 	"github.com/jackc/pglogrepl"
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
-	"github.com/jackc/pgx/v5/stdlib"
 
-	"tiercache/conf"
+	"tiercache/loader/connect"
 )
 
 const (
@@ -36,7 +35,7 @@ const (
 // the connection, so it cannot fill the disk, and a replay needs a bookmark to copy.
 type postgres struct {
 	plan     *plan
-	config   *pgx.ConnConfig
+	sessions connect.Postgres
 	db       *sql.DB
 	tables   atomic.Pointer[map[uint32][]*postgresTable] // by the OID of each table and of its partitions
 	conn     *pgconn.PgConn
@@ -45,29 +44,25 @@ type postgres struct {
 	progress progress
 }
 
-func postgresConfig(database *conf.Database) (*pgx.ConnConfig, error) {
-	config, err := pgx.ParseConfig(string(database.WatchURL))
-	if err != nil {
-		return nil, &fault{cause: causeBadURL}
-	}
-	for name, value := range map[string]string{
+// postgresSessions opens connections that are all to one server, whichever of the URL's hosts that is.
+func postgresSessions(login *connect.Connector) connect.Postgres {
+	return connect.Postgres{Connector: login, Pin: new(connect.Pin), Settings: map[string]string{
 		"application_name": applicationName, "client_encoding": "UTF8", "timezone": "UTC", "datestyle": "ISO", "jit": "off",
 		"bytea_output": "hex", "extra_float_digits": "1",
-	} {
-		config.RuntimeParams[name] = value
-	}
-	config.ConnectTimeout = silenceLimit
-	return config, nil
+	}}
 }
 
-func newPostgres(p *plan) (source, error) {
-	config, err := postgresConfig(p.database)
-	if err != nil {
-		return nil, err
-	}
-	side := config.Copy()
-	side.RuntimeParams["statement_timeout"] = strconv.FormatInt(silenceLimit.Milliseconds(), 10) // ends on the server what is given up here
-	return &postgres{plan: p, config: config, db: stdlib.OpenDB(*side)}, nil
+func openSession(ctx context.Context, sessions connect.Postgres) (*pgconn.PgConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
+	defer cancel()
+	return sessions.Connect(ctx)
+}
+
+func newPostgres(p *plan) source {
+	sessions := postgresSessions(p.login)
+	// This ends on the server what is given up here.
+	side := sessions.With(map[string]string{"statement_timeout": strconv.FormatInt(silenceLimit.Milliseconds(), 10)})
+	return &postgres{plan: p, sessions: sessions, db: side.DB()}
 }
 
 func (p *postgres) side() *sql.DB { return p.db }
@@ -82,12 +77,10 @@ func (p *postgres) close() {
 func (p *postgres) open(ctx context.Context, resume *position, beside bool) (start position, resumed bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, slotLimit)
 	defer cancel()
-	config := p.config.Config.Copy()
-	config.RuntimeParams["replication"] = "database"
-	config.RuntimeParams["wal_sender_timeout"] = senderTimeout
-	if p.conn, err = pgconn.ConnectConfig(ctx, config); err != nil {
-		return start, false, &fault{cause: causeRefused, err: err,
-			remedy: "point watch_url at Postgres itself, not at a pooler, and leave room in max_wal_senders"}
+	if p.conn, err = openSession(ctx, p.sessions.With(map[string]string{"replication": "database", "wal_sender_timeout": senderTimeout})); err != nil {
+		f := asFault(causeRefused, err)
+		f.remedy = cmp.Or(f.remedy, "point watch_url at Postgres itself, not at a pooler, and leave room in max_wal_senders")
+		return start, false, f
 	}
 	if err := prepareSession(ctx, p.conn); err != nil {
 		return start, false, err

@@ -13,11 +13,13 @@ import (
 
 	"tiercache/conf"
 	"tiercache/loader"
+	"tiercache/loader/connect"
 )
 
 // plan is what one stream follows: a database and the rules of its loaders.
 type plan struct {
 	database *conf.Database
+	login    *connect.Connector
 	targets  []*target
 	tables   map[string][]*rule // by the table's name as the configuration spells it
 }
@@ -77,7 +79,7 @@ func plans(set *loader.Set, previous map[targetID]*target) map[string]*plan {
 		}
 		p := all[l.Database.Name]
 		if p == nil {
-			p = &plan{database: l.Database.Conf, tables: map[string][]*rule{}}
+			p = &plan{database: l.Database.Conf, login: l.Database.Stream(), tables: map[string][]*rule{}}
 			all[l.Database.Name] = p
 		}
 		t := newTarget(l)

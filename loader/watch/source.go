@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"tiercache/conf"
+	"tiercache/loader/connect"
 )
 
 const (
@@ -46,7 +47,7 @@ type receiver interface {
 	refresh(ctx context.Context) error
 }
 
-func newSource(p *plan) (source, error) {
+func newSource(p *plan) source {
 	if p.database.Engine == conf.Postgres {
 		return newPostgres(p)
 	}
@@ -91,15 +92,28 @@ func asFault(cause string, err error) *fault {
 	if f, ok := errors.AsType[*fault](err); ok {
 		return f
 	}
+	if f, ok := errors.AsType[*connect.Fault](err); ok {
+		return &fault{cause: string(f.Cause), remedy: f.Remedy, err: loginError{f}}
+	}
 	return &fault{cause: cause, err: err}
+}
+
+// loginError leaves out the cause, which its fault says already.
+type loginError struct{ fault *connect.Fault }
+
+func (e loginError) Error() string { return e.fault.Unwrap().Error() }
+func (e loginError) Unwrap() error { return e.fault }
+
+// turnedAway reports that a server gave no connection, which says nothing of its log or of a stream that is open.
+func turnedAway(err error) bool {
+	_, is := errors.AsType[*connect.Fault](err)
+	return is
 }
 
 const (
 	causeUnreachable = "the database cannot be queried"
 	causeRefused     = "the stream cannot be opened"
 	causeBroken      = "the stream broke"
-	// The parser's own error may quote the URL.
-	causeBadURL = "watch_url is not a valid URL"
 )
 
 // errUnreplayable marks a failure that a replay would run into again.

@@ -112,10 +112,8 @@ func (s *stream) close() {
 	<-s.ended
 }
 
-func (s *stream) run(ctx context.Context, from origin) (err error) {
-	if s.source, err = newSource(s.plan); err != nil {
-		return err
-	}
+func (s *stream) run(ctx context.Context, from origin) error {
+	s.source = newSource(s.plan)
 	defer s.source.close()
 	s.inspector = inspector{source: s.source, plan: s.plan}
 	if err := s.refresh(ctx); err != nil {
@@ -238,7 +236,7 @@ func (s *stream) advance(p position) {
 func (s *stream) keepInspecting(ctx context.Context) error {
 	for sleep(ctx, inspectEvery) {
 		err := s.refresh(ctx)
-		if f, failed := errors.AsType[*fault](err); failed && f.cause == causeUnreachable && ctx.Err() == nil {
+		if f, failed := errors.AsType[*fault](err); failed && (f.cause == causeUnreachable || turnedAway(f)) && ctx.Err() == nil {
 			s.mu.Lock()
 			s.blind, s.slow = f, true // the way to the database may be slow for the heartbeats too
 			s.mu.Unlock()
