@@ -18,8 +18,8 @@ import (
 // The default covers a JVM's start on a busy machine, and a client's timers of a minute.
 var patience = flag.Duration("patience", 3*testbed.Patience, "how long an app may take to answer, to recover, or to spread its traffic")
 
-// An app is one client on one side, with one server as its seed. KEYS and the values of a reply are joined by commas,
-// and nil is nothing.
+// An app is one client on one side, with the first master as its seed, and all in $REDIS_SEEDS.
+// KEYS and the values of a reply are joined by commas, and nil is nothing.
 //
 //	set KEYS ID       store ID, with a command for each key
 //	get KEYS ID
@@ -33,6 +33,8 @@ var patience = flag.Duration("patience", 3*testbed.Patience, "how long an app ma
 type app struct {
 	*harness.App
 	name string
+	// limit is how long a request may take.
+	limit time.Duration
 
 	mu      sync.Mutex
 	waiting []chan harness.Reply // by ID
@@ -40,10 +42,11 @@ type app struct {
 
 var errDied = errors.New("the app died")
 
-func startApp(t testbed.TB, name string, command []string, seed string) *app {
-	a := &app{name: name}
+func startApp(t testbed.TB, name string, command []string, seeds ...string) *app {
+	a := &app{name: name, limit: *patience}
 	script := "SCRIPT=redis.call('SET', KEYS[1], ARGV[1]) return redis.call('GET', KEYS[1]) -- " + name // no other app loads it
-	a.App = harness.Start(t, command, append(harness.Env(seed), script), func(r harness.Reply) {
+	env := append(harness.Env(seeds[0]), "REDIS_SEEDS="+strings.Join(seeds, ","), script)
+	a.App = harness.Start(t, command, env, func(r harness.Reply) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		a.waiting[r.ID] <- r
@@ -56,6 +59,7 @@ type call struct {
 	app    *app
 	op, id string
 	reply  chan harness.Reply
+	limit  time.Duration
 }
 
 func (a *app) begin(op string, keys ...string) call {
@@ -65,7 +69,7 @@ func (a *app) begin(op string, keys ...string) call {
 	a.waiting = append(a.waiting, reply)
 	a.mu.Unlock()
 	a.Send(op, strings.Join(keys, ","), id)
-	return call{a, op, strconv.Itoa(id), reply}
+	return call{a, op, strconv.Itoa(id), reply, a.limit}
 }
 
 func (c call) wait() ([]string, error) {
@@ -77,8 +81,8 @@ func (c call) wait() ([]string, error) {
 		return strings.Split(r.Value, ","), nil
 	case <-c.app.Exited:
 		return nil, errDied
-	case <-time.After(*patience):
-		return nil, fmt.Errorf("%s: no answer in %v", c.op, *patience)
+	case <-time.After(c.limit):
+		return nil, fmt.Errorf("%s: no answer in %v", c.op, c.limit)
 	}
 }
 

@@ -26,18 +26,21 @@ type client struct {
 	command []string
 	// lacks is the checks that it has no call for with default options.
 	lacks []string
+	// shuns is set if it never again dials a server that it has found down. It must recover, but cannot use every master.
+	shuns bool
 }
 
 func source(name string) string { return harness.Path("cluster/apps/" + name) }
 
 var clients = []client{
-	{"go-redis", []string{harness.Installed("goredis-cluster")}, nil},
-	{"ioredis", []string{"node", source("ioredis_cluster.js")}, []string{"SSUBSCRIBE"}},
-	{"node-redis", []string{"node", source("node_redis_cluster.js")}, nil},
-	{"redis-py", harness.Python(source("redis_py_cluster.py")), nil},
-	{"Lettuce", harness.Java("spring", "LettuceClusterApp"), nil},
-	{"Jedis", harness.Java("java", "JedisClusterApp"), nil},
-	{"phpredis", []string{"php", source("phpredis_cluster.php")}, []string{"SSUBSCRIBE"}},
+	{name: "go-redis", command: []string{harness.Installed("goredis-cluster")}},
+	{name: "ioredis", command: []string{"node", source("ioredis_cluster.js")}, lacks: []string{"SSUBSCRIBE"}},
+	{name: "node-redis", command: []string{"node", source("node_redis_cluster.js")}},
+	{name: "redis-py", command: harness.Python(source("redis_py_cluster.py"))},
+	{name: "Lettuce", command: harness.Java("spring", "LettuceClusterApp")},
+	{name: "Jedis", command: harness.Java("java", "JedisClusterApp")},
+	{name: "phpredis", command: []string{"php", source("phpredis_cluster.php")}, lacks: []string{"SSUBSCRIBE"}},
+	{name: "phpredis-worker", command: []string{"php", source("phpredis_cluster.php"), "worker"}, lacks: []string{"SSUBSCRIBE"}, shuns: true},
 }
 
 func TestClusterClients(t *testing.T) {

@@ -16,6 +16,8 @@ const (
 	keysPerThread = 12
 	// pause is between a thread's steps, of four requests each.
 	pause = 80 * time.Millisecond
+	// tooSlow is when a request has failed, and its thread goes on. That alone is no fault.
+	tooSlow = 5 * time.Second
 )
 
 // traffic is one app's requests during one fault.
@@ -81,6 +83,7 @@ func (th *thread) run() {
 
 func (th *thread) request(op, key string) (id, value string, worked bool) {
 	began, c := time.Now(), th.app.begin(op, key)
+	c.limit = tooSlow
 	values, err := c.wait()
 	th.mu.Lock()
 	defer th.mu.Unlock()

@@ -27,21 +27,36 @@ type trial struct {
 
 func (tr *trial) run() {
 	tr.table = [][]string{{"Client"}}
+	var seeds []string
+	for _, m := range tr.side.masters() {
+		seeds = append(seeds, m.Addr)
+	}
 	for _, c := range tr.clients { // one after another, since a crowd of starting JVMs starves the rest
-		a := startApp(tr.t, c.name, c.command, tr.side.masters()[0].Addr)
+		a := startApp(tr.t, c.name, c.command, seeds...)
 		if _, err := a.ask("get", "first"); err != nil {
 			tr.t.Fatalf("%s did not start: %v\n%s", c.name, err, harness.Tail(a.Log()))
 		}
+		a.limit = tr.recovery
 		tr.apps, tr.table = append(tr.apps, a), append(tr.table, []string{c.name})
 	}
 	defer tr.report()
 
-	tr.use("ordinary use")
+	tr.use("ordinary use", tr.apps)
 	linger := func() { time.Sleep(time.Second) } // so that every app meets each state
 	tr.fault("kill", tr.side.kill)
 	tr.fault("return", tr.side.revive)
 	tr.fault("rolling restart", func() { tr.side.roll(linger) })
-	tr.use("use afterwards")
+	tr.use("use afterwards", tr.forgiving())
+}
+
+// forgiving is the apps that can use a master again after its restart.
+func (tr *trial) forgiving() (apps []*app) {
+	for i, a := range tr.apps {
+		if !tr.clients[i].shuns {
+			apps = append(apps, a)
+		}
+	}
+	return apps
 }
 
 // column adds a stage's results to the table.
@@ -52,8 +67,11 @@ func (tr *trial) column(stage string, cell func(i int, a *app) string) {
 	}
 }
 
-func (tr *trial) use(stage string) {
+func (tr *trial) use(stage string, apps []*app) {
 	tr.column(stage, func(i int, a *app) string {
+		if !slices.Contains(apps, a) {
+			return "-"
+		}
 		for _, store := range tr.side.stores() { // so that no table is shrinking, and no turn depends on the last
 			store.Do("FLUSHALL")
 		}
@@ -89,7 +107,7 @@ func (tr *trial) fault(stage string, cause func()) {
 	for _, traffic := range all {
 		verdicts = append(verdicts, traffic.verdict(tr.side))
 	}
-	uneven := awaitSpread(tr.apps, tr.side, tr.recovery)
+	uneven := awaitSpread(tr.forgiving(), tr.side, tr.recovery)
 	tr.column(stage, func(i int, a *app) string {
 		if err := cmp.Or(verdicts[i], uneven[a]); err != nil {
 			tr.harm("%s, %s: %v\n%s", a.name, stage, err, harness.Tail(a.Log()))

@@ -1,11 +1,15 @@
 <?php
-// Keeps one client for its whole life, as a queue worker does. A web request would get a new map each time.
+// Makes a client for each request, as under PHP-FPM. As a "worker" it keeps one until that throws.
 require __DIR__ . '/../../apps/harness.php';
 
-$redis = new RedisCluster(null, [substr(getenv('REDIS_URL'), strlen('redis://'))]);
+function connect(): RedisCluster
+{
+    return new RedisCluster(null, explode(',', getenv('REDIS_SEEDS'))); // a new client knows only these
+}
 
-if ($argc > 1) { // a subscriber never returns, so it is a process of its own
-    $redis->subscribe([$argv[1]], fn ($redis, $channel, $message) => print "$message\n");
+$role = $argv[1] ?? 'web';
+if ($role === 'subscriber') { // it never returns, so it is a process of its own
+    connect()->subscribe([$argv[2]], fn ($redis, $channel, $message) => print "$message\n");
     exit(1);
 }
 
@@ -33,7 +37,7 @@ function answer(RedisCluster $redis, string $op, array $keys, string $id): array
         case 'publish':
             return [$redis->publish($keys[0], $id)];
         case 'subscribe':
-            $subscriber = proc_open([PHP_BINARY, __FILE__, $keys[0]], [1 => ['pipe', 'w']], $pipes);
+            $subscriber = proc_open([PHP_BINARY, __FILE__, 'subscriber', $keys[0]], [1 => ['pipe', 'w']], $pipes);
             $message = trim(fgets($pipes[1]));
             proc_terminate($subscriber);
             return [$message];
@@ -55,11 +59,13 @@ function answer(RedisCluster $redis, string $op, array $keys, string $id): array
     }
 }
 
-serve(function (string $op, string $keys, string $id) use ($redis): string {
-    $redis->clearLastError();
+serve(function (string $op, string $keys, string $id) use ($role): string {
+    static $kept = null;
+    [$redis, $kept] = [$kept ?? connect(), null];
     $values = answer($redis, $op, explode(',', $keys), $id);
     if ($error = $redis->getLastError()) { // some errors are returned as false, not thrown
         throw new RedisClusterException($error);
     }
+    $kept = $role === 'worker' ? $redis : null;
     return implode(',', $values);
 });

@@ -56,28 +56,36 @@ func Start(t testbed.TB, command, env []string, answered func(Reply)) *App {
 		t.Fatalf("%v: `make test-clients` installs the apps", err)
 	}
 	a := &App{Exited: make(chan struct{}), input: input}
-	go a.listen(output, answered)
+	go func() {
+		defer close(a.Exited)
+		a.listen(output, answered)
+		_ = cmd.Wait() // the outcome is in ProcessState
+		a.log(cmd.ProcessState.String())
+	}()
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill() // it may have died
-		_ = cmd.Wait()         // closes the output, even if a child still has it
+		output.Close()         // a child may still have the other end
 		<-a.Exited
 	})
 	return a
 }
 
 func (a *App) listen(output io.Reader, answered func(Reply)) {
-	defer close(a.Exited)
 	lines := bufio.NewScanner(output)
 	for lines.Buffer(nil, longestLine); lines.Scan(); {
 		if m := replyLine.FindStringSubmatch(lines.Text()); m != nil {
 			id, _ := strconv.Atoi(m[2])
 			answered(Reply{id, m[1] == "ok", m[3]})
-			continue
+		} else {
+			a.log(lines.Text())
 		}
-		a.mu.Lock()
-		a.output = append(a.output, lines.Text())
-		a.mu.Unlock()
 	}
+}
+
+func (a *App) log(line string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.output = append(a.output, line)
 }
 
 // Send makes a request. An app that has died shows in Exited.
@@ -93,7 +101,7 @@ func (a *App) Died() bool {
 	}
 }
 
-// Log is what the app has printed besides replies.
+// Log is what the app has printed besides replies, and how it exited.
 func (a *App) Log() string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
