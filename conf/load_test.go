@@ -90,12 +90,9 @@ func TestFaultsNameTheirLineAndFieldAndNoSecret(t *testing.T) {
 		"upstream: {url: 'redis://r', cluster: {addrs: 'a:1'}}":                   "1: upstream: want exactly one",
 		"upstream: {sentinel: {addrs: 'a:1'}}":                                    "1: upstream.sentinel.master: is required",
 		"upstream: {cluster: {addrs: 'redis://:hunter2@a:1'}}":                    "1: upstream.cluster.addrs[0]: want host:port",
-		"upstream: {url: 'redis://:hunter2@r/3'}":                                 "1: upstream.url: cannot name a database",
-		"upstream: {url: 'unix:///r.sock?db=3'}":                                  "1: upstream.url: cannot name a database",
 		"upstream: {url: 'redis://:hunter2%@r'}":                                  "1: upstream.url: want redis://",
 		"upstream: {url: 'redis://u:1/hunter2@r'}":                                "1: upstream.url: want redis://",
 		"upstream: {url: 'r:6379'}":                                               "1: upstream.url: want redis://",
-		"upstream: {url: 'redis://r?password=hunter2'}":                           "1: upstream.url: takes no ?options",
 		"upstream: {url: 'redis://:hunter2@r', password: other}":                  "1: upstream.password: differs",
 		"upstream: {url: 'redis://r', timeout: 2s, dead_after: 1s}":               "1: upstream.dead_after: must be at least",
 		"databases: {a: {url: 'u:hunter2@tcp(db)/x'}}":                            "1: databases.a.url: want postgres://",
@@ -216,22 +213,6 @@ loaders:
 	equal(t, string(c.Databases["a"].URL), "sqlite:"+dir+"/data/a.db")
 	equal(t, c.Loaders["p"].Query, query)
 	equal(t, strings.Contains(fmt.Sprintf("%v %+[1]v %#[1]v", *c), "from file"), false)
-}
-
-func TestUpstreamURLIsSplit(t *testing.T) {
-	for url, want := range map[string]string{
-		"redis://r":                    "tcp r:6379   false",
-		"redis://:p%40ss@[::1]:7000/0": "tcp [::1]:7000  p@ss false",
-		"rediss://u:p@r:1/":            "tcp r:1 u p true",
-		"unix://u:p@/run/r.sock?db=0":  "unix /run/r.sock u p false",
-	} {
-		c, err := Load("", Overrides{Upstream: url})
-		if err != nil {
-			t.Fatal(err)
-		}
-		u := c.Upstream
-		equal(t, fmt.Sprintln(u.Network, u.Addr, u.Username, string(u.Password), u.TLS != nil), want+"\n")
-	}
 }
 
 func TestFlagsWinAndAreCheckedLikeFields(t *testing.T) {

@@ -9,11 +9,23 @@ import (
 // "tls" itself, which is not among them.
 var reloadable = []string{
 	"password", "users", "tls.cert", "tls.key", "cluster.secret", "databases", "loaders", "computed", "spread_ttl", "limits", "log.level",
+	"upstream.username", "upstream.password", "upstream.sentinel.username", "upstream.sentinel.password",
+	"upstream.tls.ca", "upstream.tls.cert", "upstream.tls.key", "upstream.tls.server_name", "upstream.tls.insecure_skip_verify",
 }
 
 // NeedsRestart lists the fields that differ in next and that SIGHUP cannot apply.
 func (c *Config) NeedsRestart(next *Config) []string {
-	return fixedChanges(reflect.ValueOf(c), reflect.ValueOf(next), "")
+	return fixedChanges(reflect.ValueOf(c.withBareURL()), reflect.ValueOf(next.withBareURL()), "")
+}
+
+// withBareURL leaves only the address in upstream.url. The rest of it has gone into other fields.
+func (c *Config) withBareURL() *Config {
+	if c.Upstream == nil {
+		return c
+	}
+	bare, upstream := *c, *c.Upstream
+	bare.Upstream, upstream.URL = &upstream, Secret(upstream.Network+" "+upstream.Addr)
+	return &bare
 }
 
 func fixedChanges(old, next reflect.Value, path string) []string {

@@ -1,18 +1,12 @@
 package conf
 
-import (
-	"cmp"
-	"net"
-	"net/url"
-	"strings"
-)
-
 func (c *Config) completeUpstream(f *faults) {
 	u := c.Upstream
 	hasURL, hasSentinel, hasCluster := u.URL != "", u.Sentinel != nil, u.Cluster != nil
 	switch {
 	case hasURL && !hasSentinel && !hasCluster:
 		c.splitUpstreamURL(f)
+		c.inheritDatabase()
 	case hasSentinel && !hasURL && !hasCluster:
 		f.require(u.Sentinel.Master != "", "upstream.sentinel.master", required)
 		f.require(len(u.Sentinel.Addrs) > 0, "upstream.sentinel.addrs", required)
@@ -34,43 +28,16 @@ func (c *Config) completeUpstream(f *faults) {
 	c.completeClientTLS(f, "upstream.tls", u.TLS)
 }
 
-// splitUpstreamURL fills in the address, the credentials and TLS from the URL.
-func (c *Config) splitUpstreamURL(f *faults) {
-	const path = "upstream.url"
-	const form = "want redis://[user:password@]host[:port], rediss://... or unix:///path, with any / ? # % or space in the password percent-encoded"
-	u := c.Upstream
-	parsed, err := url.Parse(string(u.URL)) // its error quotes the URL
-	if err != nil || parsed.Fragment != "" || parsed.Opaque != "" {
-		f.add(path, "%s", form)
-		return
+// inheritDatabase makes the URL's database that of the patterns which name none, since the application's URL has the same.
+func (c *Config) inheritDatabase() {
+	for name, l := range c.Loaders {
+		if !c.has("loaders." + name + ".db") {
+			l.DB = c.Upstream.DB
+		}
 	}
-	query := parsed.Query()
-	databases := query["db"]
-	query.Del("db")
-	switch {
-	case parsed.Scheme == "unix" && parsed.Host+parsed.Path != "":
-		u.Network, u.Addr = "unix", c.resolve(parsed.Host+parsed.Path)
-		f.require(u.TLS == nil, "upstream.tls", "cannot be used on a unix socket")
-	case (parsed.Scheme == "redis" || parsed.Scheme == "rediss") && parsed.Hostname() != "" && strings.Trim(parsed.Path, "/0123456789") == "":
-		u.Network, u.Addr = "tcp", net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), "6379"))
-		f.remoteAddress(path, u.Addr)
-		databases = append(databases, strings.Trim(parsed.Path, "/"))
-	default:
-		f.add(path, "%s", form)
-		return
+	for name, p := range c.Computed {
+		if !c.has("computed." + name + ".db") {
+			p.DB = c.Upstream.DB
+		}
 	}
-	f.require(strings.Trim(strings.Join(databases, ""), "0") == "", path,
-		"cannot name a database number: clients choose theirs with SELECT, and loaders with db")
-	f.require(len(query) == 0, path, "takes no ?options; use the fields of upstream")
-	if parsed.Scheme == "rediss" && u.TLS == nil {
-		u.TLS = new(ClientTLS)
-	}
-
-	name := parsed.User.Username()
-	password, _ := parsed.User.Password()
-	if _, byFlag := c.flags[path]; !byFlag {
-		f.require(name == "" || u.Username == "" || name == u.Username, "upstream.username", "differs from the one in upstream.url")
-		f.require(password == "" || u.Password == "" || Secret(password) == u.Password, "upstream.password", "differs from the one in upstream.url")
-	}
-	u.Username, u.Password = cmp.Or(name, u.Username), cmp.Or(Secret(password), u.Password)
 }

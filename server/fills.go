@@ -139,6 +139,11 @@ func computedKeys(s *session, db int, r *request) (keys []local.Key) {
 	return keys
 }
 
+// setsAcrossShards reports an MSET that a sharded service would split, but not once it has become a script.
+func setsAcrossShards(s *session, r *request) bool {
+	return r.spec.Name == "mset" && s.tiers.Redis.Shape() == upstream.Sharded && !r.inOneSlot() && len(computedKeys(s, s.db, r)) > 0
+}
+
 func (p *computedPlan) addSet(s *session, db int, r *request, args [][]byte, set *setting) [][]byte {
 	guarded, open, hidden := make([]upstream.Guarded, len(r.keys)), false, ""
 	for i, at := range r.keys {

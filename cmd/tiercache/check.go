@@ -39,7 +39,7 @@ func checkConfig(ctx context.Context, o options) error {
 	report(check.Result{What: "read the configuration", Err: err, Remedy: "correct that, and check again; nothing else was tried"})
 	if err == nil {
 		defer set.CloseUnshared(nil)
-		upstream.Check(ctx, cfg.Upstream, set.Patterns(), report)
+		upstream.Check(ctx, cfg, set.Patterns(), report)
 		set.Check(ctx, report)
 		watch.Check(ctx, set, report)
 		warnings = warn(os.Stdout, set)

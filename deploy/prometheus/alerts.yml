@@ -28,6 +28,14 @@ groups:
           summary: '{{ $labels.instance }} cannot reach Redis at {{ $labels.addr }}'
           description: Writes fail, except those of computed keys. Reads are answered from copies and loaders.
 
+      - alert: TiercacheLoginRefused
+        expr: tiercache_redis_logins_refused > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: 'Redis or a Sentinel refuses the login of {{ $labels.instance }}'
+          description: Open connections may still work, but no new one can be made. Correct the credentials, and reload.
+
       - alert: TiercacheRedisNotWritable
         expr: min without (db) (tiercache_redis_writable == 0 and tiercache_redis_up == 1)
         for: 5m

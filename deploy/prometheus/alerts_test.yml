@@ -258,3 +258,19 @@ tests:
       - {series: 'tiercache_clients{instance="a"}', values: 50x30}
       - {series: 'tiercache_clients_limit{instance="a"}', values: 100x30}
     alert_rule_test: [{alertname: TiercacheClientsNearLimit, eval_time: 20m}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_redis_logins_refused{instance="a"}', values: 1x30}
+    alert_rule_test:
+      - alertname: TiercacheLoginRefused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: 'a'}
+            exp_annotations:
+              summary: Redis or a Sentinel refuses the login of a
+              description: Open connections may still work, but no new one can be made. Correct the credentials, and reload.
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_redis_logins_refused{instance="a"}', values: 0x19 1 0x10}
+    alert_rule_test: [{alertname: TiercacheLoginRefused, eval_time: 20m}]

@@ -23,13 +23,26 @@ type Certs struct {
 // NewCerts generates an authority and a certificate.
 func NewCerts(t TB) *Certs {
 	t.Helper()
+	return newCerts(t, []net.IP{net.IPv4(127, 0, 0, 1)})
+}
+
+// NewCertsByName is NewCerts for a certificate that covers localhost, and no address.
+func NewCertsByName(t TB) *Certs {
+	t.Helper()
+	certs := newCerts(t, nil)
+	certs.client.ServerName = "localhost"
+	return certs
+}
+
+func newCerts(t TB, addresses []net.IP) *Certs {
+	t.Helper()
 	ca, caKey := issue(t, &x509.Certificate{
 		Subject: pkix.Name{CommonName: "testbed authority"},
 		IsCA:    true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	}, nil, nil)
 	leaf, key := issue(t, &x509.Certificate{
 		Subject:  pkix.Name{CommonName: "localhost"},
-		DNSNames: []string{"localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		DNSNames: []string{"localhost"}, IPAddresses: addresses,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}, ca, caKey)

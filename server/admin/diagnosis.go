@@ -41,6 +41,7 @@ var findings = []struct {
 	level level
 	find  func(*status) string
 }{
+	{fault, loginRefused},
 	{fault, redisDown},
 	{fault, databaseDown},
 	{fault, overBudget},
@@ -84,6 +85,18 @@ func fromMemory(a answerRates) float64 {
 }
 
 func (d databaseStatus) down() bool { return !d.Reachable || d.Breaker != "closed" }
+
+func loginRefused(st *status) string {
+	if len(st.RefusedLogins) == 0 {
+		return ""
+	}
+	refused := st.RefusedLogins[0]
+	if refused.Sentinel {
+		return fmt.Sprintf("the Sentinel at %s refuses the node's login: correct the credentials in upstream.sentinel, and reload%s", refused.Addr, failing(st.Answers))
+	}
+	return fmt.Sprintf("Redis at %s refuses the node's login, so no new connection can be made: correct the credentials in upstream, and reload%s",
+		refused.Addr, failing(st.Answers))
+}
 
 func redisDown(st *status) string {
 	down := slices.IndexFunc(st.Redis, func(l linkStatus) bool { return !l.Up })

@@ -40,6 +40,13 @@ func TestDiagnosis(t *testing.T) {
 			p.Answers, u.Answers, p.Found, st.Hottest[0].Share = answerRates{"l1": 20}, nil, 0, 1
 		}, well, "All is well: 20 reads"},
 
+		{"a refused login", func(st *status, _, _ *loaderStatus) {
+			redisDies(st)
+			st.RefusedLogins = []refusedLogin{{Addr: "r1:6379"}}
+		}, fault, "Redis at r1:6379 refuses the node's login"},
+		{"a Sentinel's refusal", func(st *status, _, _ *loaderStatus) { st.RefusedLogins = []refusedLogin{{"s1:26379", true}} }, fault,
+			"The Sentinel at s1:26379 refuses the node's login: correct the credentials in upstream.sentinel"},
+
 		{"a flood that the filter absorbs", func(_ *status, _, u *loaderStatus) {
 			u.Answers["bloom"], u.Absent, u.Filter.State = 4000, 33, bloom.Active
 		}, notice, "A flood of absent keys is hitting loader user: 4,233 a second, of which 33 reach the database."},

@@ -55,6 +55,7 @@ var readFamilies = []family{
 	perLink("redis_up", "Whether the link to a Redis master answers.", func(l upstream.LinkState) bool { return l.Up }),
 	perLink("redis_writable", "Whether the master takes loaded rows.", func(l upstream.LinkState) bool { return l.Fillable }),
 	perLink("redis_tracking", "Whether the master reports changed keys.", func(l upstream.LinkState) bool { return l.Tracked }),
+	single(gauge, "redis_logins_refused", "Redis servers and Sentinels that refused the node's latest login.", func(s *snapshot) int { return len(s.refusedLogins) }),
 	single(gauge, "owed_deletes", "Deletes of loader keys and computed keys that wait for Redis to return.", func(s *snapshot) int { return s.OwedDeletes }),
 	single(gauge, "pending_purges", "Purges that have yet to finish in Redis.", func(s *snapshot) int { return s.PendingPurges }),
 	single(counter, "purges_total", "Purges begun.", func(s *snapshot) uint64 { return s.Purges }),

@@ -12,6 +12,7 @@ import (
 	"tiercache/server"
 	"tiercache/tiers"
 	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
 	"tiercache/warm"
 )
 
@@ -22,6 +23,8 @@ type snapshot struct {
 	version string
 	cfg     *conf.Config
 	ready   bool
+
+	refusedLogins []upstream.RefusedLogin
 
 	l1        local.Stats
 	clients   server.Stats
@@ -51,7 +54,8 @@ func (s *Server) snapshot() *snapshot {
 	t := s.tiers
 	now := &snapshot{
 		Stats: t.Stats(), at: time.Now(), version: s.version, cfg: t.Config(), ready: s.node.Ready(),
-		l1: t.L1.Stats(), clients: s.clients.Stats(),
+		refusedLogins: t.Redis.RefusedLogins(),
+		l1:            t.L1.Stats(), clients: s.clients.Stats(),
 		filters: s.node.FilterStats(), warmUps: s.node.WarmUpStats(), streams: s.node.StreamStats(),
 		members: t.Peers.Members(), budgetMembers: t.Peers.BudgetMembers(), inStep: t.Peers.InStep(), cutOff: t.CutOff(),
 	}

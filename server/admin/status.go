@@ -36,6 +36,8 @@ type status struct {
 	// MissingMembers counts nodes that vanished in the last ten minutes without leaving.
 	MissingMembers int  `json:"missing_members"`
 	OutOfStep      bool `json:"out_of_step"`
+	// RefusedLogins are the Redis servers and Sentinels that do not accept the node's credentials.
+	RefusedLogins []refusedLogin `json:"refused_logins"`
 	// CutOff says that the node has peers, and reaches none.
 	CutOff bool `json:"cut_off"`
 
@@ -61,6 +63,11 @@ type l1Status struct {
 	Bytes     uint64  `json:"bytes"`
 	Limit     int64   `json:"limit"`
 	Evictions float64 `json:"evictions"`
+}
+
+type refusedLogin struct {
+	Addr     string `json:"addr"`
+	Sentinel bool   `json:"sentinel"`
 }
 
 type linkStatus struct {
@@ -269,6 +276,9 @@ func (p span) status() *status {
 		},
 		MissingMembers: max(0, now.budgetMembers-len(now.members)), OutOfStep: !now.inStep, CutOff: now.cutOff,
 		OpenKeys: now.OpenLeases,
+	}
+	for _, r := range now.refusedLogins {
+		st.RefusedLogins = append(st.RefusedLogins, refusedLogin{r.Addr, r.Sentinel})
 	}
 	for _, l := range now.Links {
 		st.Redis = append(st.Redis, linkStatus{l.Addr, l.DB, l.Up, l.Fillable, now.cfg.Upstream.Tracking && !l.Tracked})

@@ -39,6 +39,9 @@ const (
 	failoverGrace = 30 * time.Second
 )
 
+// traitShape is the name under which nodes tell each other their upstream.Shape.
+const traitShape = "redis shards"
+
 type verdict int
 
 const (
@@ -122,12 +125,15 @@ func (v *Vetter) compareHistories() {
 	ps := &v.proofs
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	var nodes []string
+	var (
+		nodes  []string
+		shapes []upstream.Shape
+	)
 	for _, m := range v.cluster.Members() {
 		if m.Self {
 			continue
 		}
-		nodes = append(nodes, m.Name)
+		nodes, shapes = append(nodes, m.Name), append(shapes, upstream.Shape(m.Traits[traitShape]))
 		if ps.byNode[m.Name] == nil {
 			ps.byNode[m.Name] = new(proof)
 		}
@@ -139,6 +145,7 @@ func (v *Vetter) compareHistories() {
 			p.record(sameRedis)
 		}
 	}
+	v.redis.HearShapes(shapes)
 	for _, node := range v.cluster.Outsiders() {
 		if nodes = append(nodes, node); ps.byNode[node] == nil {
 			ps.byNode[node] = new(proof)
@@ -153,9 +160,14 @@ func (v *Vetter) followRedis(ctx context.Context, probes *sync.WaitGroup) {
 		historyDue    time.Time
 		wasUp         bool
 		oldGeneration uint64
+		oldShape      upstream.Shape
 	)
 	for {
 		news, redisChanged := v.news.Next(), v.redis.Changed.Next()
+		if shape := v.redis.Shape(); shape != oldShape {
+			oldShape = shape
+			v.publishTraits()
+		}
 		up, generation := v.redis.AllUp(), v.redis.Generation()
 		if up && !wasUp || generation != oldGeneration || !time.Now().Before(historyDue) {
 			historyDue = time.Now().Add(v.readHistory())

@@ -127,6 +127,12 @@ func DoEncoded(via Sender, wire []byte, count int) []resp.Value {
 	return a.replies
 }
 
+// askAboutKey is Do for a key of ours in database 0.
+func (r *Redis) askAboutKey(stalled onStall, command, key string, args ...string) (resp.Value, error) {
+	wire := resp.AppendCommand(nil, append([]string{command, key}, args...)...)
+	return begin(r.Master(key).Link(0).Writes(), Call{Wire: wire, Count: 1}, stalled).result()
+}
+
 // onStall says what becomes of a call that is waited for, once it has stalled.
 type onStall bool
 

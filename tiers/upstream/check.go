@@ -23,16 +23,21 @@ const oldestRedis = 7
 
 // Check reaches each master as a node would, and tries each permission that a
 // node with those loaders and computed patterns needs there. It changes no data.
-func Check(ctx context.Context, cfg *conf.Upstream, patterns []*loader.Loader, report func(check.Result)) {
-	if cfg == nil {
+func Check(ctx context.Context, cfg *conf.Config, patterns []*loader.Loader, report func(check.Result)) {
+	if cfg.Upstream == nil {
 		return
 	}
-	r, err := New(cfg, nil, nil, slog.New(slog.DiscardHandler))
+	r, err := New(cfg.Upstream, nil, nil, slog.New(slog.DiscardHandler))
 	if err != nil {
 		report(check.Result{What: "upstream.tls", Err: err, Remedy: "Name PEM files that this user can read."})
 		return
 	}
 	defer r.Close()
+	r.Configure(cfg)
+	if db := cfg.Upstream.DB; db != 0 {
+		report(check.Result{What: fmt.Sprintf("upstream.url names database %d", db), Note: "That is the default db of loaders and computed patterns. " +
+			"Clients begin in database 0, as on Redis, so keep the number in their URLs."})
+	}
 	for _, addr := range r.checkMasters(ctx, report) {
 		c := &checker{redis: r, patterns: patterns, addr: addr, report: report}
 		c.run(ctx)
@@ -55,34 +60,43 @@ func (c *checker) result(what string, err error, remedy string) {
 }
 
 func (c *checker) run(ctx context.Context) {
-	var err error
-	if c.conn, err = c.redis.dial(ctx, cmp.Or(c.redis.cfg.Network, "tcp"), c.addr); err != nil {
-		c.result("answers", err, "Start it, or correct the address and the TLS settings in upstream.")
+	conn, hello, err := c.redis.sayHello(ctx, c.addr)
+	if _, answered := errors.AsType[handshakeRefused](err); answered || isLoginRefused(err) {
+		c.result("accepts the node", err, remedyForConnecting(err, atRedis, "Mend what it reports. The node needs a master that runs Redis 7 or later."))
+		return
+	} else if err != nil {
+		c.result("answers", err, remedyForConnecting(err, atRedis, "Start it, or correct the address. Check that it is a Redis, and that upstream uses TLS if and only if it does."))
 		return
 	}
-	defer c.conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = c.conn.Close() })()
-	if !c.greet() {
+	c.conn = conn
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if !c.greet(hello) {
 		return
 	}
 	if c.redis.cfg.Tracking {
-		_, err := c.do(trackingOn(ourPrefix + "check")...) // a prefix that no push will match
+		reply, err := c.do(trackingOn(ourPrefix + "check")...) // a prefix that no push will match
 		if err != nil {
 			err = fmt.Errorf("upstream.tracking is on, but: %w", err)
 		}
-		c.result("allows CLIENT TRACKING", err, "Grant +client|tracking, or set upstream.tracking to false.")
+		remedy := "Grant +client|tracking, or set upstream.tracking to false."
+		if reply.Code() == "ERR" {
+			remedy = "It has no CLIENT TRACKING with BCAST, so set upstream.tracking to false. A write made straight to Redis is then seen within l1.max_age."
+		}
+		c.result("allows CLIENT TRACKING", err, remedy)
 	}
+	c.tryShards()
 	for _, l := range c.patterns {
 		if db := l.Conf.DB; db != 0 {
-			_, err := c.do("SELECT", strconv.Itoa(db))
+			reply, err := c.do("SELECT", strconv.Itoa(db))
 			c.result(fmt.Sprintf("has database %d, for %s", db, l.Title()), err,
-				"Grant +select, or change "+l.Path("db")+". Redis Cluster has only database 0.")
+				remedyFor(reply, "SELECT", "Grant +select, or change "+l.Path("db")+" or the number in upstream.url. Redis Cluster and many managed services have only database 0."))
 		}
 	}
 
 	// Redis judges a command as it queues it, and runs none without EXEC.
-	if _, err := c.do("MULTI"); err != nil {
-		c.result("allows MULTI", err, "Grant +multi and +exec. Transactions need them, and so does the rest of this check.")
+	if reply, err := c.do("MULTI"); err != nil {
+		c.result("allows MULTI", err, remedyFor(reply, "MULTI", "Grant +multi and +exec. Transactions need them, and so does the rest of this check."))
 		return
 	}
 	for _, need := range c.needs() {
@@ -90,19 +104,31 @@ func (c *checker) run(ctx context.Context) {
 	}
 }
 
+// tryShards runs a script, as the node does to learn of shards, and then one with each pattern's key and its fence.
+func (c *checker) tryShards() {
+	command := acrossShards
+	if c.redis.Clustered() {
+		command = emptyScript(acrossShards[len(acrossShards)-1])
+	}
+	reply, err := c.do(command...)
+	if reply.Code() == "ERR" && !isCrossSlot(reply) { // permissions are tried later
+		c.result("runs scripts", err, remedyForUnknown("EVAL_RO"))
+	}
+	if !isCrossSlot(reply) {
+		return
+	}
+	c.redis.explored(reply)
+	c.result("has several shards behind its address", nil, "")
+	for _, l := range c.patterns {
+		if reply, err := c.do(emptyScript(sampleKey(l), c.redis.FenceOf(sampleKey(l)))...); isCrossSlot(reply) {
+			c.result("keeps the keys of "+l.Title()+" on one shard with their fences", err,
+				"Give the database a hashing policy that honours {tags}, as the standard one does, and leave unpaired braces out of the key.")
+		}
+	}
+}
+
 // greet reports whether the rest can be tried.
-func (c *checker) greet() bool {
-	_ = c.conn.SetDeadline(time.Now().Add(c.redis.cfg.DeadAfter))
-	replies, err := exchange(c.conn, [][]string{c.redis.helloCommand(resp.RESP3)})
-	if err != nil {
-		c.result("answers", err, "Check that it is a Redis, and that upstream uses TLS if and only if it does.")
-		return false
-	}
-	hello := replies[0]
-	if err := c.redis.judgeHello(hello); err != nil {
-		c.result("accepts the node", err, "Give upstream the username and password of an enabled user, on a master that runs Redis 7 or later.")
-		return false
-	}
+func (c *checker) greet(hello resp.Value) bool {
 	version := hello.Field("version").String()
 	major, _, _ := strings.Cut(version, ".")
 	if n, _ := strconv.Atoi(major); n < oldestRedis {
@@ -117,8 +143,8 @@ func (c *checker) greet() bool {
 		c.result("holds keys", errors.New("it is a Sentinel"), "List it in upstream.sentinel.addrs.")
 		return false
 	}
-	_, err = c.do("PING")
-	c.result("answers, and is version "+version, err, "Grant +ping, and wait until Redis is neither loading nor busy.")
+	reply, err := c.do("PING")
+	c.result("answers, and is version "+version, err, remedyFor(reply, "PING", "Grant +ping, and wait until Redis is neither loading nor busy."))
 	return err == nil
 }
 
@@ -169,7 +195,7 @@ func (c *checker) needs() []need {
 		{"EVAL", "return", "1", fence}, {"SET", fence, "1", "GET"}, {"PEXPIRE", fence, "1"}, {"GET", fence}, {"MGET", fence}, {"DEL", fence},
 	}}, need{"allows purges", ourPrefix + "*", [][]string{{"SCAN", "0"}, {"UNLINK", fence}}})
 	for _, l := range c.patterns {
-		key := keyParameter.ReplaceAllString(l.Conf.Key, "1")
+		key := sampleKey(l)
 		commands := append(reads(key), [][]string{
 			{"EVAL", "return", "1", key}, {"EXISTS", key}, {"DUMP", key}, {"SET", key, "1"}, {"PEXPIRE", key, "1"}, {"DEL", key}, {"UNLINK", key},
 		}...)
@@ -190,6 +216,8 @@ func (c *checker) needs() []need {
 
 var keyParameter = regexp.MustCompile(`<[^<>]*>`)
 
+func sampleKey(l *loader.Loader) string { return keyParameter.ReplaceAllString(l.Conf.Key, "1") }
+
 func (c *checker) try(n need) {
 	var (
 		fault  error
@@ -200,8 +228,14 @@ func (c *checker) try(n need) {
 	for _, command := range n.commands {
 		reply, err := c.do(command...)
 		switch code := reply.Code(); {
-		case err == nil || IsRedirection(reply): // permissions are judged first
+		case err == nil || IsRedirection(reply) || isCrossSlot(reply): // permissions are judged first
 		case code == "ERR" && command[0] == "HPTTL": // its hashes have no fields that expire
+		case isUnknown(reply) && command[0] == "MEMORY":
+			note = " (but it has no MEMORY USAGE, so no plain hash is copied whole)"
+		case isUnknown(reply):
+			if fault == nil {
+				fault, remedy = err, remedyForUnknown(command[0])
+			}
 		case code == "READONLY":
 			note = " (but it is a read-only replica, so loaded rows stay in memory)"
 		case code == "NOPERM":
@@ -213,7 +247,7 @@ func (c *checker) try(n need) {
 		}
 	}
 	if slices.Sort(grants); len(grants) > 0 {
-		remedy = fmt.Sprintf("Run: ACL SETUSER %s %s", cmp.Or(c.redis.cfg.Username, "default"), strings.Join(slices.Compact(grants), " "))
+		remedy = fmt.Sprintf("Run: ACL SETUSER %s %s", cmp.Or(c.redis.Login().User, "default"), strings.Join(slices.Compact(grants), " "))
 	}
 	c.result(n.what+note, fault, remedy)
 }
@@ -237,21 +271,22 @@ func (r *Redis) checkMasters(ctx context.Context, report func(check.Result)) (ad
 	switch {
 	case r.cfg.Cluster != nil:
 		mapper := &slotMapper{redis: r}
-		defer mapper.close()
+		defer mapper.asked.close()
 		learned, err := mapper.lookup(ctx)
 		report(check.Result{What: "Redis Cluster says where its slots are", Err: err,
-			Remedy: "Check upstream.cluster.addrs and the credentials, and grant +cluster|slots and +cluster|nodes."})
+			Remedy: remedyForConnecting(err, atRedis, "Check upstream.cluster.addrs, and grant +cluster|slots and +cluster|nodes. "+
+				"A server without them, or a service with one endpoint for all its shards, goes in upstream.url.")})
 		for _, span := range learned.ranges {
 			addrs = distinctInOrder(addrs, []string{span.addr})
 		}
 	case r.cfg.Sentinel != nil:
 		var best claim
 		for _, addr := range r.cfg.Sentinel.Addrs {
-			client := r.sentinelClient(addr)
-			said, err := r.askSentinel(ctx, client)
-			_ = client.Close()
+			sentinel := r.sentinelAt(addr)
+			said, err := r.askSentinel(ctx, sentinel)
+			sentinel.close()
 			report(check.Result{What: "Sentinel " + addr + " names the master", Err: err,
-				Remedy: "Check master, addrs, username and password in upstream.sentinel."})
+				Remedy: remedyForConnecting(err, atSentinel, "Check master, addrs, username and password in upstream.sentinel.")})
 			if err == nil && said.epoch >= best.epoch {
 				best, addrs = said, []string{said.addr}
 			}

@@ -105,13 +105,12 @@ func (m *Master) addressLeadsToAMaster() bool {
 	r := m.redis
 	ctx, cancel := context.WithTimeout(m.ctx, r.lookupTimeout())
 	defer cancel()
-	conn, err := r.dial(ctx, cmp.Or(r.cfg.Network, "tcp"), m.addr)
+	conn, hello, err := r.sayHello(ctx, m.addr)
 	if err != nil {
 		return false
 	}
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	replies, err := exchange(conn, [][]string{r.helloCommand(resp.RESP3)})
-	return err == nil && roleOf(replies[0]) == "master"
+	_ = conn.Close()
+	return roleOf(hello) == "master"
 }
 
 // checkSameServer is the first call on a shared pipe that is made later than the link. The address may lead to a

@@ -3,23 +3,80 @@ package upstream
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"fmt"
 	"net"
+	"regexp"
 	"strconv"
-	"strings"
+	"time"
 
 	"tiercache/conf"
 	"tiercache/internal/resp"
 )
 
+// The names under which CLIENT LIST shows the node's connections.
+const clientName, feedName = "tiercache", "tiercache-feed"
+
 type dialer interface {
 	DialContext(ctx context.Context, network, addr string) (net.Conn, error)
 }
 
-func (r *Redis) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+// readTLS sets what new connections trust and present.
+func (r *Redis) readTLS(files *conf.ClientTLS) error {
+	secure, err := files.Config()
+	if secure != nil {
+		r.secure.Store(&tls.Dialer{NetDialer: &net.Dialer{Timeout: r.cfg.DeadAfter}, Config: secure})
+	}
+	return err
+}
+
+// dial makes every connection to Redis and to the Sentinels.
+func (r *Redis) dial(ctx context.Context, addr string) (net.Conn, error) {
 	if addr == "" {
 		return nil, errNoMaster
 	}
-	return r.dialer.DialContext(ctx, network, addr)
+	via := r.dialer
+	if secure := r.secure.Load(); secure != nil {
+		via = secure
+	}
+	return via.DialContext(ctx, cmp.Or(r.cfg.Network, "tcp"), addr)
+}
+
+// connectAs dials, and has greet shake hands before ctx ends.
+func (r *Redis) connectAs(ctx context.Context, addr string, login Login, greet func(net.Conn, Login) error) (net.Conn, error) {
+	conn, err := r.dial(ctx, addr)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err := greet(conn, login); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// connect is connectAs with the node's own login.
+func (r *Redis) connect(ctx context.Context, addr string, greet func(net.Conn, Login) error) (conn net.Conn, err error) {
+	err = r.logIn(atRedis, addr, func(login Login) error {
+		conn, err = r.connectAs(ctx, addr, login, greet)
+		return err
+	})
+	return conn, err
+}
+
+// sayHello is the whole handshake of a connection that no pipe will have. It returns HELLO's reply.
+func (r *Redis) sayHello(ctx context.Context, addr string) (conn net.Conn, hello resp.Value, err error) {
+	conn, err = r.connect(ctx, addr, func(conn net.Conn, login Login) error {
+		_ = conn.SetDeadline(time.Now().Add(r.cfg.DeadAfter))
+		replies, err := exchange(conn, [][]string{login.hello(resp.RESP3, clientName)})
+		if err != nil {
+			return err
+		}
+		hello = replies[0]
+		return r.judgeHello(hello, login)
+	})
+	return conn, hello, err
 }
 
 // dial returns a connection that is ready for calls. None is written before the
@@ -28,19 +85,13 @@ func (p *pipe) dial() (net.Conn, error) {
 	r := p.master.redis
 	// A retired master may still take writes, which would be lost.
 	defer context.AfterFunc(p.master.ctx, func() { p.close(errRetired) })()
-	conn, err := r.dial(p.ctx, cmp.Or(r.cfg.Network, "tcp"), p.master.addr)
-	if err != nil {
-		return nil, err
+	if p.login != (Login{}) { // a client's, whose refusal says nothing of the node's
+		return r.connectAs(p.ctx, p.master.addr, p.login, p.shakeHands)
 	}
-	defer context.AfterFunc(p.ctx, func() { _ = conn.Close() })()
-	if err = p.shakeHands(conn); err == nil && p.master.retired() {
-		err = errRetired
-	}
-	if err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
-	return conn, nil
+	return r.connect(p.ctx, p.master.addr, func(conn net.Conn, login Login) error {
+		p.loggedIn.Store(&login)
+		return p.shakeHands(conn, login)
+	})
 }
 
 // handshakeRefused is a Redis that answers, but will not have us.
@@ -48,16 +99,14 @@ type handshakeRefused string
 
 func (e handshakeRefused) Error() string { return string(e) }
 
-func (p *pipe) shakeHands(conn net.Conn) error {
+func (p *pipe) shakeHands(conn net.Conn, login Login) error {
 	r := p.master.redis
-	commands := [][]string{r.helloCommand(p.proto)}
-	if p.login != (Login{}) {
-		commands[0] = p.login.hello(p.proto)
-	}
+	name := clientName
 	f, _ := p.keeper.(*feed)
 	if f != nil {
-		commands[0][len(commands[0])-1] = feedName
+		name = feedName
 	}
+	commands := [][]string{login.hello(p.proto, name)}
 	if p.db != 0 {
 		commands = append(commands, []string{"SELECT", strconv.Itoa(p.db)})
 	}
@@ -69,10 +118,11 @@ func (p *pipe) shakeHands(conn net.Conn) error {
 	if err != nil {
 		return err
 	}
+	err = r.judgeHello(replies[0], login)
 	if _, redials := p.keeper.(*Link); redials {
-		r.noteAccess(replies[0].Code())
+		r.noteAccess(err)
 	}
-	if err := r.judgeHello(replies[0]); err != nil {
+	if err != nil {
 		return err
 	}
 	p.id.Store(int64(number(replies[0].Field("id"))))
@@ -86,6 +136,9 @@ func (p *pipe) shakeHands(conn net.Conn) error {
 	if f != nil {
 		f.shookHands(replies[required:])
 	}
+	if p.master.retired() {
+		return errRetired
+	}
 	return nil
 }
 
@@ -97,39 +150,25 @@ func redisVersion(hello resp.Value) string {
 	return hello.Field("version").String()
 }
 
-func (r *Redis) helloCommand(proto resp.Protocol) []string {
-	return r.Login().hello(proto)
-}
-
-// Login is the node's credentials as they are now.
-func (r *Redis) Login() Login { return Login{r.cfg.Username, r.cfg.Password} }
-
-// Login is a user of Redis.
-type Login struct {
-	User     string
-	Password conf.Secret
-}
-
-func (l Login) hello(proto resp.Protocol) []string {
-	hello := []string{"HELLO", strconv.Itoa(int(proto))}
-	if l != (Login{}) {
-		hello = append(hello, "AUTH", cmp.Or(l.User, "default"), string(l.Password))
-	}
-	return append(hello, "SETNAME", "tiercache")
-}
+const errNoHello = handshakeRefused("HELLO was refused: Redis 7 or later is needed")
 
 // judgeHello returns why a server that gave this reply to HELLO cannot be used.
-func (r *Redis) judgeHello(reply resp.Value) error {
+func (r *Redis) judgeHello(reply resp.Value, login Login) error {
 	switch {
-	case reply.Code() == "ERR" && strings.Contains(reply.String(), "unknown command"): // the text would repeat the password
-		return handshakeRefused("HELLO was refused: Redis 7 or later is needed")
+	case isUnknown(reply) || reply.Code() == "NOPROTO":
+		return errNoHello
 	case reply.IsError():
-		return handshakeRefused("HELLO was refused: " + reply.String())
+		return fmt.Errorf("HELLO was refused: %w", login.refusal(reply.String()))
 	case r.cfg.Sentinel != nil && roleOf(reply) != "master":
 		return handshakeRefused("Sentinel names it as the master, but it is a replica")
 	}
 	return nil
 }
+
+var unknownCommand = regexp.MustCompile(`(?i)^ERR (unknown|unsupported) (sub)?command|^ERR .*\b(not (allowed|supported)|disabled)\b`)
+
+// isUnknown reports a command that the server lacks, or that has been renamed or turned off.
+func isUnknown(reply resp.Value) bool { return reply.IsError() && unknownCommand.Match(reply.Bytes()) }
 
 // exchange runs commands on a connection that has no reader yet. It reads byte
 // by byte, so as to leave the first push to that reader.

@@ -67,7 +67,7 @@ func (f *fake) DialContext(_ context.Context, _, addr string) (net.Conn, error) 
 	go func() {
 		for text := range arrived {
 			switch name, _, _ := strings.Cut(text, " "); name {
-			case "HELLO", "PING", "CONFIG", "COMMAND", "SUBSCRIBE", "SSUBSCRIBE", "PUBSUB":
+			case "HELLO", "PING", "CONFIG", "COMMAND", "SUBSCRIBE", "SSUBSCRIBE", "PUBSUB", "EVAL_RO":
 				_, _ = io.WriteString(server, "*0\r\n")
 			default:
 				c := command{addr, text, server, make(chan struct{})}

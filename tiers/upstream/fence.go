@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"strconv"
@@ -91,11 +92,28 @@ const (
 // AlwaysDue is the Due with which any value is replaced.
 const AlwaysDue = 100 * 365 * 24 * time.Hour
 
-// FenceOf names the fence of a key. A write deletes it before the key.
-func (r *Redis) FenceOf(name string) string { return r.beside(name, fenceWord) + name }
+// FenceOf names the fence of a key.
+func (r *Redis) FenceOf(name string) string {
+	if r.Shape() == Sharded {
+		return onShardOf(name, fenceWord)
+	}
+	return r.beside(name, fenceWord) + name
+}
+
+// AppendFences appends the fences that a write deletes before the key: each that another node may have taken.
+func (r *Redis) AppendFences(fences []string, name string) []string {
+	if r.Shape() == Unexplored && !hasTag(name) {
+		return append(fences, fencePrefix+name, onShardOf(name, fenceWord))
+	}
+	return append(fences, r.FenceOf(name))
+}
 
 // keyOf is the inverse of FenceOf. It leaves any other name as it is.
 func (r *Redis) keyOf(fence string) string {
+	if tagged, onShard := strings.CutPrefix(fence, ourPrefix+fenceWord+"{"); onShard {
+		tag, name, _ := strings.Cut(tagged, "}")
+		return cmp.Or(name, tag)
+	}
 	name, isFence := strings.CutPrefix(fence, fencePrefix)
 	if isFence && r.Clustered() {
 		_, name, _ = strings.Cut(name, "}")
@@ -140,7 +158,7 @@ func (l *Link) Fill(fences []*Fence) {
 // runScript gives each fence its part of the reply, unless Redis is down or stalls.
 // A fill that lands later is still checked against its token.
 func (l *Link) runScript(fences []*Fence, encode func([]*Fence) []byte, take func(*Fence, resp.Value, local.Time)) {
-	if len(fences) == 0 || l.Down() {
+	if len(fences) == 0 || l.Down() || l.master.redis.fencesDisputed() {
 		return
 	}
 	batches := l.master.redis.batchesOf(fences)
@@ -240,10 +258,8 @@ func (r *Redis) beginScript(script string, fences []*Fence, argc int) []byte {
 	for _, f := range fences {
 		wire = resp.AppendBulk(wire, f.Name)
 	}
-	prefix := r.beside(fences[0].Name, fenceWord)
 	for _, f := range fences {
-		wire = append(resp.AppendHeader(wire, '$', len(prefix)+len(f.Name)), prefix...)
-		wire = append(append(wire, f.Name...), "\r\n"...)
+		wire = resp.AppendBulk(wire, r.FenceOf(f.Name))
 	}
 	return wire
 }

@@ -55,13 +55,17 @@ type Guarded struct {
 
 // GuardedSet is the command that stores each value only if its key's fence still holds the token.
 func (r *Redis) GuardedSet(form SetForm, hidden string, keys []Guarded, options [][]byte) [][]byte {
-	args := [][]byte{[]byte("EVAL"), []byte(guardedSetScript), strconv.AppendInt(nil, int64(2*len(keys)), 10)}
+	var names [][]byte
 	for _, k := range keys {
-		args = append(args, k.Name)
+		names = append(names, k.Name)
 	}
-	for _, k := range keys {
-		args = append(args, []byte(r.FenceOf(string(k.Name))))
+	// A sharded service may refuse a key beside its fence, and then no token was taken.
+	if r.Shape() == Unsharded || slices.ContainsFunc(keys, func(k Guarded) bool { return k.Token != "" && k.Token != NoFence }) {
+		for _, k := range keys {
+			names = append(names, []byte(r.FenceOf(string(k.Name))))
+		}
 	}
+	args := append([][]byte{[]byte("EVAL"), []byte(guardedSetScript), strconv.AppendInt(nil, int64(len(names)), 10)}, names...)
 	args = append(args, strconv.AppendInt(nil, int64(len(keys)), 10), []byte(form), []byte(hidden))
 	for _, k := range keys {
 		args = append(args, []byte(k.Token), k.Value)

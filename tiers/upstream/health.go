@@ -110,9 +110,13 @@ func (l *Link) setDown(cause error) {
 	if l.master.retired() || l.master.addr == "" { // the lookup says why no master is known
 		return
 	}
-	// A refusal of our credentials must show even when Redis was down before it.
+	// A refused handshake must show even when Redis was down before it. A refused login has a line of its own.
 	_, refused := errors.AsType[handshakeRefused](cause)
-	if text := cause.Error(); l.lastCause.Swap(text) != text && refused || changed {
+	text := cause.Error()
+	if isLoginRefused(cause) {
+		text = "the login was refused"
+	}
+	if l.lastCause.Swap(text) != text && refused || changed {
 		r.log.Warn("Redis is down", "addr", l.master.addr, "db", l.db, "cause", text)
 	}
 	if changed {
@@ -147,5 +151,6 @@ func (l *Link) setUp(pinged local.Time) {
 		l.wasLost = false
 		r.Changed.Notify()
 	}
+	l.explore()
 	r.learn(l)
 }

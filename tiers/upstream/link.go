@@ -89,10 +89,10 @@ func sendUnawaited(via Sender, args ...string) {
 	via.Send(&Call{Wire: resp.AppendCommand(nil, args...), Count: 1, Stay: true, Receiver: ReceiverFunc(func([]resp.Value, error) {})})
 }
 
-// Fillable reports that Redis is up, and neither full, read-only nor holding writes back.
+// Fillable reports that Redis is up, and neither full, read-only nor holding writes back, and that fences hold.
 func (l *Link) Fillable() bool {
 	writes := l.other(resp.RESP3, true).pipe.Load()
-	return !l.Down() && l.refusedFill.Load() == nil && (writes == nil || !writes.stalled.Load())
+	return !l.Down() && l.refusedFill.Load() == nil && (writes == nil || !writes.stalled.Load()) && !l.master.redis.fencesDisputed()
 }
 
 // Takes reports whether Redis may take a value of this size.

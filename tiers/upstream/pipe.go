@@ -64,6 +64,10 @@ type pipe struct {
 	hangingUp    bool  // the sending side is closed after the calls so far
 	conn         net.Conn
 
+	// loggedIn is the node's login that it has, or nil on a client's. See renewLogin.
+	loggedIn   atomic.Pointer[Login]
+	renewAfter atomic.Int64 // a local.Time
+
 	id       atomic.Int64         // Redis's number for the connection
 	uploaded atomic.Int64         // bytes of the oldest call that went ahead of it
 	next     atomic.Pointer[pipe] // see successor
@@ -337,6 +341,9 @@ func (p *pipe) tick() error {
 	case silence >= cfg.DeadAfter && (!p.patient || p.began == 0 || midReply):
 		return errSilent
 	case p.keeper != nil:
+		if p.began != 0 && !replaced {
+			p.keepLoggedIn(now)
+		}
 		defer p.master.redis.events.Delivered()
 		return p.keeper.tick(p, silence)
 	}

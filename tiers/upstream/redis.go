@@ -15,7 +15,6 @@ import (
 	"log/slog"
 	"net"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -49,9 +48,14 @@ type Redis struct {
 
 	cfg    *conf.Upstream
 	dialer dialer
+	secure atomic.Pointer[tls.Dialer] // in its place, with TLS
 	cache  *local.Cache
 	events Events
 	log    *slog.Logger
+
+	keyring  keyring
+	refusals refusals
+	shards   shards
 
 	pins     pins
 	routes   atomic.Pointer[routes]
@@ -76,13 +80,10 @@ type Redis struct {
 // New prepares the upstream; nothing connects before Start.
 func New(cfg *conf.Upstream, cache *local.Cache, events Events, log *slog.Logger) (*Redis, error) {
 	r := &Redis{cfg: cfg, cache: cache, events: events, log: log, doubt: make(chan struct{}, 1)}
-	plain := &net.Dialer{Timeout: cfg.DeadAfter}
-	if r.dialer = plain; cfg.TLS != nil {
-		secure, err := cfg.TLS.Config()
-		if err != nil {
-			return nil, err
-		}
-		r.dialer = &tls.Dialer{NetDialer: plain, Config: secure}
+	r.dialer = &net.Dialer{Timeout: cfg.DeadAfter}
+	r.keyring.now.Store(credentialsOf(cfg, nil))
+	if err := r.readTLS(cfg.TLS); err != nil {
+		return nil, err
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r, nil
@@ -139,10 +140,10 @@ func (r *Redis) Clustered() bool { return r.cfg.Cluster != nil }
 // Locked reports that Redis, when it last answered, demanded a password, and that none is configured.
 func (r *Redis) Locked() bool { return r.locked.Load() }
 
-// noteAccess takes Redis's refusal of a new connection, or "". Only callers that
+// noteAccess takes Redis's refusal of a new connection, or nil. Only callers that
 // try again by themselves may use it, or nothing would unlock the node.
-func (r *Redis) noteAccess(refusal string) {
-	r.locked.Store(r.cfg.Password == "" && (strings.Contains(refusal, "NOAUTH") || strings.Contains(refusal, "WRONGPASS")))
+func (r *Redis) noteAccess(refusal error) {
+	r.locked.Store(r.Login().Password == "" && isLoginRefused(refusal))
 }
 
 // Masters lists the masters, in the order of their addresses.

@@ -32,8 +32,13 @@ func (l *Link) fillTooLarge(f *Fence) {
 
 // fillRefused notes that Redis is full, read-only or denies us, so that loads go unfenced.
 func (l *Link) fillRefused(name string, reply resp.Value) {
-	if !NotServing(reply) && !IsRedirection(reply) && l.refusedFill.Swap(&name) == nil {
-		l.master.redis.log.Warn("Redis takes no fills, so loaded rows stay in memory only", "addr", l.master.addr, "reply", reply.String())
+	switch r := l.master.redis; {
+	case NotServing(reply) || IsRedirection(reply):
+	case isCrossSlot(reply) && r.Shape() != Sharded && !r.Clustered(): // it has been split since it was asked
+		r.setShape(Sharded)
+	case isCrossSlot(reply) && hasStrayBrace(name): // which says nothing of other keys
+	case l.refusedFill.Swap(&name) == nil:
+		r.log.Warn("Redis takes no fills, so loaded rows stay in memory only", "addr", l.master.addr, "reply", reply.String())
 	}
 }
 
@@ -54,5 +59,9 @@ func (l *Link) probe() {
 
 // writeProbe can be refused in all the ways that a fill of the key can.
 func (r *Redis) writeProbe(name string) []byte {
-	return resp.AppendCommand(nil, "EVAL", "return redis.call('SET', KEYS[1], 1, 'PX', 100)", "2", r.beside(name, "probe"), name)
+	probe := r.beside(name, "probe")
+	if r.Shape() == Sharded {
+		probe = onShardOf(name, "probe")
+	}
+	return resp.AppendCommand(nil, "EVAL", "return redis.call('SET', KEYS[1], 1, 'PX', 100)", "2", probe, name)
 }

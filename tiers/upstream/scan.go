@@ -12,7 +12,7 @@ import (
 // reports. Their fences go first, so no load that is under way can put one back.
 func (r *Redis) Purge(ctx context.Context, db int, glob string, covers func(name string) bool) error {
 	return r.scan(ctx, db, glob, func(link *Link, names []string) error {
-		return r.unlink(link, slices.DeleteFunc(names, func(name string) bool { return !covers(r.keyOf(name)) }))
+		return link.Unlink(slices.DeleteFunc(names, func(name string) bool { return !covers(r.keyOf(name)) }))
 	})
 }
 
@@ -41,7 +41,7 @@ func (r *Redis) scan(ctx context.Context, db int, glob string, page func(*Link, 
 		if link.Down() {
 			return errors.New("it is down")
 		}
-		for _, glob := range []string{fencePrefix + "*", glob} {
+		for _, glob := range []string{ourPrefix + fenceWord + "[:{]*", glob} {
 			if err := link.scan(ctx, glob, page); err != nil {
 				return err
 			}
@@ -76,24 +76,25 @@ func (l *Link) scan(ctx context.Context, glob string, each func(*Link, []string)
 
 // Erase deletes keys, their fences first, and waits until Redis has.
 func (l *Link) Erase(names []string) error {
-	r, fences := l.master.redis, make([]string, len(names))
-	for i, name := range names {
-		fences[i] = r.FenceOf(name)
+	var fences []string
+	for _, name := range names {
+		fences = l.master.redis.AppendFences(fences, name)
 	}
-	if err := r.unlink(l, fences); err != nil {
+	if err := l.Unlink(fences); err != nil {
 		return err
 	}
-	return r.unlink(l, names)
+	return l.Unlink(names)
 }
 
-func (r *Redis) unlink(link *Link, names []string) error {
+// Unlink deletes keys of any slots, and waits until Redis has.
+func (l *Link) Unlink(names []string) error {
 	if len(names) == 0 {
 		return nil
 	}
 	var calls []*awaited
-	for _, group := range Group(r, names, func(name string) string { return name }) {
+	for _, group := range Group(l.master.redis, names, func(name string) string { return name }) {
 		wire := resp.AppendCommand(nil, append([]string{"UNLINK"}, group...)...)
-		calls = append(calls, begin(link.Writes(), Call{Wire: wire, Count: 1}, keepWaiting))
+		calls = append(calls, begin(l.Writes(), Call{Wire: wire, Count: 1}, keepWaiting))
 	}
 	for _, call := range calls {
 		if _, err := call.result(); err != nil {

@@ -49,39 +49,41 @@ func (r *Redis) followSentinels() {
 func (r *Redis) followSentinel(addr string, asked func()) {
 	ticker := time.NewTicker(sentinelInterval)
 	defer ticker.Stop()
+	sentinel := r.sentinelAt(addr)
+	defer sentinel.close()
 	for failing := false; r.ctx.Err() == nil; {
-		client := r.sentinelClient(addr)
-		for err := error(nil); err == nil && r.ctx.Err() == nil; {
-			var said claim
-			if said, err = r.askSentinel(r.ctx, client); err != nil && !failing && r.ctx.Err() == nil {
-				r.log.Warn("a Sentinel does not say where the master is", "addr", addr, "cause", err)
-			}
-			failing = err != nil
-			r.sentinelSaid(addr, said)
-			asked()
-			select {
-			case <-r.ctx.Done():
-			case <-ticker.C:
-			}
+		said, err := r.askSentinel(r.ctx, sentinel)
+		if err != nil && !failing && !isLoginRefused(err) && r.ctx.Err() == nil {
+			r.log.Warn("a Sentinel does not say where the master is", "addr", addr, "cause", err)
 		}
-		_ = client.Close() // go-redis would hold back its next dial for a second
+		failing = err != nil
+		r.sentinelSaid(addr, said)
+		asked()
+		select {
+		case <-r.ctx.Done():
+		case <-ticker.C:
+		}
 	}
 	asked()
 }
 
-func (r *Redis) sentinelClient(addr string) *redis.Client {
-	return r.lookupClient(addr, r.cfg.Sentinel.Username, string(r.cfg.Sentinel.Password))
+func (r *Redis) sentinelAt(addr string) *informant {
+	return &informant{redis: r, realm: atSentinel, addr: addr}
 }
 
-func (r *Redis) askSentinel(ctx context.Context, client *redis.Client) (claim, error) {
-	ctx, cancel := context.WithTimeout(ctx, r.lookupTimeout())
-	defer cancel()
+func (r *Redis) askSentinel(ctx context.Context, sentinel *informant) (claim, error) {
 	// During a failover the first has the new epoch, but only the second has the new address.
-	name, both := r.cfg.Sentinel.Master, client.Pipeline()
-	state := redis.NewMapStringStringCmd(ctx, "SENTINEL", "MASTER", name)
-	addr := redis.NewStringSliceCmd(ctx, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", name)
-	_ = both.BatchProcess(ctx, state, addr) // it only queues them
-	if _, err := both.Exec(ctx); err != nil {
+	var (
+		state *redis.MapStringStringCmd
+		addr  *redis.StringSliceCmd
+	)
+	name := r.cfg.Sentinel.Master
+	err := sentinel.ask(ctx, func(both redis.Pipeliner) {
+		state = redis.NewMapStringStringCmd(ctx, "SENTINEL", "MASTER", name)
+		addr = redis.NewStringSliceCmd(ctx, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", name)
+		_ = both.BatchProcess(ctx, state, addr) // it only queues them
+	})
+	if err != nil {
 		return claim{}, fmt.Errorf("master %q: %w", name, err)
 	}
 	epoch, err := strconv.ParseUint(state.Val()["config-epoch"], 10, 64)

@@ -23,7 +23,7 @@ const (
 type slotMapper struct {
 	redis   *Redis
 	known   []string // the one that last answered comes first
-	client  *redis.Client
+	asked   informant
 	failing bool
 }
 
@@ -31,7 +31,7 @@ func (r *Redis) followSlotMap() {
 	m := &slotMapper{redis: r}
 	m.update()
 	r.spawn(func() {
-		defer m.close()
+		defer m.asked.close()
 		ticker := time.NewTicker(slotMapInterval)
 		defer ticker.Stop()
 		for {
@@ -59,11 +59,11 @@ func (m *slotMapper) update() {
 		m.known = distinctInOrder([]string{*addr}, m.known)
 	}
 	learned, err := m.lookup(r.ctx)
-	if err != nil && !m.failing && r.ctx.Err() == nil {
+	if err != nil && !m.failing && !isLoginRefused(err) && r.ctx.Err() == nil {
 		r.log.Warn("no Redis Cluster node says where the slots are", "cause", err)
 	}
-	if refusal, ok := errors.AsType[redis.Error](err); ok && r.AnyMaster().addr == "" { // there is no link yet to be refused
-		r.noteAccess(refusal.Error())
+	if _, answered := errors.AsType[handshakeRefused](err); (answered || isLoginRefused(err)) && r.AnyMaster().addr == "" { // there is no link yet to be refused
+		r.noteAccess(err)
 	}
 	if m.failing = err != nil; m.failing {
 		return
@@ -94,9 +94,9 @@ func (m *slotMapper) lookup(ctx context.Context) (layout, error) {
 	cfg := m.redis.cfg
 	var faults []error
 	for _, addr := range distinctInOrder(m.known, cfg.Cluster.Addrs) {
-		if m.client == nil || m.client.Options().Addr != addr {
-			m.close()
-			m.client = m.redis.lookupClient(addr, cfg.Username, string(cfg.Password))
+		if m.asked.addr != addr {
+			m.asked.close()
+			m.asked = informant{redis: m.redis, realm: atRedis, addr: addr}
 		}
 		learned, nodes, err := m.ask(ctx, addr)
 		if err == nil {
@@ -105,17 +105,16 @@ func (m *slotMapper) lookup(ctx context.Context) (layout, error) {
 			return learned, nil
 		}
 		faults = append(faults, fmt.Errorf("%s: %w", addr, err))
-		m.close()
 	}
 	return layout{}, errors.Join(faults...)
 }
 
 func (m *slotMapper) ask(ctx context.Context, asked string) (learned layout, nodes []string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, m.redis.lookupTimeout())
-	defer cancel()
-	both := m.client.Pipeline()
-	slots, members := both.ClusterSlots(ctx), both.ClusterNodes(ctx)
-	if _, err := both.Exec(ctx); err != nil {
+	var (
+		slots   *redis.ClusterSlotsCmd
+		members *redis.StringCmd
+	)
+	if err := m.asked.ask(ctx, func(both redis.Pipeliner) { slots, members = both.ClusterSlots(ctx), both.ClusterNodes(ctx) }); err != nil {
 		return layout{}, nil, err
 	}
 	for _, span := range slots.Val() {
@@ -179,11 +178,4 @@ func distinctInOrder(first, then []string) []string {
 		}
 	}
 	return all
-}
-
-func (m *slotMapper) close() {
-	if m.client != nil {
-		_ = m.client.Close()
-		m.client = nil
-	}
 }

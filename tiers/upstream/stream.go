@@ -66,6 +66,9 @@ func (s *Stream) replied(reply resp.Value) {
 		s.refusal = bytes.Clone(reply)
 		return
 	}
+	if bytes.Equal(reply, resp.OK) { // to AUTH
+		return
+	}
 	select {
 	case s.answers <- streamAnswer{s.refusal, roleOf(reply)}:
 		s.refusal = nil
@@ -79,11 +82,21 @@ func (s *Stream) beatLater() {
 	p := s.conn.pipe
 	ctx, cancel := context.WithTimeout(p.ctx, p.master.redis.cfg.DeadAfter)
 	context.AfterFunc(ctx, func() {
-		cancel()
+		if cancel(); p.loginIsOld() {
+			p.renewLogin(s.logIn)
+		}
 		if _, ok := s.Do(nil); ok {
 			s.beatLater()
 		}
 	})
+}
+
+func (s *Stream) logIn(command ...string) (resp.Value, error) {
+	refusal, ok := s.Do(resp.AppendCommand(nil, command...))
+	if !ok {
+		return nil, errClosed
+	}
+	return refusal, nil
 }
 
 // Do sends a command, or none, and waits until its pushes have been handed on. It

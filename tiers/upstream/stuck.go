@@ -16,7 +16,6 @@ import (
 // growing into its data. See TestRunningNodeHasAFrozenOnesFeedClosed and TestSlowLinkCostsRedisNoKeys.
 
 const (
-	feedName = "tiercache-feed"
 	// A feed is stuck if its queue grows, and holds a share of Redis's free memory, or at least leastStuck.
 	leastStuck = 1 << 20
 	stuckShare = 8
