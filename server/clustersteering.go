@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"tiercache/internal/resp"
 	"tiercache/tiers/peers"
 	"tiercache/tiers/slots"
@@ -23,7 +25,8 @@ const (
 	// watchedCommands is the length of one watch.
 	watchedCommands = 256
 	// A new connection is first watched after watchPause, so a brief one never is.
-	watchPause = time.Second
+	watchPause                = time.Second
+	untilChange time.Duration = 0
 	// mostRedirects is for one connection and one change. redis-py reads the slots only at every fifth or tenth.
 	mostRedirects = 10
 	// reminderPause spreads those over the half minute for which Lettuce may decline to read them again.
@@ -53,6 +56,7 @@ type steeringRound struct {
 	redirects int
 	moved     []int // slots
 	movedAt   time.Time
+	lastMoved uint64 // a command's digest
 }
 
 func (c *client) beginSteering() {
@@ -74,7 +78,7 @@ func (s *session) tellLayout() *peers.Layout {
 // steer returns the MOVED that a watched client gets in place of its command, or nil.
 func steer(s *session, r *request) []byte {
 	st, l, alone := &s.steering, s.layout(), cameAlone(s, r)
-	if len(r.keys) == 0 || r.isOwn() || s.transaction != nil || s.watch != nil || !r.inOneSlot() {
+	if len(r.keys) == 0 || r.isOwn() || !r.inOneSlot() || s.transaction != nil || s.watch != nil || s.replyMode != repliesOn {
 		return nil
 	}
 	round, slot := &st.round, upstream.Slot(view(r.args[r.keys[0]]))
@@ -82,51 +86,70 @@ func steer(s *session, r *request) []byte {
 		*round = steeringRound{edition: l.Edition}
 	}
 	round.seen = round.seen.With(slot)
+	strays := round.redirects < mostRedirects && !l.Own.Has(slot) && goesByPast(s, l, slot)
 	sticks := time.Since(round.movedAt) < stickiness
-	if sticks && slices.Contains(round.moved, slot) && l.Settled(slot) { // or it would overtake the one that was redirected
-		return moved(slot, l.HolderOf(slot).Addr)
-	}
-	strays := round.redirects < mostRedirects && !l.Own.Has(slot) && st.goesByPast(l, slot)
+	follows := sticks && slices.Contains(round.moved, slot) // a command that was redirected, and must not overtake it
 	switch {
-	case !strays || !alone || !l.Settled(slot):
-	case !refusesUnknownNodes(s):
-		round.redirects, round.moved, round.movedAt = round.redirects+1, append(round.moved, slot), time.Now()
+	case !follows && (!strays || !alone), !l.Settled(slot):
+	case refusesUnknownNodes(s):
+		if r.onlyReads() { // a later write may overtake it
+			round.redirects++
+			st.endWatch(s, reminderPause)
+			return moved(slot, l.Addr)
+		}
+	case alone && round.lastMoved == digest(r.args): // phpredis comes back for ever if it cannot reach the holder
+	default:
+		if round.lastMoved = digest(r.args); !follows {
+			round.redirects, round.moved, round.movedAt = round.redirects+1, append(round.moved, slot), time.Now()
+		}
 		return moved(slot, l.HolderOf(slot).Addr)
-	case r.onlyReads(): // a later write may overtake it
-		round.redirects++
-		st.endWatch(s, reminderPause)
-		return moved(slot, l.Addr)
 	}
 	round.strayed = round.strayed || strays
-	if round.commands++; round.commands >= watchedCommands && !sticks {
-		if round.strayed {
-			st.endWatch(s, watchPause)
-		} else {
-			st.endWatch(s, 0)
-		}
+	switch round.commands++; {
+	case round.commands < watchedCommands || sticks:
+	case round.strayed:
+		st.endWatch(s, watchPause)
+	default:
+		st.endWatch(s, untilChange)
 	}
 	return nil
 }
 
-// endWatch gives the client back to the hit path: for a pause, or with none until the slots change.
+func digest(args [][]byte) uint64 {
+	var d xxhash.Digest
+	d.Reset()
+	for _, arg := range args {
+		_, _ = d.Write(arg) // never fails
+	}
+	return d.Sum64()
+}
+
+// endWatch gives the client back to the hit path for a pause.
 func (st *steering) endWatch(s *session, pause time.Duration) {
 	st.round.commands, st.round.strayed = 0, false
 	if st.watched.Store(false); s.layout().Edition != st.round.edition { // it has just been set for that change
 		st.watched.Store(true)
-	} else if pause > 0 {
+	} else if pause != untilChange {
 		st.watchAfter(pause)
 	}
 }
 
 // goesByPast reports that the client takes a slot for this node's because it once was. A client
 // that knows nothing of slots and has connected since is not mistaken for one, and is never redirected.
-func (st *steering) goesByPast(l *peers.Layout, slot int) bool {
-	return slices.ContainsFunc(l.Past, func(t peers.Tenure) bool {
-		seen := st.round.seen
-		return t.Slots.Has(slot) && t.Edition >= st.told ||
-			t.Slots.Covers(seen) && float64(seen.Blocks())*math.Log2(slots.Count/float64(t.Slots.Len())) >= proofBits
+func goesByPast(s *session, l *peers.Layout, slot int) bool {
+	seen, holder := s.steering.round.seen, l.HolderOf(slot).Addr
+	return slices.ContainsFunc(l.Past, func(then peers.Tenure) bool {
+		if patchesSlots(s) && then.SlotsOf(holder).Len() > 0 { // it knows that node
+			return false
+		}
+		return then.Own.Has(slot) && then.Edition >= s.steering.told ||
+			then.Own.Covers(seen) && float64(seen.Blocks())*math.Log2(slots.Count/float64(then.Own.Len())) >= proofBits
 	})
 }
+
+// patchesSlots reports what may be phpredis, which gives no name. It takes a node for the slot of its
+// MOVED, so its commands for every master would go astray if that slot were redirected back.
+func patchesSlots(s *session) bool { return s.patience.library == "" && s.proto == resp.RESP2 }
 
 // cameAlone reports a command that is no part of a pipeline. Jedis and ioredis fail a pipeline that is partly redirected.
 func cameAlone(s *session, r *request) bool {
@@ -135,9 +158,9 @@ func cameAlone(s *session, r *request) bool {
 		return false
 	}
 	st, number := &s.steering, s.commandNumber()
-	follows := st.lastToEndInput == number-1
+	first := st.lastToEndInput == number-1
 	st.lastToEndInput = number
-	return follows && s.out.Empty()
+	return first && s.out.Empty()
 }
 
 // refusesUnknownNodes reports Lettuce, whose older versions give no name but speak RESP3. It fails a

@@ -41,7 +41,7 @@ func TestClientOfOldSlotsIsToldOfANodeThatHasCome(t *testing.T) {
 		return c
 	}
 	stale, batching, informed, lettuce := dial("PING"), dial("PING"), dial("PING"), dial("CLIENT", "SETINFO", "LIB-NAME", "Lettuce")
-	ordinary := old.Dial()
+	ordinary, muted := old.Dial(), dial("PING")
 	added := testbed.Join(t, []*testbed.Node{old}, config)
 	m := awaitHolders(t, old, added)
 	lost := keysAt(40, func(key string) bool { return m.of(key) == added.ClusterPort.Addr })
@@ -52,6 +52,7 @@ func TestClientOfOldSlotsIsToldOfANodeThatHasCome(t *testing.T) {
 
 	_, refusal := awaitRedirect(t, stale, lost[0])
 	equal(t, "the redirect", refusal, movedTo(lost[0], added))
+	shop.Want(t, stale, "v", "GET", lost[0]) // it has come back, so it cannot reach that node
 	stale.Send("SET", lost[0], "overtakes")
 	stale.Send("PING")
 	equal(t, "a write that was sent behind it", stale.Receive().String(), refusal)
@@ -67,6 +68,13 @@ func TestClientOfOldSlotsIsToldOfANodeThatHasCome(t *testing.T) {
 	_, refusal = awaitRedirect(t, lettuce, lost[0])
 	equal(t, "Lettuce's redirect", refusal, movedTo(lost[0], old))
 	shop.Want(t, lettuce, "v", "GET", lost[0])
+
+	muted.Do("PING")
+	muted.Send("CLIENT", "REPLY", "OFF")
+	for _, key := range lost[:3] { // one at a time, so that they are no pipeline
+		muted.Send("EXPIRE", key, "1000")
+		testbed.Eventually(t, "a write with no reply is applied", func() bool { return old.Do("TTL", key).String() != "-1" })
+	}
 
 	informed.Do("CLUSTER", "SLOTS")
 	for _, key := range lost {
@@ -103,9 +111,14 @@ func TestLeavingNodeSendsItsClientsOn(t *testing.T) {
 	nodes := start(t, 2, before(at(testbed.StartRedis(t))))
 	m, c := mapOf(t, nodes[0]), nodes[0].ClusterPort.Dial()
 	key := keysAt(1, func(key string) bool { return m.of(key) == nodes[0].ClusterPort.Addr })[0]
-	shop.Want(t, c, shop.Nil, "GET", key)
+	shop.Want(t, c, "OK", "CLIENT", "SETINFO", "LIB-NAME", "redis-py")
+	nameless := nodes[0].ClusterPort.Dial()
+	nameless.Do("PING")
 	nodes[0].Signal(syscall.SIGTERM)
 	_, refusal := awaitRedirect(t, c, key)
 	equal(t, "the redirect", refusal, movedTo(key, nodes[1]))
+	for range 3 { // it knows of the other node already
+		shop.Want(t, nameless, shop.Nil, "GET", key)
+	}
 	equal(t, "the exit status", nodes[0].Wait(), 0)
 }

@@ -29,14 +29,11 @@ const maxPast = 32
 
 // Layout is this node's view of the slots. It never changes.
 type Layout struct {
-	*slots.Map
-	// Addr and Stage are this node's, and Own is its slots.
+	Tenure
+	// Addr and Stage are this node's.
 	Addr  string
 	Stage Stage
-	Own   slots.Set
-	// Edition rises whenever Own changes.
-	Edition uint64
-	// Past is the sets that Own has been, each once, oldest first.
+	// Past is the latest tenure of each earlier Own, oldest first.
 	Past []Tenure
 	// Universal says that every member that may load for another has cluster_mode.
 	Universal bool
@@ -44,9 +41,11 @@ type Layout struct {
 	members map[string]cluster.Member // the holders, by the address that they announce
 }
 
-// Tenure is some slots, and the last edition in which they were this node's.
+// Tenure is a map, and this node's part in it.
 type Tenure struct {
-	Slots   slots.Set
+	*slots.Map
+	Own slots.Set
+	// Edition rises whenever Own changes.
 	Edition uint64
 }
 
@@ -161,7 +160,7 @@ func (l *Layout) succeed(old *Layout) {
 	if l.Edition, l.Past = old.Edition, old.Past; l.Own == old.Own {
 		return
 	}
-	past := slices.DeleteFunc(slices.Clone(old.Past), func(t Tenure) bool { return t.Slots == old.Own })
-	l.Past = append(past[max(0, len(past)+1-maxPast):], Tenure{old.Own, old.Edition})
+	past := slices.DeleteFunc(slices.Clone(old.Past), func(t Tenure) bool { return t.Own == old.Own })
+	l.Past = append(past[max(0, len(past)+1-maxPast):], old.Tenure)
 	l.Edition++
 }
