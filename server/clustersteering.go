@@ -60,8 +60,10 @@ type steeringRound struct {
 }
 
 func (c *client) beginSteering() {
-	c.steering.told = c.layout().Edition
-	c.steering.watchAfter(watchPause)
+	l := c.layout()
+	if c.steering.told = l.Edition; len(l.Past) > 0 {
+		c.steering.watchAfter(watchPause)
+	}
 }
 
 func (st *steering) watchAfter(pause time.Duration) {
