@@ -5,12 +5,12 @@ package clients_test
 import (
 	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"tiercache/e2e/clients/internal/harness"
 )
 
 var (
@@ -36,18 +36,10 @@ var (
 	publishing = []kind{publish}
 )
 
-// here is this package's folder. Workers run in another.
-var here, _ = os.Getwd()
-
 func frameworks() []framework {
-	source := func(name string) string { return filepath.Join(here, "apps", name) }
-	installed := func(name string) string { return filepath.Join(here, ".installed", name) }
-	python := func(args ...string) []string { return append([]string{installed("python/bin/python")}, args...) }
-	ruby := func(args ...string) []string { return append([]string{"/usr/bin/ruby"}, args...) } // Debian's gems are for its own interpreter
+	source := func(name string) string { return harness.Path("apps/" + name) }
+	installed, python, ruby, java := harness.Installed, harness.Python, harness.Ruby, harness.Java
 	node := func(args ...string) []string { return append([]string{"node"}, args...) }
-	java := func(project, class string) []string { // these flags only save CPU at the start
-		return []string{"java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", installed(project) + ":" + installed(project+"/*"), class}
-	}
 	return []framework{
 		{"Spring Boot", caching, java("spring", "SpringApp"), nil},
 		{"Jedis", caching, java("java", "JedisApp"), nil},

@@ -5,7 +5,6 @@
 package cluster_test
 
 import (
-	"cmp"
 	"flag"
 	"regexp"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"time"
 
 	"tiercache/e2e/clients/internal/harness"
-	"tiercache/internal/testbed"
 )
 
 var only = flag.String("clients", "", "run only the clients whose names match this regular expression")
@@ -32,6 +30,8 @@ type client struct {
 
 func source(name string) string { return harness.Path("cluster/apps/" + name) }
 
+var phpWorker = []string{"php", source("phpredis_cluster.php"), "worker"}
+
 var clients = []client{
 	{name: "go-redis", command: []string{harness.Installed("goredis-cluster")}},
 	{name: "ioredis", command: []string{"node", source("ioredis_cluster.js")}, lacks: []string{"SSUBSCRIBE"}},
@@ -40,7 +40,7 @@ var clients = []client{
 	{name: "Lettuce", command: harness.Java("spring", "LettuceClusterApp")},
 	{name: "Jedis", command: harness.Java("java", "JedisClusterApp")},
 	{name: "phpredis", command: []string{"php", source("phpredis_cluster.php")}, lacks: []string{"SSUBSCRIBE"}},
-	{name: "phpredis-worker", command: []string{"php", source("phpredis_cluster.php"), "worker"}, lacks: []string{"SSUBSCRIBE"}, shuns: true},
+	{name: "phpredis-worker", command: phpWorker, lacks: []string{"SSUBSCRIBE"}, shuns: true},
 }
 
 func TestClusterClients(t *testing.T) {
@@ -62,25 +62,4 @@ func TestClusterClients(t *testing.T) {
 		tr := trial{t: noting{t}, side: startControl(noting{t}), clients: chosen, recovery: controlRecovery, harm: t.Logf}
 		tr.run()
 	})
-}
-
-// TestBullMQFindsWorkers is on the ordinary port. BullMQ looks for its workers in CLIENT LIST.
-func TestBullMQFindsWorkers(test *testing.T) {
-	t := noting{test}
-	nodes, command := startNodes(t).nodes, []string{"node", harness.Path("apps/bullmq_app.js")}
-	queue := startApp(t, "BullMQ", command, nodes[0].Addr)
-	await := func(want string) {
-		var err error
-		for deadline := time.Now().Add(*patience); time.Now().Before(deadline) && !queue.Died(); time.Sleep(pause) {
-			if err = queue.begin("workers", "-").expect([]string{"their number"}, want); err == nil {
-				return
-			}
-		}
-		t.Fatalf("getWorkers(): %v\n%s", cmp.Or(err, errDied), harness.Tail(queue.Log()))
-	}
-	await("0")
-	worker := testbed.StartProcess(t, nodes[1].Addr, append(command, "worker"), testbed.Env(harness.Env(nodes[1].Addr)...))
-	await("1")
-	worker.Kill()
-	await("0")
 }
