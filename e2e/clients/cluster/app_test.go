@@ -40,7 +40,7 @@ type app struct {
 	waiting []chan harness.Reply // by ID
 }
 
-var errDied = errors.New("the app died")
+var errUnanswered = errors.New("no answer")
 
 func startApp(t testbed.TB, name string, command []string, seeds ...string) *app {
 	a := &app{name: name, limit: *patience}
@@ -52,6 +52,12 @@ func startApp(t testbed.TB, name string, command []string, seeds ...string) *app
 		a.waiting[r.ID] <- r
 	})
 	return a
+}
+
+// death says how the app exited.
+func (a *app) death() error {
+	log := a.Log()
+	return fmt.Errorf("the app died: %s", log[strings.LastIndex(log, "\n")+1:])
 }
 
 // A call is a request under way. Its id is also the value that it writes.
@@ -80,9 +86,9 @@ func (c call) wait() ([]string, error) {
 		}
 		return strings.Split(r.Value, ","), nil
 	case <-c.app.Exited:
-		return nil, errDied
+		return nil, c.app.death()
 	case <-time.After(c.limit):
-		return nil, fmt.Errorf("%s: no answer in %v", c.op, c.limit)
+		return nil, fmt.Errorf("%s: %w in %v", c.op, errUnanswered, c.limit)
 	}
 }
 

@@ -3,7 +3,6 @@
 package cluster_test
 
 import (
-	"cmp"
 	"testing"
 	"time"
 
@@ -18,12 +17,12 @@ func TestBullMQFindsWorkers(test *testing.T) {
 	queue := startApp(t, "BullMQ", command, nodes[0].Addr)
 	await := func(want string) {
 		var err error
-		for deadline := time.Now().Add(*patience); time.Now().Before(deadline) && !queue.Died(); time.Sleep(pause) {
+		for deadline := time.Now().Add(*patience); time.Now().Before(deadline); time.Sleep(pause) {
 			if err = queue.begin("workers", "-").expect([]string{"their number"}, want); err == nil {
 				return
 			}
 		}
-		t.Fatalf("getWorkers(): %v\n%s", cmp.Or(err, errDied), harness.Tail(queue.Log()))
+		t.Fatalf("getWorkers(): %v\n%s", err, harness.Tail(queue.Log()))
 	}
 	await("0")
 	worker := testbed.StartProcess(t, nodes[1].Addr, append(command, "worker"), testbed.Env(harness.Env(nodes[1].Addr)...))

@@ -28,6 +28,9 @@ type client struct {
 	shuns bool
 }
 
+// serial reports an app that answers one request at a time, and so can do nothing else while it is subscribed.
+func (c client) serial() bool { return c.command[0] == "php" }
+
 func source(name string) string { return harness.Path("cluster/apps/" + name) }
 
 var phpWorker = []string{"php", source("phpredis_cluster.php"), "worker"}

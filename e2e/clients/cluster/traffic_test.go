@@ -47,7 +47,7 @@ type thread struct {
 	streak int
 }
 
-// startTraffic returns once every key has a value.
+// startTraffic writes every key once before it returns.
 func startTraffic(a *app, fault string) *traffic {
 	tr := &traffic{app: a}
 	for i := range threadsPerApp {
@@ -116,7 +116,7 @@ func (th *thread) read(key string) bool {
 }
 
 func (th *thread) create(key string) bool {
-	_, _, worked := th.request("set", key)
+	_, _, worked := th.request("pipeline", key)
 	if worked {
 		th.mu.Lock()
 		defer th.mu.Unlock()
@@ -136,7 +136,7 @@ func (tr *traffic) end(limit time.Duration) {
 func (tr *traffic) verdict(s side) error {
 	tr.running.Wait()
 	if tr.app.Died() {
-		return errDied
+		return tr.app.death()
 	}
 	var stuck error
 	if slices.ContainsFunc(tr.threads, func(th *thread) bool { return th.streak < len(th.keys) }) {

@@ -92,8 +92,13 @@ func (tr *trial) use(stage string, apps []*app) {
 
 func (tr *trial) fault(stage string, cause func()) {
 	var all []*traffic
-	for _, a := range tr.apps {
-		all = append(all, startTraffic(a, strings.Fields(stage)[0]))
+	subscriptions := map[*app]subscription{}
+	for i, a := range tr.apps {
+		name := strings.Fields(stage)[0]
+		if !tr.clients[i].serial() {
+			subscriptions[a] = subscribe(a, "subscribe", name)
+		}
+		all = append(all, startTraffic(a, name))
 	}
 	func() {
 		defer func() { // also if the test bed gives up
@@ -109,7 +114,11 @@ func (tr *trial) fault(stage string, cause func()) {
 	}
 	uneven := awaitSpread(tr.forgiving(), tr.side, tr.recovery)
 	tr.column(stage, func(i int, a *app) string {
-		if err := cmp.Or(verdicts[i], uneven[a]); err != nil {
+		var deaf error
+		if sub, ok := subscriptions[a]; ok {
+			deaf = sub.outlasts(tr.side)
+		}
+		if err := cmp.Or(verdicts[i], uneven[a], deaf); err != nil {
 			tr.harm("%s, %s: %v\n%s", a.name, stage, err, harness.Tail(a.Log()))
 			return fmt.Sprintf("%s, %.40s", all[i], err)
 		}

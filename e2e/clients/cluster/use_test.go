@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"time"
 
-	"tiercache/internal/testbed"
 	"tiercache/tiers/slots"
 )
 
@@ -36,8 +34,8 @@ var checks = []check{
 	{"MULTI", func(u use) error { return u.readBack("multi", tagged(u.name)) }},
 	{"script", func(u use) error { return u.readBack("script", u.few) }},
 	{"PUBLISH", use.publish},
-	{"SUBSCRIBE", func(u use) error { return u.hear("subscribe", "PUBLISH") }},
-	{"SSUBSCRIBE", func(u use) error { return u.hear("ssubscribe", "SPUBLISH") }},
+	{"SUBSCRIBE", func(u use) error { return subscribe(u.app, "subscribe", "news").hear(u.side) }},
+	{"SSUBSCRIBE", func(u use) error { return subscribe(u.app, "ssubscribe", "news").hear(u.side) }},
 	{"SCAN", func(u use) error { return u.list("scan") }},
 	{"KEYS", func(u use) error { return u.list("keys") }},
 	{"DBSIZE", func(u use) error {
@@ -83,45 +81,6 @@ func missing(keys []string, from map[string]bool, where string) error {
 		return fmt.Errorf("%d keys are not %s, such as %s", len(keys), where, keys[0])
 	}
 	return nil
-}
-
-// publish must reach a subscriber on every master.
-func (u use) publish() error {
-	var subscribers []*testbed.Conn
-	for _, m := range u.side.masters() {
-		conn := m.Dial()
-		defer conn.Close()
-		conn.Do("SUBSCRIBE", u.name)
-		subscribers = append(subscribers, conn)
-	}
-	c := u.begin("publish", u.name)
-	if _, err := c.wait(); err != nil {
-		return err
-	}
-	for _, conn := range subscribers {
-		message, err := conn.TryReceive(testbed.Patience)
-		if parts := message.Elements(); err != nil || len(parts) != 3 || parts[2].String() != c.id {
-			return fmt.Errorf("a subscriber got %q and error %v", message, err) //nolint:errorlint // it may be nil
-		}
-	}
-	return nil
-}
-
-// hear publishes until the app answers, since nothing says when it has subscribed.
-func (u use) hear(subscribe, publish string) error {
-	channel := []string{u.name + ":" + subscribe}
-	c, heard := u.begin(subscribe, channel...), make(chan error, 1)
-	go func() { heard <- c.expect(channel, c.id) }()
-	for {
-		select {
-		case err := <-heard:
-			return err
-		case <-time.After(20 * time.Millisecond):
-			for _, m := range u.side.masters() { // only one may take a sharded channel
-				m.Do(publish, channel[0], c.id)
-			}
-		}
-	}
 }
 
 // list must name each key once. SCAN may repeat one only while Redis's table shrinks.

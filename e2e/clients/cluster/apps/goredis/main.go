@@ -57,9 +57,9 @@ func answer(op string, keys []string, id string) ([]string, error) {
 	case "publish":
 		return nil, client.Publish(ctx, keys[0], id).Err()
 	case "subscribe":
-		return firstMessage(client.Subscribe(ctx, keys[0]))
+		return firstMessage(client.Subscribe(ctx, keys[0])), nil
 	case "ssubscribe":
-		return firstMessage(client.SSubscribe(ctx, keys[0]))
+		return firstMessage(client.SSubscribe(ctx, keys[0])), nil
 	case "scan":
 		return onMasters(func(master *redis.Client) (found []string, err error) {
 			scan := master.Scan(ctx, 0, "*", 100).Iterator()
@@ -102,13 +102,9 @@ func batch(pipe redis.Pipeliner, keys []string, id string) ([]string, error) {
 	return each(keys, func(key string) (string, error) { return reads[key].Result() })
 }
 
-func firstMessage(subscription *redis.PubSub) ([]string, error) {
+func firstMessage(subscription *redis.PubSub) []string {
 	defer subscription.Close()
-	message, err := subscription.ReceiveMessage(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return []string{message.Payload}, nil
+	return []string{(<-subscription.Channel()).Payload}
 }
 
 func onMasters(do func(*redis.Client) ([]string, error)) (all []string, err error) {
