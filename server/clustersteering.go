@@ -88,18 +88,18 @@ func steer(s *session, r *request) []byte {
 		*round = steeringRound{edition: l.Edition}
 	}
 	round.seen = round.seen.With(slot)
-	strays := round.redirects < mostRedirects && !l.Own.Has(slot) && goesByPast(s, l, slot)
+	strays := round.redirects < mostRedirects && !l.Own.Has(slot) && st.goesByPast(l, slot)
 	sticks := time.Since(round.movedAt) < stickiness
 	follows := sticks && slices.Contains(round.moved, slot) // a command that was redirected, and must not overtake it
 	switch {
 	case !follows && (!strays || !alone), !l.Settled(slot):
-	case refusesUnknownNodes(s):
+	case s.patience.fearsUnknownNodes():
 		if r.onlyReads() { // a later write may overtake it
 			round.redirects++
 			st.endWatch(s, reminderPause)
 			return moved(slot, l.Addr)
 		}
-	case alone && round.lastMoved == digest(r.args): // phpredis comes back for ever if it cannot reach the holder
+	case alone && round.lastMoved == digest(r.args): // it has come back, so it cannot reach the holder
 	default:
 		if round.lastMoved = digest(r.args); !follows {
 			round.redirects, round.moved, round.movedAt = round.redirects+1, append(round.moved, slot), time.Now()
@@ -138,20 +138,13 @@ func (st *steering) endWatch(s *session, pause time.Duration) {
 
 // goesByPast reports that the client takes a slot for this node's because it once was. A client
 // that knows nothing of slots and has connected since is not mistaken for one, and is never redirected.
-func goesByPast(s *session, l *peers.Layout, slot int) bool {
-	seen, holder := s.steering.round.seen, l.HolderOf(slot).Addr
+func (st *steering) goesByPast(l *peers.Layout, slot int) bool {
+	seen := st.round.seen
 	return slices.ContainsFunc(l.Past, func(then peers.Tenure) bool {
-		if patchesSlots(s) && then.SlotsOf(holder).Len() > 0 { // it knows that node
-			return false
-		}
-		return then.Own.Has(slot) && then.Edition >= s.steering.told ||
+		return then.Own.Has(slot) && then.Edition >= st.told ||
 			then.Own.Covers(seen) && float64(seen.Blocks())*math.Log2(slots.Count/float64(then.Own.Len())) >= proofBits
 	})
 }
-
-// patchesSlots reports what may be phpredis, which gives no name. It takes a node for the slot of its
-// MOVED, so its commands for every master would go astray if that slot were redirected back.
-func patchesSlots(s *session) bool { return s.patience.library == "" && s.proto == resp.RESP2 }
 
 // cameAlone reports a command that is no part of a pipeline. Jedis and ioredis fail a pipeline that is partly redirected.
 func cameAlone(s *session, r *request) bool {
@@ -165,10 +158,10 @@ func cameAlone(s *session, r *request) bool {
 	return first && s.out.Empty()
 }
 
-// refusesUnknownNodes reports Lettuce, whose older versions give no name but speak RESP3. It fails a
-// command that is redirected to a node which it has not heard of, so its MOVED names this one.
-func refusesUnknownNodes(s *session) bool {
-	return s.patience.uses("lettuce") || s.patience.library == "" && s.proto == resp.RESP3
+// fearsUnknownNodes reports a client whose MOVED must name this node. Sent to one that it has not
+// heard of, Lettuce fails the command, and phpredis, which gives no name, crashes its process.
+func (p *patience) fearsUnknownNodes() bool {
+	return p.library == "" || p.uses("lettuce") || p.uses("phpredis")
 }
 
 func moved(slot int, addr string) []byte {

@@ -196,6 +196,11 @@ func tiercacheInfo(s *session) section {
 		text("l1_keys", l1.Values), text("l1_absent_keys", l1.Absent), text("l1_bytes", l1.ValueBytes+l1.AbsentBytes),
 		text("l1_limit", int64(t.Config().L1.Memory)), text("l1_evictions", l1.Evictions),
 	}
+	refusals := t.Redis.RefusedLogins()
+	if fields = append(fields, text("upstream_logins_refused", len(refusals))); len(refusals) > 0 {
+		first := refusals[0]
+		fields = append(fields, field{"upstream_refusal", fmt.Sprintf("addr=%s,sentinel=%s,reply=%s", first.Addr, bit("", first.Sentinel).value, withinField.Replace(first.Reply))})
+	}
 	if layout := t.Slots().Layout(); layout != nil {
 		fields = append(fields, text("slots", layout.Own.Len()), text("slots_stage", layout.Stage), text("slot_holders", len(layout.Holders)),
 			bit("slots_own_loads", layout.Universal))

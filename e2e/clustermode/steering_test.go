@@ -16,6 +16,12 @@ func movedTo(key string, n *testbed.Node) string {
 	return fmt.Sprintf("MOVED %d %s", upstream.Slot(key), n.ClusterPort.Addr)
 }
 
+func dialAs(n *testbed.Node, library string) *testbed.Conn {
+	c := n.ClusterPort.Dial()
+	c.Do("CLIENT", "SETINFO", "LIB-NAME", library)
+	return c
+}
+
 // awaitRedirect reads keys in turn until one is refused.
 func awaitRedirect(t *testing.T, c *testbed.Conn, keys ...string) (key, refusal string) {
 	t.Helper()
@@ -35,13 +41,9 @@ func TestClientOfOldSlotsIsToldOfANodeThatHasCome(t *testing.T) {
 	t.Parallel()
 	config := before(at(testbed.StartRedis(t)))
 	old := start(t, 1, config)[0]
-	dial := func(first ...string) *testbed.Conn {
-		c := old.ClusterPort.Dial()
-		c.Do(first...)
-		return c
-	}
-	stale, batching, informed, lettuce := dial("PING"), dial("PING"), dial("PING"), dial("CLIENT", "SETINFO", "LIB-NAME", "Lettuce")
-	ordinary, muted := old.Dial(), dial("PING")
+	dial := func(library string) *testbed.Conn { return dialAs(old, library) }
+	stale, batching, informed, muted, ordinary := dial("jedis"), dial("jedis"), dial("jedis"), dial("jedis"), old.Dial()
+	fearful := []*testbed.Conn{dial("Lettuce"), dial("")}
 	added := testbed.Join(t, []*testbed.Node{old}, config)
 	m := awaitHolders(t, old, added)
 	lost := keysAt(40, func(key string) bool { return m.of(key) == added.ClusterPort.Addr })
@@ -65,9 +67,11 @@ func TestClientOfOldSlotsIsToldOfANodeThatHasCome(t *testing.T) {
 	}
 	equal(t, "redirects for one change", redirects, 10)
 
-	_, refusal = awaitRedirect(t, lettuce, lost[0])
-	equal(t, "Lettuce's redirect", refusal, movedTo(lost[0], old))
-	shop.Want(t, lettuce, "v", "GET", lost[0])
+	for _, c := range fearful {
+		_, refusal = awaitRedirect(t, c, lost[0])
+		equal(t, "the redirect for Lettuce or phpredis", refusal, movedTo(lost[0], old))
+		shop.Want(t, c, "v", "GET", lost[0])
+	}
 
 	muted.Do("PING")
 	muted.Send("CLIENT", "REPLY", "OFF")
@@ -98,7 +102,7 @@ func TestNewConnectionIsToldOnlyIfItsKeysFitOldSlots(t *testing.T) {
 	nodes = append(nodes, testbed.Join(t, nodes, config))
 	now, port := awaitHolders(t, nodes...), nodes[0].ClusterPort
 
-	plain, stale := port.Dial(), port.Dial()
+	plain, stale := dialAs(nodes[0], "jedis"), dialAs(nodes[0], "jedis")
 	key, refusal := awaitRedirect(t, stale, keysAt(100, func(key string) bool { return was.of(key) == port.Addr })...)
 	equal(t, "the redirect names the slot's holder", strings.HasSuffix(refusal, " "+now.of(key)), true)
 	for _, key := range keysAt(300, func(string) bool { return true }) { // it is the older, so it is being watched too
@@ -109,16 +113,10 @@ func TestNewConnectionIsToldOnlyIfItsKeysFitOldSlots(t *testing.T) {
 func TestLeavingNodeSendsItsClientsOn(t *testing.T) {
 	t.Parallel()
 	nodes := start(t, 2, before(at(testbed.StartRedis(t))))
-	m, c := mapOf(t, nodes[0]), nodes[0].ClusterPort.Dial()
+	m, c := mapOf(t, nodes[0]), dialAs(nodes[0], "redis-py")
 	key := keysAt(1, func(key string) bool { return m.of(key) == nodes[0].ClusterPort.Addr })[0]
-	shop.Want(t, c, "OK", "CLIENT", "SETINFO", "LIB-NAME", "redis-py")
-	nameless := nodes[0].ClusterPort.Dial()
-	nameless.Do("PING")
 	nodes[0].Signal(syscall.SIGTERM)
 	_, refusal := awaitRedirect(t, c, key)
 	equal(t, "the redirect", refusal, movedTo(key, nodes[1]))
-	for range 3 { // it knows of the other node already
-		shop.Want(t, nameless, shop.Nil, "GET", key)
-	}
 	equal(t, "the exit status", nodes[0].Wait(), 0)
 }

@@ -29,6 +29,7 @@ const maxPast = 32
 
 // Layout is this node's view of the slots. It never changes.
 type Layout struct {
+	*slots.Map
 	Tenure
 	// Addr and Stage are this node's.
 	Addr  string
@@ -41,9 +42,8 @@ type Layout struct {
 	members map[string]cluster.Member // the holders, by the address that they announce
 }
 
-// Tenure is a map, and this node's part in it.
+// Tenure is this node's slots for some time.
 type Tenure struct {
-	*slots.Map
 	Own slots.Set
 	// Edition rises whenever Own changes.
 	Edition uint64
