@@ -48,7 +48,7 @@ func denial(s *session, r *request) []byte {
 	describeForRules(asked, s, r)
 	switch u.rules.Check(asked) {
 	case acl.CommandDenied:
-		return resp.Error(fmt.Sprintf("NOPERM User %s has no permissions to run the '%s' command", u.name, r.spec.Name))
+		return resp.Error(fmt.Sprintf("NOPERM User %s has no permissions to run the '%s' command", u.name, asked.Name))
 	case acl.KeyDenied:
 		return errKeyDenied
 	case acl.ChannelDenied:
@@ -85,6 +85,9 @@ func describeForRules(asked *acl.Request, s *session, r *request) {
 		}
 		if listed == nil {
 			listed = upstream.Standard().Lookup(spec.Name)
+		}
+		if listed != nil && listed.Subcommands != nil && len(r.args) > 1 { // one row answers for all of them
+			listed = cmp.Or(listed.Subcommands[string(lower(nil, r.args[1]))], listed)
 		}
 		spec = cmp.Or(listed, spec)
 	}

@@ -15,6 +15,7 @@ import (
 	"tiercache/internal/check"
 	"tiercache/loader"
 	"tiercache/loader/watch"
+	"tiercache/server"
 	"tiercache/tiers/upstream"
 )
 
@@ -78,6 +79,9 @@ func warn(w io.Writer, set *loader.Set) (warnings int) {
 // compile applies every rule that serve does before it starts.
 func compile(o options) (*conf.Config, *loader.Set, error) {
 	cfg, err := conf.Load(o.config, o.overrides)
+	if err == nil {
+		err = server.CheckUsers(cfg)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
