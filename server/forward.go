@@ -31,6 +31,8 @@ func (redisBackend) run(s *session, r *request) outcome {
 		return wait
 	case s.tiers.Redis.Clustered() && r.spansMasters(s):
 		return sendToMasters(s, r, positions)
+	case setsAcrossShards(s, r):
+		return splitBySlot(s, r, positions)
 	case loads:
 		return loadThenForward(s, r, toLoad)
 	case r.is(movesLater):

@@ -237,8 +237,12 @@ func tiercacheInfo(s *session) section {
 	fields = append(fields, text("computed_open", stats.OpenLeases))
 	for _, d := range t.Loaders().Databases() {
 		st := d.Stats()
-		fields = append(fields, field{"database_" + d.Name, fmt.Sprintf("reachable=%s,breaker=%s,slots=%d,in_use=%d,held=%d,queued=%d,statements=%d,sharers=%d",
-			bit("", st.Reachable).value, st.Breaker, st.Slots, st.SlotsInUse, st.SlotsHeld, st.Queued, st.Statements, t.Sharers(d.Name))})
+		line := fmt.Sprintf("reachable=%s,breaker=%s,slots=%d,in_use=%d,held=%d,queued=%d,statements=%d,sharers=%d",
+			bit("", st.Reachable).value, st.Breaker, st.Slots, st.SlotsInUse, st.SlotsHeld, st.Queued, st.Statements, t.Sharers(d.Name))
+		if st.Fault != "" {
+			line += ",cause=" + st.Fault
+		}
+		fields = append(fields, field{"database_" + d.Name, line})
 	}
 	for _, st := range s.srv.node.StreamStats() {
 		line := fmt.Sprintf("up=%s,follower=%s,lag_ms=%d,changes=%d,keys=%d,purges=%d,late=%d",

@@ -126,26 +126,27 @@ func (c *Command) deleteFences() {
 		return
 	}
 	// Its own connection may be in the middle of the request, or that of a user who may not touch fences.
-	del, apart := []string{"DEL"}, c.Uploaded || c.AsUser()
+	redis, apart := c.t.Redis, c.Uploaded || c.AsUser()
+	var together []string
 	for _, k := range c.keys {
 		if !k.binding.queries() && !k.deleted { // a computed key's second SET is as good as its first
 			continue
 		}
-		// While a slot moves, Redis Cluster puts off a DEL of several keys, and the command would overtake it.
-		if fence := c.t.Redis.FenceOf(k.key.Name()); k.key.DB() != c.DB || c.t.Redis.Clustered() && !apart {
-			c.sendBeside(c.senderFor(k.key), "DEL", fence)
+		// While a slot moves, Redis Cluster puts off a DEL of several keys, and the command would overtake it. Shards may refuse one.
+		if k.key.DB() != c.DB || (redis.Clustered() || redis.Shape() != upstream.Unsharded) && !apart {
+			for _, fence := range redis.AppendFences(nil, k.key.Name()) {
+				c.sendBeside(c.senderFor(k.key), "DEL", fence)
+			}
 		} else {
-			del = append(del, fence)
+			together = redis.AppendFences(together, k.key.Name())
 		}
 	}
 	switch {
-	case len(del) == 1 || c.Unsent:
+	case len(together) == 0 || c.Unsent:
 	case !apart:
-		c.sendBeside(c.Via, del...)
-	default:
-		if _, err := upstream.Do(c.Master.Link(c.DB).Writes(), del...); err != nil {
-			c.refused.Store(true)
-		}
+		c.sendBeside(c.Via, append([]string{"DEL"}, together...)...)
+	case c.Master.Link(c.DB).Unlink(together) != nil:
+		c.refused.Store(true)
 	}
 }
 

@@ -166,6 +166,7 @@ func beginsWithAny(name string, prefixes []string) bool {
 
 // Reload applies a new configuration, and the loaders that were made from it.
 func (t *Tiers) Reload(cfg *conf.Config, set *loader.Set) {
+	t.Redis.Configure(cfg)
 	old := t.rules.Load()
 	next := newRules(cfg, set, old)
 	if maps.Equal(old.bindings, next.bindings) {
@@ -192,5 +193,5 @@ func sameAnswers(a, b *binding) bool {
 		return a == b
 	}
 	return a.Fingerprint == b.Fingerprint && a.number == b.number && string(a.missing) == string(b.missing) &&
-		a.computes() == b.computes() && (a.computes() || a.Database.Conf.URL == b.Database.Conf.URL)
+		a.computes() == b.computes() && (a.computes() || a.Database.Place() == b.Database.Place())
 }

@@ -131,6 +131,9 @@ func databaseDown(st *status) string {
 		return ""
 	}
 	sentence := fmt.Sprintf("database %s is down (%s)", d.Name, d.LastCause)
+	if d.Fault != "" {
+		sentence = fmt.Sprintf("database %s is up but gives no connection (%s)", d.Name, d.Fault)
+	}
 	if loaders := loaderNames(st, func(l loaderStatus) bool { return l.Database == d.Name }); loaders != "" {
 		return fmt.Sprintf("%s, so %s can answer only from the cache%s", sentence, loaders, failing(st.Answers))
 	}

@@ -78,6 +78,9 @@ func TestDiagnosis(t *testing.T) {
 		{"no tracking", func(st *status, _, _ *loaderStatus) { st.Redis[0].Untracked = true }, fault, "refuses CLIENT TRACKING"},
 		{"the database, before its refusals", func(st *status, p, _ *loaderStatus) { shopDies(st); p.Refused = 100 }, fault,
 			"Database shop is down (the query timed out), so loaders product and user can answer only from the cache."},
+		{"a refused login", func(st *status, _, _ *loaderStatus) {
+			st.Databases[0].Reachable, st.Databases[0].Fault = false, "the database refused the login"
+		}, fault, "Database shop is up but gives no connection (the database refused the login), so loaders"},
 		{"one loader spends another's budget", func(st *status, p, u *loaderStatus) { u.Absent, p.Refused, st.Databases[0].Refusals = 3000, 40, 40 }, fault,
 			"Database shop is over its budget because of a flood of absent keys on loader user: 40 loads a second are refused."},
 		{"an expiry spends it", func(_ *status, p, _ *loaderStatus) { p.Found, p.Refused = 3000, 40 }, fault, "because of mass expiry, a cold cache or a slow query on loader product"},

@@ -85,6 +85,7 @@ type databaseStatus struct {
 	Reachable bool   `json:"reachable"`
 	Breaker   string `json:"breaker"`
 	LastCause string `json:"last_cause"`
+	Fault     string `json:"fault"`
 	databaseLoad
 	Slots    int     `json:"slots"`
 	QPSLimit float64 `json:"qps_limit"`
@@ -285,7 +286,7 @@ func (p span) status() *status {
 	}
 	for _, d := range now.databases {
 		db := databaseStatus{
-			Name: d.conf.Name, Engine: string(d.conf.Engine), Reachable: d.Reachable, Breaker: d.Breaker, LastCause: d.LastCause,
+			Name: d.conf.Name, Engine: string(d.conf.Engine), Reachable: d.Reachable, Breaker: d.Breaker, LastCause: d.LastCause, Fault: d.Fault,
 			databaseLoad: p.databaseLoad(d), Slots: d.Slots, QPSLimit: d.QPS, Queued: d.Queued,
 		}
 		if w := now.stream(db.Name); w.Database != "" {

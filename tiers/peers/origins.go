@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"tiercache/conf"
 	"tiercache/loader"
 )
 
@@ -19,10 +18,10 @@ const (
 	identifyRetry = 200 * time.Millisecond
 )
 
-// origins goes by URL, so that a reload of other settings loses nothing.
+// origins goes by URL, less its password, so that a reload of that or of other settings loses nothing.
 type origins struct {
 	mu    sync.RWMutex
-	byURL map[conf.Secret]*origin
+	byURL map[string]*origin
 	// others holds what members say of the databases that are not this node's.
 	others map[otherOrigin]bool
 }
@@ -41,7 +40,7 @@ type otherOrigin struct{ node, database, identity string }
 func (v *Vetter) Identity(d *loader.Database) string {
 	v.origins.mu.RLock()
 	defer v.origins.mu.RUnlock()
-	if known := v.origins.byURL[d.Conf.URL]; known != nil {
+	if known := v.origins.byURL[d.Place()]; known != nil {
 		return known.identity
 	}
 	return ""
@@ -52,7 +51,7 @@ func (o *origins) asked(set *loader.Set) bool {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	return !slices.ContainsFunc(set.Databases(), func(d *loader.Database) bool {
-		known := o.byURL[d.Conf.URL]
+		known := o.byURL[d.Place()]
 		return known == nil || !known.asked
 	})
 }
@@ -75,15 +74,15 @@ func (v *Vetter) identifyDatabases(ctx context.Context, asking *sync.WaitGroup) 
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	databases := v.loaders.Load().Databases()
-	maps.DeleteFunc(o.byURL, func(url conf.Secret, _ *origin) bool {
-		return !slices.ContainsFunc(databases, func(d *loader.Database) bool { return d.Conf.URL == url })
+	maps.DeleteFunc(o.byURL, func(url string, _ *origin) bool {
+		return !slices.ContainsFunc(databases, func(d *loader.Database) bool { return d.Place() == url })
 	})
 	next = forever
 	for _, d := range databases {
-		if o.byURL[d.Conf.URL] == nil {
-			o.byURL[d.Conf.URL] = new(origin)
+		if o.byURL[d.Place()] == nil {
+			o.byURL[d.Place()] = new(origin)
 		}
-		switch known := o.byURL[d.Conf.URL]; {
+		switch known := o.byURL[d.Place()]; {
 		case known.asking:
 		case time.Now().Before(known.due):
 			next = min(next, time.Until(known.due))
@@ -122,7 +121,7 @@ func (v *Vetter) compareDatabases() {
 	defer o.mu.Unlock()
 	for _, m := range v.cluster.Members() {
 		for _, d := range v.loaders.Load().Databases() {
-			own, other := o.byURL[d.Conf.URL], otherOrigin{m.Name, d.Name, m.Traits[traitDatabase+d.Name]}
+			own, other := o.byURL[d.Place()], otherOrigin{m.Name, d.Name, m.Traits[traitDatabase+d.Name]}
 			if m.Self || own == nil || own.identity == "" || other.identity == "" || other.identity == own.identity {
 				continue
 			}

@@ -25,6 +25,7 @@ func (v *Vetter) publishTraits() {
 	defer v.publishing.Unlock()
 	own := v.proofs.history()
 	traits := cluster.Traits{traitRedis: strings.Join(own.Now, " "), traitRedisBefore: strings.Join(own.Before, " ")}
+	traits[traitShape] = string(v.redis.Shape())
 	set := v.loaders.Load()
 	for _, d := range set.Databases() {
 		traits[traitDatabase+d.Name] = v.Identity(d)

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"tiercache/cluster"
-	"tiercache/conf"
 	"tiercache/internal/change"
 	"tiercache/loader"
 	"tiercache/tiers/upstream"
@@ -44,7 +43,7 @@ type Vetter struct {
 // NewVetter registers with c, which must not have started.
 func NewVetter(c *cluster.Cluster, redis *upstream.Redis, set *loader.Set, log *slog.Logger) *Vetter {
 	v := &Vetter{cluster: c, redis: redis, log: log}
-	v.origins.byURL, v.proofs.byNode = map[conf.Secret]*origin{}, map[string]*proof{}
+	v.origins.byURL, v.proofs.byNode = map[string]*origin{}, map[string]*proof{}
 	v.Slots.vetter = v
 	v.loaders.Store(set)
 	c.SetVetter(cluster.Vetter{Shares: v.shares, OnProbe: v.answerProbe})

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -64,6 +65,9 @@ func (r *Redis) beside(name, what string) string {
 
 // Group splits keys into sets that one command may name together.
 func Group[T any](r *Redis, items []T, name func(T) string) [][]T {
+	if r.Shape() != Unsharded { // nothing says how it hashes them
+		return slices.Collect(slices.Chunk(items, 1))
+	}
 	if !r.Clustered() {
 		return [][]T{items}
 	}
