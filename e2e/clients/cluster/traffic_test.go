@@ -85,6 +85,9 @@ func (th *thread) request(op, key string) (id, value string, worked bool) {
 	began, c := time.Now(), th.app.begin(op, key)
 	c.limit = tooSlow
 	values, err := c.wait()
+	if err == nil && op == "pipeline" && values[0] != c.id { // some clients give each of its commands a result of its own
+		err = errors.New("pipeline: the write was not read back")
+	}
 	th.mu.Lock()
 	defer th.mu.Unlock()
 	th.slowest = max(th.slowest, time.Since(began))

@@ -22,11 +22,12 @@ type trial struct {
 	harm func(format string, args ...any)
 
 	apps  []*app // one for each client
+	began time.Time
 	table [][]string
 }
 
 func (tr *trial) run() {
-	tr.table = [][]string{{"Client"}}
+	tr.began, tr.table = time.Now(), [][]string{{"Client"}}
 	var seeds []string
 	for _, m := range tr.side.masters() {
 		seeds = append(seeds, m.Addr)
@@ -65,6 +66,7 @@ func (tr *trial) column(stage string, cell func(i int, a *app) string) {
 	for i, a := range tr.apps {
 		tr.table[i+1] = append(tr.table[i+1], cell(i, a))
 	}
+	tr.t.Logf("%s was over after %.0f s", stage, time.Since(tr.began).Seconds())
 }
 
 func (tr *trial) use(stage string, apps []*app) {
