@@ -44,6 +44,8 @@ func TestReloadMovesOpenConnectionsToTheNewUser(t *testing.T) {
 	if redis.Calls("get") != reads || strings.Contains(node.Log(), "Redis is down") {
 		t.Errorf("the copy was lost:\n%s", node.Log())
 	}
+	expect(t, redis, "SET k direct", "OK")
+	await(t, node, "GET k", "direct")
 	expect(t, node, "BLPOP q 0.01", "")
 	expect(t, node, "PUBLISH news hello", "1")
 	if message := words(subscriber.Receive()); message[2] != "hello" {
@@ -131,5 +133,21 @@ func TestRefusedLoginIsLoggedOnceAndShownUntilItEnds(t *testing.T) {
 	}
 	if log := node.Log(); strings.Count(log, "WRONGPASS") != 1 || strings.Contains(log, "hunter2") {
 		t.Errorf("want one refusal and no secret:\n%s", log)
+	}
+}
+
+func TestRefusalOfAClientsOwnLoginIsNotTheNodes(t *testing.T) {
+	t.Parallel()
+	redis, token := testbed.StartRedis(t, testbed.Password("first")), secretFile(t, "first")
+	node := testbed.StartNode(t, "users: {team: {password: theirs, rules: '~team:* +@all'}}\n"+config("url: redis://%s, password: '${file:%s}'", redis.Addr, token))
+	write(t, token, "second")
+	client := node.Dial()
+	expect(t, client, "AUTH team theirs", "OK")
+	if reply := client.Do("EVAL", "return 1", "0"); reply.Code() != "NOPERM" {
+		t.Fatalf("got %q, though Redis has no such user", reply)
+	}
+	expect(t, client, "SET team:a 1", "OK")
+	if log := node.Log(); strings.Contains(log, "login") {
+		t.Errorf("the node took it for its own:\n%s", log)
 	}
 }

@@ -27,12 +27,12 @@ func remedyForConnecting(err error, at realm, otherwise string) string {
 	switch _, plain := errors.AsType[tls.RecordHeaderError](err); {
 	case plain:
 		return "It does not speak TLS on this port: use its TLS port, or redis:// without upstream.tls."
+	case errors.Is(err, errNoHello):
+		return "The node needs HELLO and RESP3. Upgrade to Redis 7 or later, or to Valkey; do not rename HELLO; and go round any proxy that lacks it."
 	case isLoginRefused(err) && at == atSentinel:
 		return "Give upstream.sentinel the username and password of an enabled user of the Sentinels."
 	case isLoginRefused(err):
 		return "Give upstream the username and password of an enabled user. A token must not have expired."
-	case errors.Is(err, errNoHello):
-		return "The node needs HELLO and RESP3. Upgrade to Redis 7 or later, or to Valkey; do not rename HELLO; and go round any proxy that lacks it."
 	}
 	return otherwise
 }

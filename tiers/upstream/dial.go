@@ -157,6 +157,8 @@ func (r *Redis) judgeHello(reply resp.Value, login Login) error {
 	switch {
 	case isUnknown(reply) || reply.Code() == "NOPROTO":
 		return errNoHello
+	case reply.Code() == "NOAUTH" && login != Login{}: // how some servers answer a command that they lack
+		return fmt.Errorf("%w (it answers the credentials with %w)", errNoHello, login.refusal(reply.String()))
 	case reply.IsError():
 		return fmt.Errorf("HELLO was refused: %w", login.refusal(reply.String()))
 	case r.cfg.Sentinel != nil && roleOf(reply) != "master":
