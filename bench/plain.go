@@ -19,12 +19,17 @@ const (
 	tinyL1  = "512KB"
 )
 
+// teamUser has the workload's keys under the last of three patterns.
+const teamUser = "password: admin\nusers: {team: {password: team, rules: '~cart:* ~session:* ~key:* +@all -@dangerous'}}\n"
+
 // hits reads keys that are all in L1, beside Redis and Valkey.
 type hits struct {
 	workload
 	halfLoad  bool
 	redisDown bool // the peer is then a node whose Redis is up
 	computed  bool // the peer is then a node with plain keys
+	// restricted logs in as a user with rules. The peer is then a node's default user.
+	restricted bool
 	// format, unless empty, makes the keys a loader's. Redis has them all, so its query never runs.
 	format string
 }
@@ -54,15 +59,21 @@ func (h hits) start(s *scope) match {
 		playOnce(s, redis.Endpoint, writes)
 		return redis
 	}
-	contestant := func(name string, p *testbed.Process, server testbed.Endpoint) side {
+	contestant := func(name string, p *testbed.Process, server testbed.Endpoint, traffic *script) side {
 		g := generator{script: traffic, servers: []testbed.Endpoint{server}, conns: w.conns, spin: s.cores.all != nil}
 		return side{name: name, pids: []int{p.PID()}, play: g.connect(s)}
 	}
-	warmNode := func(name string, computed bool) (side, *testbed.Node, *testbed.Redis) {
+	warmNode := func(name string, isOurs bool) (side, *testbed.Node, *testbed.Redis) {
 		redis := filled(s.redis, s.cores.backend, nil)
-		config := plainConfig(redis.Addr, ampleL1)
-		if computed {
+		config, opts, traffic := plainConfig(redis.Addr, ampleL1), append(s.oneCore(), testbed.TLS(certs)), *traffic
+		if h.computed && isOurs {
 			config += computedKeys
+		}
+		if h.restricted {
+			config, opts = config+teamUser, append(opts, testbed.Password("admin"))
+		}
+		if h.restricted && isOurs {
+			traffic.greeting = []string{"AUTH", "team", "team"}
 		}
 		if h.format != "" {
 			config += fmt.Sprintf("databases: {db: {url: %q}}\nloaders: {all: {key: \"key:<id:int>\", format: %s, query: SELECT :id}}\n", testbed.SQLite(s).URL, h.format)
@@ -70,19 +81,22 @@ func (h hits) start(s *scope) match {
 		if certs != nil {
 			config += fmt.Sprintf("tls: {cert: %q, key: %q}\n", certs.Cert, certs.Key)
 		}
-		node := startNodes(s, 1, config, append(s.oneCore(), testbed.TLS(certs))...)[0]
+		node := startNodes(s, 1, config, opts...)[0]
 		playOnce(s, node.Endpoint, reads)
-		c := contestant(name, node.Process, node.Endpoint)
+		c := contestant(name, node.Process, node.Endpoint, &traffic)
 		c.audit = auditHits(s, redis)
 		return c, node, redis
 	}
 
-	ours, node, upstream := warmNode("tiercache", h.computed)
+	ours, node, upstream := warmNode("tiercache", true)
 	m := match{ours: ours, node: node}
 	switch {
 	case h.computed:
 		plain, _, _ := warmNode("tiercache with plain keys", false)
 		m.peers = []side{plain}
+	case h.restricted:
+		unrestricted, _, _ := warmNode("tiercache's default user", false)
+		m.peers = []side{unrestricted}
 	case h.redisDown:
 		up, _, _ := warmNode("tiercache with Redis up", false)
 		upstream.Kill()
@@ -92,7 +106,7 @@ func (h hits) start(s *scope) match {
 		for _, peer := range []struct{ name, program string }{{"Redis", s.redis}, {"Valkey", s.valkey}} {
 			if peer.program != "" {
 				server := filled(peer.program, s.cores.server, certs)
-				m.peers = append(m.peers, contestant(s.versioned(peer.name, peer.program), server.Process, server.Endpoint))
+				m.peers = append(m.peers, contestant(s.versioned(peer.name, peer.program), server.Process, server.Endpoint, traffic))
 			}
 		}
 	}

@@ -45,6 +45,11 @@ var rows = []row{
 	{"hit/tls", "TLS, pipeline 16", times(1), hits{workload: workload{pipeline: 16, tls: true}}},
 	{"hit/redis-down", "GET hits with Redis killed, pipeline 16", times(0.9), hits{workload: workload{pipeline: 16}, redisDown: true}},
 	{"hit/computed", "GET hits on computed keys, pipeline 16", times(0.9), hits{workload: workload{pipeline: 16}, computed: true}},
+	{"hit/user-p16", "GET hits for a user with ACL rules, pipeline 16", times(0.9), hits{workload: workload{pipeline: 16}, restricted: true}},
+	{"hit/user-p64", "The same, pipeline 64", times(0.9), hits{workload: workload{pipeline: 64}, restricted: true}},
+	{"hit/user-mget", "MGET of 100 keys for that user", times(0.9), hits{workload: workload{command: mget}, restricted: true}},
+	{"hit/user-hgetall", "HGETALL for that user, pipeline 16", times(0.9), hits{workload: workload{command: hgetall, pipeline: 16}, restricted: true}},
+	{"hit/user-sismember", "SISMEMBER for that user, pipeline 16", times(0.9), hits{workload: workload{collection: oneMember, pipeline: 16}, restricted: true}},
 	{"hit/memory", "Memory for 1,000,000 values of 100 B, while they are read", goal{memory, 1.5}, hits{workload: workload{pipeline: 16, uniform: true, keys: 1_000_000}}},
 
 	{"proxy/set-p1", "SET", times(1), proxied{workload: workload{command: set}}},

@@ -102,6 +102,7 @@ func TestExampleParsesAsItIsAndUncommented(t *testing.T) {
 	}
 
 	t.Setenv("TIERCACHE_PASSWORD", "p")
+	t.Setenv("REPORTS_PASSWORD", "r")
 	t.Setenv("TIERCACHE_SECRET", "s")
 	t.Setenv("POD_IP", "127.0.0.1")
 	_, body, _ := strings.Cut(read(t, "tiercache.example.yaml"), "\n\n")

@@ -13,6 +13,14 @@ admin: 127.0.0.1:9180               # metrics, health checks and the dashboard
 # password: ${TIERCACHE_PASSWORD}
 # tls: {cert: cert.pem, key: key.pem}
 
+## A login for each team, with Redis's ACL rules.
+# users:
+#   reports: {password: "${REPORTS_PASSWORD}", rules: "~product:* +@read +@connection"}
+
+## A second port, for Redis Cluster clients.
+# cluster_mode:
+#   listen: 127.0.0.1:7380
+
 upstream:
   url: redis://127.0.0.1:6379       # or sentinel: {master, addrs}, or cluster: {addrs}
   timeout: 500ms                    # then a read uses a copy or a loader
