@@ -22,8 +22,8 @@ func (s *Set) Check(ctx context.Context, report func(check.Result)) {
 			result.Remedy = fault.Remedy
 		} else if result.Err != nil {
 			result.Remedy = fmt.Sprintf("see that the database is running, and that databases.%s.url has its address, name, user and password", d.Name)
-		} else if slices.ContainsFunc(s.patterns, d.mayOutrunLoads) {
-			result.Note = "loads may reach a standby among the URL's hosts, so give each watched loader a settle longer than its lag, or add target_session_attrs=primary"
+		} else {
+			result.Note = s.hostNotes(ctx, d)
 		}
 		report(result)
 		for _, l := range s.patterns {
@@ -32,11 +32,6 @@ func (s *Set) Check(ctx context.Context, report func(check.Result)) {
 			}
 		}
 	}
-}
-
-// mayOutrunLoads reports whether l's changes may be heard of before its loads can see them.
-func (d *Database) mayOutrunLoads(l *Loader) bool {
-	return l.Database == d && len(l.Conf.Watch) > 0 && l.Conf.Settle == 0 && d.logins.loads.Session().MayLag
 }
 
 // A columnCheck returns a fault in a statement's columns, and its remedy.

@@ -26,10 +26,12 @@ type pooledConn struct {
 	reused  bool
 }
 
+// connectLimit keeps a short query timeout from making a TLS and password handshake impossible.
+func (p *pool) connectLimit() time.Duration { return max(p.timeout, time.Second) }
+
 // connect opens a connection of the caller's own, with its own statement timeout.
 func (p *pool) connect(ctx context.Context, statementTimeout time.Duration) (conn, error) {
-	// A short query timeout must not make a TLS and password handshake impossible.
-	ctx, cancel := context.WithTimeout(ctx, max(p.timeout, time.Second))
+	ctx, cancel := context.WithTimeout(ctx, p.connectLimit())
 	defer cancel()
 	c, err := p.dial(ctx, statementTimeout)
 	if err != nil {

@@ -1,6 +1,7 @@
 package connect
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"sync"
@@ -48,14 +49,18 @@ func TestRefusedLoginReadsTheFilesAgain(t *testing.T) {
 	})
 }
 
-func TestPassfileIsReadAgain(t *testing.T) {
+func TestPassfileIsReadAgainBesideASilentHost(t *testing.T) {
 	t.Parallel()
 	db := testbed.Postgres(t)
 	passfile, write := secretFile(t, "*:*:*:*:one")
-	c := connector(t, Loads, fmt.Sprintf("postgres://%s@%s/%[1]s?passfile=%[3]s", db.Name, db.Addr, passfile))
+	c := connector(t, Loads, fmt.Sprintf("postgres://%s@%s,%s/%[1]s?passfile=%[4]s", db.Name, db.Addr, silentHost(t), passfile))
 	db.SetLogin(db.Name, "two")
 	write("*:*:*:*:two")
-	want(t, c, "SELECT 1", "1")
+	ctx, cancel := context.WithTimeout(t.Context(), testbed.Patience)
+	defer cancel()
+	if _, err := ask(ctx, c, "SELECT 1"); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestLibpqOptionsConnect(t *testing.T) {

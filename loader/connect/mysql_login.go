@@ -32,6 +32,7 @@ type mysqlLogin struct {
 
 	// What the options have said.
 	tls            tlsWishes
+	foreignTLS     bool // an option asks for TLS that is not the driver's, so the driver's cannot waive it
 	dsnOptions     []string
 	socket         string
 	connectTimeout time.Duration
@@ -65,7 +66,7 @@ func (l *login) forMySQL(a *address, setting *conf.ClientTLS) error {
 	if config.TLS, err = m.tls.config(cmp.Or(a.hosts[0], "localhost")); err != nil {
 		return fmt.Errorf("its TLS files: %w", err)
 	}
-	config.AllowFallbackToPlaintext = m.tls.mode < tlsRequire || config.AllowFallbackToPlaintext && setting == nil
+	config.AllowFallbackToPlaintext = m.tls.mode < tlsRequire || config.AllowFallbackToPlaintext && setting == nil && !m.foreignTLS
 	// IAM and PAM need the password itself, which TLS then hides.
 	config.AllowCleartextPasswords = config.AllowCleartextPasswords || !config.AllowFallbackToPlaintext
 
@@ -76,6 +77,7 @@ func (l *login) forMySQL(a *address, setting *conf.ClientTLS) error {
 
 func (m *mysqlLogin) take(o option) (err error) {
 	if taken, err := m.tls.take(o); taken {
+		m.foreignTLS = m.foreignTLS || o.name != "tls"
 		return err
 	}
 	_, notNumber := o.count()

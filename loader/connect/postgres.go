@@ -45,6 +45,25 @@ func (p Postgres) Connect(ctx context.Context) (*pgconn.PgConn, error) {
 	})
 }
 
+// EachOfSeveral connects to every host in turn, of whatever kind, if the URL has more than one. Each visit has limit.
+func (p Postgres) EachOfSeveral(ctx context.Context, limit time.Duration, visit func(ctx context.Context, host string, conn *pgconn.PgConn, err error)) {
+	hosts := p.login.Load().postgres.hosts
+	if len(hosts) == 1 {
+		return
+	}
+	for _, h := range hosts {
+		config := h.config.Config.Copy()
+		config.ValidateConnect = nil
+		_, addr := pgconn.NetworkAddress(config.Host, config.Port)
+		ctx, cancel := context.WithTimeout(ctx, limit)
+		conn, err := pgconn.ConnectConfig(ctx, config)
+		if visit(ctx, addr, conn, err); err == nil {
+			ClosePostgres(conn)
+		}
+		cancel()
+	}
+}
+
 // ClosePostgres does not wait for a server that is silent.
 func ClosePostgres(conn *pgconn.PgConn) {
 	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)

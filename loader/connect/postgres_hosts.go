@@ -139,7 +139,7 @@ func firstHost[T any](ctx context.Context, p *postgresLogin, order []int, try fu
 			return a
 		}
 	}
-	if len(spares) == 0 {
+	if len(spares) == 0 && !has[*Fault](errors.Join(failures...)) { // a refused login needs the time for its second try
 		if a, suits := await(anyHost, nil); suits {
 			return a
 		}

@@ -76,6 +76,7 @@ func TestURLsAsTheyAreHandedOut(t *testing.T) {
 		"mysql://u:p@h/d?sslaccept=strict&connection_limit=3":                  "u:p d h:3306 verify:h []",
 		`mysql://u:p@h/d?ssl={"rejectUnauthorized":true}`:                      "u:p d h:3306 verify:h []",
 		"mysql://u:p@h/d?tls=true&allowFallbackToPlaintext=true":               "u:p d h:3306 prefer []",
+		"mysql://u:p@h/d?ssl-mode=REQUIRED&allowFallbackToPlaintext=true":      "u:p d h:3306 require []",
 		"mysql://u:p@/d?unix_socket=/run/my.sock&sql_mode='ANSI'&parseTime=1":  "u:p d /run/my.sock plain [sql_mode]",
 		"jdbc:mysql://h/d?user=u&password=p&useSSL=true&serverTimezone=UTC":    "u:p d h:3306 require []",
 		"jdbc:mariadb://h/d?user=u&password=p&useSSL=false&connectTimeout=500": "u:p d h:3306 plain []",

@@ -71,10 +71,7 @@ func TestCompressedTransactionIsNeverHeldWhole(t *testing.T) {
 	const rows, rowSize = 64 << 10, 1 << 10
 	r := newRig(t, testbed.MySQL(t))
 	r.Exec("CREATE TABLE noise (bytes blob)")
-	src, err := newMySQL(plans(r.set(), nil)["shop"])
-	if err != nil {
-		t.Fatal(err)
-	}
+	src := newMySQL(plans(r.set(), nil)["shop"])
 	defer src.close()
 	if _, err := src.inspect(t.Context()); err != nil {
 		t.Fatal(err)
