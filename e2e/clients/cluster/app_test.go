@@ -21,7 +21,7 @@ var patience = flag.Duration("patience", 3*testbed.Patience, "how long an app ma
 // An app is one client on one side, with the first master as its seed, and all in $REDIS_SEEDS.
 // KEYS and the values of a reply are joined by commas, and nil is nothing.
 //
-//	set KEYS ID       store ID, with a command for each key
+//	set KEYS ID       store ID, with one command after another
 //	get KEYS ID
 //	mget KEYS ID
 //	pipeline KEYS ID  store ID and read it back

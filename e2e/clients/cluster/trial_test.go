@@ -4,6 +4,7 @@ package cluster_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -67,6 +68,9 @@ func (tr *trial) column(stage string, cell func(i int, a *app) string) {
 		tr.table[i+1] = append(tr.table[i+1], cell(i, a))
 	}
 	tr.t.Logf("%s was over after %.0f s", stage, time.Since(tr.began).Seconds())
+	if tr.t.Failed() { // more waits could use up go test's timeout, which hides the cause
+		tr.t.FailNow()
+	}
 }
 
 func (tr *trial) use(stage string, apps []*app) {
@@ -83,9 +87,13 @@ func (tr *trial) use(stage string, apps []*app) {
 			if slices.Contains(tr.clients[i].lacks, c.name) {
 				continue
 			}
-			if err := c.run(u); err != nil {
+			err := c.run(u)
+			if err != nil {
 				failed = append(failed, c.name)
 				tr.harm("%s, %s, %s: %v", a.name, stage, c.name, err)
+			}
+			if errors.Is(err, errUnanswered) || a.Died() {
+				break
 			}
 		}
 		return cmp.Or(strings.Join(failed, ", "), "ok")

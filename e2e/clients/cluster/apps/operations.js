@@ -7,6 +7,12 @@ export const logErrors = (client) => client.on("error", (error) => console.error
 
 export const each = (items, work) => Promise.all(items.map((item) => work(item)));
 
+async function inTurn(items, work) {
+  const results = [];
+  for (const item of items) results.push(await work(item));
+  return results;
+}
+
 // Fills a pipeline or a transaction, which both libraries build alike.
 export const queue = (batch, keys, id) => keys.reduce((batch, key) => batch.set(key, id).get(key), batch);
 
@@ -14,8 +20,8 @@ export const reads = (replies) => replies.filter((_, i) => i % 2);
 
 export function serveCluster(redis, operations) {
   const all = {
-    set: (keys, id) => each(keys, (key) => redis.set(key, id)),
-    get: (keys) => each(keys, (key) => redis.get(key)),
+    set: (keys, id) => inTurn(keys, (key) => redis.set(key, id)),
+    get: (keys) => inTurn(keys, (key) => redis.get(key)),
     publish: ([channel], id) => redis.publish(channel, id),
     ...operations,
   };
