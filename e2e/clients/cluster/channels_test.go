@@ -25,8 +25,11 @@ func (u use) publish() error {
 	}
 	for _, conn := range subscribers {
 		message, err := conn.TryReceive(testbed.Patience)
-		if parts := message.Elements(); err != nil || len(parts) != 3 || parts[2].String() != c.id {
-			return fmt.Errorf("a subscriber got %q and error %v", message, err) //nolint:errorlint // it may be nil
+		if err != nil {
+			return fmt.Errorf("a subscriber heard nothing: %w", err)
+		}
+		if parts := message.Elements(); len(parts) != 3 || parts[2].String() != c.id {
+			return fmt.Errorf("a subscriber heard %q", message)
 		}
 	}
 	return nil

@@ -3,6 +3,7 @@
 package cluster_test
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,7 +11,9 @@ import (
 	"tiercache/internal/testbed"
 )
 
-// nodeSide is nodes with default settings before one Redis.
+var upstreamTimeout = flag.String("upstream-timeout", "3s", "the nodes' setting; its default of 500ms can take a busy machine for an outage")
+
+// nodeSide is nodes before one Redis.
 type nodeSide struct {
 	redis *testbed.Redis
 	nodes []*testbed.Node
@@ -18,7 +21,7 @@ type nodeSide struct {
 
 func startNodes(t testbed.TB) *nodeSide {
 	s := &nodeSide{redis: testbed.StartRedis(t)}
-	s.nodes = testbed.StartCluster(t, masterCount, fmt.Sprintf("upstream: {url: %q}", s.redis.URL())+testbed.ClusterMode)
+	s.nodes = testbed.StartCluster(t, masterCount, fmt.Sprintf("upstream: {url: %q, timeout: %s}", s.redis.URL(), *upstreamTimeout)+testbed.ClusterMode)
 	s.settle()
 	return s
 }

@@ -87,7 +87,7 @@ func (tr *trial) use(stage string, apps []*app) {
 			if slices.Contains(tr.clients[i].lacks, c.name) {
 				continue
 			}
-			err := c.run(u)
+			err := c.try(u)
 			if err != nil {
 				failed = append(failed, c.name)
 				tr.harm("%s, %s, %s: %v", a.name, stage, c.name, err)

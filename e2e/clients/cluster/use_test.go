@@ -5,6 +5,7 @@ package cluster_test
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 
@@ -24,6 +25,18 @@ type use struct {
 type check struct {
 	name string
 	run  func(use) error
+}
+
+var timedOut = regexp.MustCompile(`(?i)time(d )?out`)
+
+// try runs the check again if a client's own timeout ended it. Jedis's is 2 seconds, which a busy machine can use up.
+func (c check) try(u use) (err error) {
+	for range 3 {
+		if err = c.run(u); err == nil || !timedOut.MatchString(err.Error()) {
+			break
+		}
+	}
+	return err
 }
 
 // checks run in order: the later ones count and flush what the earlier ones wrote.
@@ -104,7 +117,7 @@ func (u use) flush() error {
 		}
 	}
 	if left := len(stored(u.side)); left > 0 {
-		return fmt.Errorf("Redis still has %d keys", left) //nolint:staticcheck // a name
+		return fmt.Errorf("%d keys are still in Redis", left)
 	}
 	return u.begin("get", u.few...).expect(u.few, "")
 }

@@ -1,4 +1,3 @@
-import { once } from "node:events";
 import { Cluster } from "ioredis";
 import { url } from "../../apps/harness.js";
 import { each, logErrors, queue, reads, script, serveCluster } from "./operations.js";
@@ -24,7 +23,9 @@ await serveCluster(redis, {
   },
   async subscribe([channel]) {
     const subscriber = logErrors(redis.duplicate());
-    const [[, message]] = await Promise.all([once(subscriber, "message"), subscriber.subscribe(channel)]);
+    const message = await new Promise((heard, failed) => {
+      subscriber.once("message", (_, message) => heard(message)).subscribe(channel).catch(failed);
+    });
     subscriber.disconnect();
     return message;
   },
