@@ -87,7 +87,7 @@ func (t *Tiers) dated(key local.Key, from holder, facts local.Facts) local.Facts
 
 // rechecksCopy reports that the flight has become the recheck of a copy which could have answered.
 func (f *flight) rechecksCopy(e *local.Entry) bool {
-	if !f.mayRecheck() || !f.t.L1.Overdue(e, f.began) {
+	if f.terms.maxAge == 0 || !f.t.L1.Overdue(e, f.began) || !f.mayRecheck() {
 		return false
 	}
 	old := answerOf(e, false)

@@ -233,9 +233,7 @@ func (t *Tiers) noteLoaded(l *load, result *loaded) {
 	switch b := l.binding; {
 	case b.computes():
 		b.index(l.key, local.Now().Add(b.source.longest()), always)
-	case result.kind != value.Absent:
-		b.index(l.key, local.Never, always)
-	case !b.index(l.key, result.expires, ifRoom):
+	case !b.indexCopy(l.key, result.kind, result.expires):
 		result.expires = 0 // so that no node remembers it
 	}
 	if l.terms.maxAge > 0 && !l.guard.detached {

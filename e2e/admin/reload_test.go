@@ -100,11 +100,11 @@ func TestReloadUnderLoad(t *testing.T) {
 	}
 	common := fmt.Sprintf("tls: {cert: %s/node.pem, key: %[1]s/node.key}\n", dir) + shopConfig(redis, db) + "    database: shop\n"
 	const label = "  label: {key: \"label:<id:int>\", database: shop, format: value, query: \"SELECT %s FROM products WHERE id = :id\"}\n"
-	first := common + fmt.Sprintf(label, "name") + "password: old\n"
+	first := common + fmt.Sprintf(label, "name") + "password: [old, unused]\n"
 	second := strings.Replace(common, "timeout: 10s}\n", fmt.Sprintf("timeout: 10s, max_concurrency: 12}\n  archive: {url: %q, timeout: 10s}\n", archive.URL), 1) +
 		fmt.Sprintf(label, "upper(name)") +
 		"  archived: {key: \"archived:<id:int>\", database: archive, format: value, query: \"SELECT name FROM products WHERE id = :id\"}\n" +
-		"password: new\nlimits: {max_clients: 77}\n"
+		"password: [new, old]\nlimits: {max_clients: 77}\n"
 
 	install(oldCerts)
 	nodes := testbed.StartCluster(t, 3, first, testbed.Password("old"), testbed.TLS(oldCerts))
@@ -133,7 +133,7 @@ func TestReloadUnderLoad(t *testing.T) {
 	contains(t, metrics, `tiercache_database_slots{database="shop"} 4`, "tiercache_clients_limit 77")
 
 	renewed := testbed.At(t, nodes[0].Addr, testbed.TLS(newCerts)).Dial()
-	equal(t, "the old password's reply", renewed.Do("AUTH", "old").Code(), "WRONGPASS")
+	equal(t, "the removed password's reply", renewed.Do("AUTH", "unused").Code(), "WRONGPASS")
 	equal(t, "the new password's reply", renewed.Do("AUTH", "new").String(), "OK")
 }
 

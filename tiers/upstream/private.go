@@ -30,9 +30,10 @@ func (m *Master) Borrow(db int, proto resp.Protocol, patient bool, since local.T
 // ErrNoSuchLogin is the reply to a call on a connection from BorrowAs that Redis would not have.
 var ErrNoSuchLogin = resp.Error("NOPERM the node cannot see what a script or a module's command does, so for a restricted user it needs a Redis user of the same name and password, other than default")
 
-// LoginRefused reports a call that failed because Redis does not know its connection's user and password.
+// LoginRefused reports a call that failed because Redis does not accept its connection's login, or lets it choose no database.
 func LoginRefused(err error) bool {
-	return err != nil && !MayHaveRun(err) && strings.Contains(err.Error(), "WRONGPASS")
+	refusal, _ := errors.AsType[handshakeRefused](err)
+	return isLoginRefused(err) || strings.Contains(string(refusal), "NOPERM")
 }
 
 // BorrowAs is Borrow under a client's login, in place of the node's.
