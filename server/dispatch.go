@@ -93,7 +93,7 @@ func resolve(s *session, r *request) []byte {
 	var space [32]byte
 	args := r.args
 	name := lower(space[:0], args[0])
-	if r.command, r.keys = commands[string(name)], r.keys[:0]; r.command != nil && r.command.isSub {
+	if r.command, r.keys = commands[string(name)], r.keys[:0]; r.command != nil && r.isSub {
 		r.command = nil
 	}
 	if !s.access.authed && (r.command == nil || !r.is(beforeAuth)) {

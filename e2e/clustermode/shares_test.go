@@ -142,12 +142,12 @@ func TestScansAndKeyspaceEventsLoseNoKeyToANodeThatComes(t *testing.T) {
 
 func TestThreeNodesHoldThreeTimesTheKeysOfOne(t *testing.T) {
 	t.Parallel()
-	const count = 4500
+	const count = 1200
 	store := testbed.StartRedis(t)
 	store.Do("EVAL", "for i = 1, ARGV[1] do redis.call('SET', 'key:' .. i, string.rep('v', 1000)) end", "0", strconv.Itoa(count))
 	// distinct counts the keys that have a copy on some node, once a cluster client has read them all.
 	distinct := func(size int) (held int) {
-		nodes := start(t, size, before(at(store))+"l1: {memory: 1MB, max_age: 1h}\n")
+		nodes := start(t, size, before(at(store))+"l1: {memory: 256KB, max_age: 1h}\n")
 		client := clusterClient(t, nodes[0])
 		testbed.Eventually(t, "every node is full", func() bool {
 			reads := client.Pipeline()

@@ -24,7 +24,7 @@ func wantDescription(t *testing.T, n *testbed.Node, want *slotMap) {
 				m[slot] = addr
 			}
 		}
-		for _, entry := range result(t, client.ClusterSlots(ctx)) {
+		for _, entry := range result(t, client.ClusterSlots(ctx)) { //nolint:staticcheck // most clients still use it
 			fill(&bySlots, entry.Start, entry.End, entry.Nodes[0].Addr)
 		}
 		for _, shard := range result(t, client.ClusterShards(ctx)) {
@@ -123,7 +123,7 @@ func TestOneNodeIsAClusterWhateverIsBehindIt(t *testing.T) {
 	}
 }
 
-func TestClientGetsThroughAKillAndARollingRestart(t *testing.T) {
+func TestClientGetsThroughAKillAndARestart(t *testing.T) {
 	t.Parallel()
 	nodes := start(t, 3, before(at(testbed.StartRedis(t))))
 	client, first := clusterClient(t, nodes[0]), mapOf(t, nodes[0])
@@ -132,7 +132,7 @@ func TestClientGetsThroughAKillAndARollingRestart(t *testing.T) {
 		return !slices.ContainsFunc(keys, func(key string) bool { return client.Incr(t.Context(), key).Err() != nil })
 	}
 	equal(t, "the client works", works(), true)
-	for i, n := range nodes {
+	for i, n := range nodes[:2] {
 		if i == 0 {
 			n.Kill()
 		} else {

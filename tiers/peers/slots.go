@@ -161,6 +161,7 @@ func (l *Layout) succeed(old *Layout) {
 		return
 	}
 	past := slices.DeleteFunc(slices.Clone(old.Past), func(t Tenure) bool { return t.Own == old.Own })
-	l.Past = append(past[max(0, len(past)+1-maxPast):], old.Tenure)
+	past = append(past, old.Tenure)
+	l.Past = past[max(0, len(past)-maxPast):]
 	l.Edition++
 }
