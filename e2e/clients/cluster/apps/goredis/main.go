@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -63,9 +64,7 @@ func answer(op string, keys []string, id string) ([]string, error) {
 	case "scan":
 		return onMasters(func(master *redis.Client) (found []string, err error) {
 			scan := master.Scan(ctx, 0, "*", 100).Iterator()
-			for scan.Next(ctx) {
-				found = append(found, scan.Val())
-			}
+			found = slices.Collect(scan.Vals(ctx))
 			return found, scan.Err()
 		})
 	case "keys":
