@@ -86,6 +86,7 @@ func followRoster(s *session, roster *roster) {
 		s.access.roster = roster
 	case u == nil:
 		shutOut(s, "its user or its password is gone")
+		stopTracking(s)
 		become(s, access{roster: roster}, "")
 	case u.rules != nil && (was == nil || was.written != u.written) && (s.subscriber != nil || s.blocked.Load() != nil):
 		shutOut(s, "it waits for messages or a job, and its user has new rules")

@@ -166,7 +166,7 @@ func rows() []command {
 		{name: "client|getredir", arity: 2, flags: nodeRunsInMulti, answer: func(s *session, _ *request) []byte { return resp.Int(redirection(s)) }},
 		{name: "client|trackinginfo", arity: 2, flags: nodeRunsInMulti, answer: clientTrackingInfo},
 		{name: "client|no-evict", arity: 3, flags: nodeRunsInMulti, answer: clientNoEvict, differs: "It has no effect, since a node closes only clients that do not read."},
-		{name: "client|reply", arity: 3, answer: clientReply, inMulti: clientReplyInMulti, flags: waits, differs: "While replies are off, a command that fails because Redis is down closes the connection."},
+		{name: "client|reply", arity: 3, answer: clientReply, inMulti: clientReplyInMulti, flags: waits, differs: "While replies are off, a command that fails because Redis is down closes the connection. In `MULTI` only `OFF` has an effect."},
 		{name: "client|capa", arity: -3, flags: nodeRunsInMulti, answer: always(resp.OK), differs: "It has no effect, since a node is never a replica."},
 		{name: "client|help", arity: 2, flags: nodeRunsInMulti, answer: clientHelp},
 		{name: "tiercache", arity: -2},

@@ -180,10 +180,7 @@ func lower(b, name []byte) []byte {
 // view is b as a string, for a callee that keeps no reference to it.
 func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
-// isWord compares an argument with an ASCII word, ignoring case.
-func isWord(arg []byte, word string) bool {
-	return len(arg) == len(word) && strings.EqualFold(view(arg), word)
-}
+func isWord(arg []byte, word string) bool { return resp.IsWord(arg, word) }
 
 // integer parses a number as strictly as Redis does.
 func integer(arg []byte) (int64, bool) {

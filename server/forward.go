@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"tiercache/conf"
 	"tiercache/internal/resp"
 	"tiercache/tiers"
 	"tiercache/tiers/local"
@@ -220,13 +221,13 @@ func encode(wire []byte, args [][]byte) []byte {
 
 // hidePassword keeps the node's own credentials out of CONFIG GET.
 func hidePassword(s *session, reply resp.Value) resp.Value {
-	password, pairs := string(s.tiers.Config().Upstream.Password), reply.Elements()
-	if password == "" || len(pairs) == 0 {
+	passwords, pairs := conf.Secrets{s.tiers.Config().Upstream.Password, s.tiers.Redis.Login().Password}, reply.Elements()
+	if passwords[0] == "" || len(pairs) == 0 {
 		return reply
 	}
 	out := s.proto.AppendMap(nil, len(pairs)/2)
 	for i, part := range pairs {
-		if i%2 == 1 && part.String() == password {
+		if i%2 == 1 && slices.Contains(passwords, conf.Secret(part.String())) {
 			part = resp.AppendBulk(nil, "***")
 		}
 		out = append(out, part...)

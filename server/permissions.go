@@ -83,7 +83,7 @@ func describeForRules(asked *acl.Request, s *session, r *request) {
 		if catalog := s.tiers.Redis.Catalog(); catalog != nil {
 			listed = catalog.Lookup(spec.Name)
 		}
-		if listed == nil {
+		if listed == nil || len(listed.Keys) < len(spec.Keys) {
 			listed = upstream.Standard().Lookup(spec.Name)
 		}
 		if listed != nil && listed.Subcommands != nil && len(r.args) > 1 { // one row answers for all of them
@@ -142,7 +142,9 @@ func bitfieldRights(asked *acl.Request, args [][]byte) {
 			return
 		}
 	}
-	asked.Keys[0].Needs = acl.Read
+	for i := range asked.Keys {
+		asked.Keys[i].Needs = acl.Read
+	}
 }
 
 func sortRights(asked *acl.Request, args [][]byte) {

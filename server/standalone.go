@@ -76,7 +76,7 @@ type setOptions struct {
 
 func parseSetOptions(args [][]byte, command string) (o setOptions, ok bool) {
 	for i := 0; i < len(args); i++ {
-		switch word := strings.ToLower(string(args[i])); {
+		switch word := strings.ToLower(string(clip(args[i], 16))); {
 		case command == "set" && (word == "nx" && !o.xx || word == "xx" && !o.nx):
 			o.nx, o.xx = word == "nx", word == "xx"
 		case command == "set" && word == "get":
@@ -285,7 +285,7 @@ func aloneExpire(s *session, r *request) resp.Value {
 	var nx, xx, gt, lt bool
 	options := map[string]*bool{"nx": &nx, "xx": &xx, "gt": &gt, "lt": &lt}
 	for _, arg := range r.args[3:] {
-		option := options[strings.ToLower(string(arg))]
+		option := options[strings.ToLower(string(clip(arg, 16)))]
 		if option == nil {
 			return resp.Error(fmt.Sprintf("ERR Unsupported option %s", clip(arg, 128)))
 		}

@@ -91,6 +91,8 @@ func (d dice) command(templates []string) []string {
 			args[i] = d.of(channels...)
 		} else if arg[0] == '$' {
 			args[i] = d.of(prefixes...) + arg[1:]
+		} else if i > 1 && slices.Contains([]string{"GET", "STORE", "STREAMS", "BY"}, arg) && args[0] != "CONFIG" {
+			args[i] += d.of("", "", "\x00", "\x00x") // Redis reads an option only that far
 		}
 	}
 	return args

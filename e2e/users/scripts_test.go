@@ -66,6 +66,27 @@ func TestScriptRunsAsItsUserOrNotAtAll(t *testing.T) {
 	shop.Want(t, admin, "theirs", "EVAL", getAny, "0", "b:1")
 }
 
+func TestScriptsReplyOutlivesAFailover(t *testing.T) {
+	t.Parallel()
+	old, next := testbed.StartRedis(t), testbed.StartRedis(t)
+	addTeam(t, old)
+	old.Do("RPUSH", "a:jobs", "job")
+	address := testbed.StartProxy(t, old.Addr)
+	node := startNode(t, patient("redis://"+address.Addr)+withTeam(teamRules))
+	team := logIn(t, node.Endpoint, "team")
+	node.Do("SET", "k", "old")
+	reply := address.HoldOn(testbed.ToClient, "$3\r\njob")
+	team.Send("EVAL", "return redis.call('LPOP', KEYS[1])", "1", "a:jobs")
+	reply.Wait()
+	address.Retarget(next.Addr)
+	old.Do("REPLICAOF", "127.0.0.1", fmt.Sprint(testbed.FreePorts(t, 1)))
+	shop.Await(t, node, "OK", "SET", "k", "new")
+	reply.Release()
+	if got := shop.Text(team.Receive()); got != "job" {
+		t.Errorf("the script's reply is %q", got)
+	}
+}
+
 func TestRestrictedDefaultUserRunsNoScript(t *testing.T) {
 	t.Parallel()
 	node := startNode(t, patient(testbed.StartRedis(t).URL())+"users: {default: {password: admin, rules: '~a:* +@all'}}")

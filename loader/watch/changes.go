@@ -50,7 +50,7 @@ func (o *outdated) addKey(key loader.Group) {
 		return
 	}
 	o.keys[key] = struct{}{}
-	if o.keyWeight += 1 + len(key.Values)/bytesPerEntry; o.keyWeight > maxKeys {
+	if o.keyWeight += weightOf(key.Values); o.keyWeight > maxKeys {
 		o.addPurge(purgeTooMany)
 	}
 }
@@ -60,7 +60,7 @@ func (o *outdated) addLookup(id lookup) {
 		return
 	}
 	o.lookups[id] = struct{}{}
-	if o.lookupWeight += 1 + len(id.cells)/bytesPerEntry; o.lookupWeight > maxLookups {
+	if o.lookupWeight += weightOf(id.cells); o.lookupWeight > maxLookups {
 		o.addPurge(purgeTooMany)
 	}
 }

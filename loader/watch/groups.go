@@ -2,6 +2,7 @@ package watch
 
 import (
 	"context"
+	"time"
 
 	"tiercache/cluster"
 	"tiercache/loader"
@@ -42,7 +43,7 @@ func (s *stream) purgeGroups(t *target, l *loader.Loader, groups []loader.Group)
 
 // keepGroupsReady has the sink do ahead of time what the first change after a node's coming or going would wait for.
 func (s *stream) keepGroupsReady(ctx context.Context) error {
-	known := map[*rule]loader.ParamSet{}
+	known := map[*rule]probe{}
 	for first := true; first || sleep(ctx, cluster.JobHeartbeat); first = false {
 		for _, t := range s.plan.targets {
 			if l := t.loader.Load(); l != nil {
@@ -55,24 +56,33 @@ func (s *stream) keepGroupsReady(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// probe is what a keys query showed. One that failed is tried again after probePause.
+type probe struct {
+	given    loader.ParamSet
+	failedAt time.Time
+}
+
+const probePause = 30 * time.Second
+
 // partialRules returns the sets of parameters of the rules that leave some out. Those of a keys
 // query show only once it has run, so it is tried on a row of NULLs. known keeps the outcomes.
-func (t *target) partialRules(ctx context.Context, l *loader.Loader, known map[*rule]loader.ParamSet) map[loader.ParamSet]bool {
+func (t *target) partialRules(ctx context.Context, l *loader.Loader, known map[*rule]probe) map[loader.ParamSet]bool {
 	sets := map[loader.ParamSet]bool{}
 	for _, r := range t.rules {
-		given, tried := known[r]
+		p, tried := known[r]
 		switch {
 		case r.Keys == "":
-			given = r.given
-		case !tried:
-			if given = l.AllParams(); len(l.Params()) > 1 {
-				if found, err := l.QueryKeys(ctx, r.Keys, [][]*string{make([]*string, len(r.columns))}); err == nil {
-					given = found.Given
-				}
+			p.given = r.given
+		case len(l.Params()) <= 1:
+			p.given = l.AllParams()
+		case !tried || !p.failedAt.IsZero() && time.Since(p.failedAt) > probePause:
+			p = probe{l.AllParams(), time.Now()}
+			if found, err := l.QueryKeys(ctx, r.Keys, [][]*string{make([]*string, len(r.columns))}); err == nil {
+				p = probe{given: found.Given}
 			}
-			known[r] = given
+			known[r] = p
 		}
-		sets[given] = true
+		sets[p.given] = true
 	}
 	delete(sets, l.AllParams())
 	return sets

@@ -39,6 +39,10 @@ func (in *inspector) inspect(ctx context.Context) (*catalog, error) {
 	// A view cannot be shown while a migration locks its table. What it changes is found afterwards.
 	if err := in.read(ctx, found); err != nil && in.readings == nil {
 		return nil, err
+	} else if err != nil {
+		found.about = nil
+		found.require(false, degrades, "what the queries read can be found out",
+			fmt.Sprintf("a redefined view would go unseen, since what the queries read cannot be found out now: %v", err), "if no migration is under way, run tiercache check")
 	}
 	for _, t := range in.plan.targets {
 		found.about = t.rules

@@ -62,14 +62,15 @@ const shortestEntry, fullEntry = 6, 10
 func parseSpecs(list resp.Value) map[string]*Spec {
 	specs := make(map[string]*Spec)
 	for _, command := range list.Elements() {
-		switch fields := command.Elements(); {
-		case len(fields) >= fullEntry:
-			spec := parseFullEntry(fields)
-			specs[spec.Name[strings.IndexByte(spec.Name, '|')+1:]] = spec
-		case len(fields) >= shortestEntry:
-			spec := parseShortEntry(fields)
-			specs[spec.Name] = spec
+		fields, parse := command.Elements(), parseShortEntry
+		if len(fields) < shortestEntry {
+			continue
 		}
+		if len(fields) >= fullEntry && (number(fields[3]) == 0 || len(fields[8].Elements()) > 0) { // or it has keys, and does not specify them
+			parse = parseFullEntry
+		}
+		spec := parse(fields)
+		specs[spec.Name[strings.IndexByte(spec.Name, '|')+1:]] = spec
 	}
 	return specs
 }

@@ -23,7 +23,7 @@ const (
 type demotion struct {
 	replicaSince       local.Time // the reader's own, of database 0
 	wasMaster, seeking atomic.Bool
-	confirmed          atomic.Bool // isReplica's last answer
+	confirmed          atomic.Bool // that it is a replica, by its last answer
 
 	mu     sync.Mutex // held during a dial
 	sought local.Time // when the last began
@@ -44,6 +44,7 @@ func (m *Master) heardRole(hello resp.Value) {
 	if roleOf(hello) != "replica" {
 		d.replicaSince = 0
 		d.wasMaster.Store(true)
+		d.confirmed.Store(false)
 		return
 	}
 	d.replicaSince = cmp.Or(d.replicaSince, now)

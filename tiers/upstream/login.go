@@ -49,7 +49,7 @@ func (e loginRefused) Error() string { return string(e) }
 // refusal turns a server's error reply to the login into one that may be shown.
 func (l Login) refusal(reply string) error {
 	code, _, _ := strings.Cut(reply, " ")
-	ofLogin := code == "WRONGPASS" || code == "NOAUTH" || strings.HasPrefix(reply, "ERR invalid password")
+	ofLogin := code == "WRONGPASS" || code == "NOAUTH" || strings.Contains(strings.ToLower(reply), "invalid password")
 	// A server that repeats the arguments may cut them short.
 	if start := l.Password[:min(len(l.Password), 16)]; start != "" && strings.Contains(reply[len(code):], string(start)) {
 		reply = code + " (the rest is left out, since it may hold the password)"

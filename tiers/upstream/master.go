@@ -111,6 +111,8 @@ func (m *Master) retire() {
 	// See TestJobIsNotLostWhenItsWorkerReachedTheNewMasterFirst.
 	for _, p := range m.onLoan() {
 		switch {
+		case !p.patient && p.login != Login{}: // a user's script, which may have taken one too
+			p.drain()
 		case !p.patient || p.stream != nil:
 			p.close(errRetired)
 		case !m.demotion.confirmed.Load(): // a demoted server has ended its blocked calls itself

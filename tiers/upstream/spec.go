@@ -1,11 +1,11 @@
 package upstream
 
 import (
-	"bytes"
 	"slices"
 	"strconv"
 
 	"tiercache/internal/acl"
+	"tiercache/internal/resp"
 )
 
 // Spec describes one command or subcommand.
@@ -109,7 +109,7 @@ func (k *KeySpec) begin(args [][]byte) int {
 		at, step = len(args)+at, -1
 	}
 	for ; at > 0 && at < len(args); at += step {
-		if bytes.EqualFold(args[at], []byte(k.Keyword)) {
+		if resp.IsWord(args[at], k.Keyword) {
 			return at + 1
 		}
 	}
