@@ -87,11 +87,12 @@ func (d dice) rules() []string {
 func (d dice) command(templates []string) []string {
 	args := strings.Fields(d.of(templates...))
 	for i, arg := range args {
-		if arg == "#" {
+		switch {
+		case arg == "#":
 			args[i] = d.of(channels...)
-		} else if arg[0] == '$' {
+		case arg[0] == '$':
 			args[i] = d.of(prefixes...) + arg[1:]
-		} else if i > 1 && slices.Contains([]string{"GET", "STORE", "STREAMS", "BY"}, arg) && args[0] != "CONFIG" {
+		case i > 1 && slices.Contains([]string{"GET", "STORE", "STREAMS", "BY"}, arg) && args[0] != "CONFIG":
 			args[i] += d.of("", "", "\x00", "\x00x") // Redis reads an option only that far
 		}
 	}

@@ -55,7 +55,9 @@ func FuzzShortcutsAllowNoMoreThanCheck(f *testing.F) {
 		if err != nil {
 			return
 		}
-		allows := func(key Key) bool { return rules.Check(&Request{Command: get, FirstArg: name, Keys: []Key{key}}) == Allowed }
+		allows := func(key Key) bool {
+			return rules.Check(&Request{Command: get, FirstArg: name, Keys: []Key{key}}) == Allowed
+		}
 		sure := rules.AllowAll() || rules.ReadableWith(get).Match(name) || allows(Key{pattern, Read, true}) && glob.Match(pattern, name)
 		if sure && !allows(Key{Name: name, Needs: Read}) {
 			t.Fatalf("%q is taken to allow %q", text, name)

@@ -17,7 +17,7 @@ import (
 var standardFrom = flag.String("standard-from", "", "rewrite standard.json from the servers at these addresses, of which the first counts most")
 
 func commandsOf(t *testing.T, addr string) resp.Value {
-	return resp.Value(testbed.Dial(t, addr).Do("COMMAND"))
+	return testbed.Dial(t, addr).Do("COMMAND")
 }
 
 func rewriteStandard(t *testing.T, addrs []string) {
