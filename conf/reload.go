@@ -15,7 +15,12 @@ var reloadable = []string{
 
 // NeedsRestart lists the fields that differ in next and that SIGHUP cannot apply.
 func (c *Config) NeedsRestart(next *Config) []string {
-	return fixedChanges(reflect.ValueOf(c.withBareURL()), reflect.ValueOf(next.withBareURL()), "")
+	fields := fixedChanges(reflect.ValueOf(c.withBareURL()), reflect.ValueOf(next.withBareURL()), "")
+	// Its file may be half written, and the open connections would then serve clients that give no password.
+	if c.Upstream != nil && next.Upstream != nil && c.Upstream.Password != "" && next.Upstream.Password == "" {
+		fields = append(fields, "upstream.password (it is empty now)")
+	}
+	return fields
 }
 
 // withBareURL leaves only the address in upstream.url. The rest of it has gone into other fields.

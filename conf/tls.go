@@ -49,6 +49,7 @@ func (c *Config) completeClientTLS(f *faults, path string, t *ClientTLS) {
 	if t == nil {
 		return
 	}
+	f.require(!t.InsecureSkipVerify || t.CA == "", path, "has a ca, though insecure_skip_verify or an option of the URL has no certificate checked")
 	t.CA, t.Cert, t.Key = c.resolve(t.CA), c.resolve(t.Cert), c.resolve(t.Key)
 	if _, err := t.Config(); err != nil {
 		f.add(path, "%w", err)

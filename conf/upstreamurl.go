@@ -186,7 +186,9 @@ func (s *redisURL) applyTLS(u *Upstream) {
 		f.require(value == "" || *field == "" || *field == value, "upstream.tls."+name, "differs from the one in upstream.url")
 		*field = cmp.Or(*field, value)
 	}
-	merge(&t.CA, "ca", s.ca)
+	if s.verify != "false" { // then redis-py does not use it either
+		merge(&t.CA, "ca", s.ca)
+	}
 	merge(&t.Cert, "cert", s.cert)
 	merge(&t.Key, "key", s.key)
 	t.InsecureSkipVerify = t.InsecureSkipVerify || s.verify == "false"

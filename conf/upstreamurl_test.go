@@ -49,6 +49,7 @@ func TestUpstreamURLsFaultIsNamedAndItsPasswordIsNot(t *testing.T) {
 		"url: 'redis://r?sslmode=require'":                                            "the option sslmode",
 		"url: 'redis://r?ssl=true;a=b'":                                               "want redis://",
 		"url: 'rediss://r?ssl=false'":                                                 "the option ssl contradicts",
+		"url: 'rediss://r?ssl_cert_reqs=none', tls: {ca: ca.pem}":                     "has a ca, though",
 		"url: 'redis://r?ssl_cert_reqs=required'":                                     "begin it with rediss://",
 		"url: 'rediss://r?ssl_check_hostname=false'":                                  "upstream.tls.server_name",
 		"url: 'rediss://r?ssl_cert_reqs=required', tls: {insecure_skip_verify: true}": "asks for the certificate to be checked",

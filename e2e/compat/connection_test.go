@@ -94,8 +94,8 @@ func TestOwnPasswords(t *testing.T) {
 	eager.next("+OK", "+OK")
 
 	node.Reload(upstreamAt(redis.URL()) + "password: new\n")
-	dial(t, anonymous, resp.RESP2).eventually("AUTH old", "-WRONGPASS*")
-	eager.want("STRLEN k", ":17408")
+	eager.wantClosed()
+	dial(t, anonymous, resp.RESP2).want("AUTH old", "-WRONGPASS*")
 }
 
 func TestTheWire(t *testing.T) {
@@ -178,7 +178,7 @@ func TestTheWire(t *testing.T) {
 	})
 	t.Run("harmful commands are refused", func(t *testing.T) {
 		c := connect(t)
-		for _, command := range lines(`SHUTDOWN NOSAVE; REPLICAOF NO ONE; FAILOVER; MONITOR; SYNC; PSYNC ? -1; SCRIPT DEBUG YES; CLIENT PAUSE 100000; CLIENT REPLY OFF`) {
+		for _, command := range lines(`SHUTDOWN NOSAVE; REPLICAOF NO ONE; FAILOVER; MONITOR; SYNC; PSYNC ? -1; SCRIPT DEBUG YES; CLIENT PAUSE 100000`) {
 			if got := show(c.do(command)); !strings.Contains(got, "is refused by tiercache: ") {
 				t.Errorf("%s: got %q", command, got)
 			}

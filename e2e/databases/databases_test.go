@@ -116,8 +116,8 @@ func TestSidecarSuppliesThePassword(t *testing.T) {
 		follows(t, n, db, "items", "11")
 
 		const refused = "the database refused the login"
-		db.SetLogin(user, "secret/2%")
 		write(t, file, "secret/2%\n")
+		db.SetLogin(user, "secret/2%")
 		proxy.Reset()
 		shop.Want(t, n, "10", "GET", "item:1")
 		if follows(t, n, db, "items", "12"); strings.Contains(n.Log(), refused) {

@@ -3,6 +3,7 @@ package managed_test
 import (
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"tiercache/internal/testbed"
@@ -119,6 +120,8 @@ func TestRefusedLoginIsLoggedOnceAndShownUntilItEnds(t *testing.T) {
 			t.Fatalf("a write that needs a new connection got %q", reply)
 		}
 	}
+	node.Signal(syscall.SIGHUP)
+	node.WaitLog("upstream.password (it is empty now)")
 	if reply := node.Dial().Do("PING"); reply.Code() != "NOAUTH" {
 		t.Errorf("with the file empty, a stranger got %q", reply)
 	}

@@ -45,9 +45,11 @@ type login struct {
 	cfg  *conf.Config
 	path string // of the URL in cfg
 	// route is all but the user and the secrets, and secrets is a digest of those.
-	route   string
-	secrets [sha256.Size]byte
-	session Session
+	route string
+	// resolved is the servers and the database, which a service file may supply.
+	resolved string
+	secrets  [sha256.Size]byte
+	session  Session
 
 	// One of these is nil.
 	postgres *postgresLogin
@@ -72,7 +74,7 @@ func New(cfg *conf.Config, database string, purpose Purpose) (*Connector, error)
 	if err != nil {
 		return nil, err
 	}
-	c.place = fmt.Sprintf("%q %s", a.user, a.server())
+	c.place = fmt.Sprintf("%q %s %s", a.user, a.server(), l.resolved)
 	c.login.Store(l)
 	return c, nil
 }
@@ -101,6 +103,7 @@ func (c *Connector) read(cfg *conf.Config) (*login, *address, error) {
 	if err != nil {
 		return nil, nil, cfg.Errorf(l.path, "%w", err)
 	}
+	l.route += l.resolved
 	return l, a, nil
 }
 

@@ -24,7 +24,7 @@ var driverOptions = strings.Fields(`allowAllFiles allowCleartextPasswords allowF
 var idleMySQLOptions = keys(`strict local_infile binary_prefix use_pure timezone serverTimezone connectionTimeZone useLegacyDatetimeCode
 	useJDBCCompliantTimezoneShift zeroDateTimeBehavior tinyInt1isBit allowPublicKeyRetrieval allowMultiQueries multipleStatements
 	rewriteBatchedStatements cachePrepStmts prepStmtCacheSize prepStmtCacheSqlLimit useServerPrepStmts useCursorFetch
-	createDatabaseIfNotExist failOverReadOnly maxReconnects permitMysqlScheme trustServerCertificate
+	createDatabaseIfNotExist failOverReadOnly maxReconnects permitMysqlScheme
 	dateStrings supportBigNumbers bigNumberStrings decimalNumbers waitForConnections queueLimit`)
 
 type mysqlLogin struct {
@@ -62,13 +62,17 @@ func (l *login) forMySQL(a *address, setting *conf.ClientTLS) error {
 	config.Timeout, config.Logger = cmp.Or(m.connectTimeout, config.Timeout), &mysql.NopLogger{}
 
 	m.tls.prisma = true // on MySQL, nothing else gives a certificate with no key
-	m.tls.settle(setting)
+	if err := m.tls.settle(setting); err != nil {
+		return err
+	}
 	if config.TLS, err = m.tls.config(cmp.Or(a.hosts[0], "localhost")); err != nil {
 		return fmt.Errorf("its TLS files: %w", err)
 	}
 	config.AllowFallbackToPlaintext = m.tls.mode < tlsRequire || config.AllowFallbackToPlaintext && setting == nil && !m.foreignTLS
 	// IAM and PAM need the password itself, which TLS then hides.
-	config.AllowCleartextPasswords = config.AllowCleartextPasswords || !config.AllowFallbackToPlaintext
+	if !slices.ContainsFunc(m.dsnOptions, func(pair string) bool { return strings.HasPrefix(pair, "allowCleartextPasswords=") }) {
+		config.AllowCleartextPasswords = !config.AllowFallbackToPlaintext
+	}
 
 	m.config, l.mysql, l.session = config, m, Session{User: a.user, Database: a.database}
 	l.noteSecrets(&m.tls, config.Passwd)

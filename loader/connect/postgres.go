@@ -95,7 +95,10 @@ func openPostgres[T any](ctx context.Context, p Postgres, discard func(T), open 
 				a.err = l.postgresFault(a.err, &config.Config, p.purpose)
 			}
 			return a
-		}, discard)
+		}, discard, func() bool {
+			next, _ := p.renew(l) // logIn reports a failure
+			return next.secrets != l.secrets
+		})
 		if a.err != nil {
 			return none, l.hostsFault(a.err)
 		}

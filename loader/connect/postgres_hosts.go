@@ -38,9 +38,9 @@ func (l *login) chooseHosts(attrs string, suits pgconn.ValidateConnectFunc, purp
 		if p.shuffle = false; suits == nil || p.orAny {
 			p.suits, p.orAny = pgconn.ValidateConnectTargetSessionAttrsPrimary, false
 		}
-	case watched && suits == nil && !p.shuffle:
-		p.suits, p.orAny = pgconn.ValidateConnectTargetSessionAttrsPrimary, true
-		l.route += " primary first"
+	case watched && suits == nil && attrs == "" && !p.shuffle:
+		p.suits = pgconn.ValidateConnectTargetSessionAttrsPrimary
+		l.route += " primary only"
 	default:
 		l.session.MayLag = attrs != "primary" && attrs != "read-write"
 	}
@@ -82,8 +82,9 @@ type attempt[T any] struct {
 	err        error
 }
 
-// firstHost gives each host its turn. One that is only slow goes on beside the next, and may still win.
-func firstHost[T any](ctx context.Context, p *postgresLogin, order []int, try func(context.Context, int) attempt[T], discard func(T)) attempt[T] {
+// firstHost gives each host its turn. One that is only slow goes on beside the next, and may still win,
+// unless another has refused the login and renewed reports new credentials, which need the time for their try.
+func firstHost[T any](ctx context.Context, p *postgresLogin, order []int, try func(context.Context, int) attempt[T], discard func(T), renewed func() bool) attempt[T] {
 	if len(order) == 1 {
 		return try(ctx, order[0])
 	}
@@ -139,7 +140,7 @@ func firstHost[T any](ctx context.Context, p *postgresLogin, order []int, try fu
 			return a
 		}
 	}
-	if len(spares) == 0 && !has[*Fault](errors.Join(failures...)) { // a refused login needs the time for its second try
+	if len(spares) == 0 && (!has[*Fault](errors.Join(failures...)) || !renewed()) {
 		if a, suits := await(anyHost, nil); suits {
 			return a
 		}

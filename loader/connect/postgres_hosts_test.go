@@ -52,9 +52,26 @@ func TestSlowHostMayStillWin(t *testing.T) {
 			<-ctx.Done()
 		}
 		return attempt[int]{host: host, conn: host}
-	}, func(conn int) { discarded <- conn })
+	}, func(conn int) { discarded <- conn }, nil)
 	if late := <-discarded; a.conn != 0 || late != 1 {
 		t.Errorf("host %d won, and host %d was hung up on", a.conn, late)
+	}
+}
+
+func TestSlowHostOutlastsAnothersRefusal(t *testing.T) {
+	t.Parallel()
+	p := &postgresLogin{hosts: connector(t, Loads, "postgres://u@a,b/d").login.Load().postgres.hosts}
+	p.hosts[0].config.ConnectTimeout = time.Millisecond
+	filesRead := make(chan struct{})
+	a := firstHost(t.Context(), p, p.order(), func(_ context.Context, host int) attempt[int] {
+		if host == 1 {
+			return attempt[int]{host: host, err: &Fault{Cause: LoginRefused}}
+		}
+		<-filesRead
+		return attempt[int]{}
+	}, func(int) {}, func() bool { close(filesRead); return false })
+	if a.err != nil {
+		t.Error("the slow host was given up")
 	}
 }
 
@@ -78,7 +95,8 @@ func TestPrimaryAndStandby(t *testing.T) {
 		{Loads, "standby,standby", attrs + "primary", "", string(URLRefused)},
 		{Loads, "standby,gone", attrs + "primary", "", "down"},
 		{Loads, "standby,primary", "", watched, "primary"},
-		{Loads, "standby,gone", "", watched, "standby"},
+		{Loads, "standby,gone", "", watched, "down"},
+		{Loads, "standby,gone", attrs + "any", watched, "standby"},
 		{Stream, "standby,primary", "", watched, "primary"},
 		{Stream, "standby,primary", attrs + "prefer-standby&load_balance_hosts=random", watched, "primary"},
 		{Stream, "standby,gone", "", watched, "down"},

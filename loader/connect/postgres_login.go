@@ -59,7 +59,9 @@ func (l *login) forPostgres(a *address, setting *conf.ClientTLS, purpose Purpose
 		return option{name: "hostaddr"}.wants("an address for each host")
 	}
 	var passwords []string
+	l.resolved = fmt.Sprintf("%q %q", all.Database, p.hostAddrs)
 	for i, place := range places {
+		l.resolved += fmt.Sprintf(" %q %d", place.Host, place.Port)
 		config, err := p.configure(k, i, place, setting != nil)
 		if err != nil {
 			return err

@@ -63,7 +63,9 @@ func postgresKeywords(a *address, setting *conf.ClientTLS, w *tlsWishes) (k keyw
 	if a.jdbc && w.mode == tlsRequire && gives("ssl") && !gives("sslmode") && !gives("sslfactory") {
 		w.mode = tlsVerifyFull // what ssl=true means to that driver
 	}
-	w.settle(setting)
+	if err := w.settle(setting); err != nil {
+		return nil, "", err
+	}
 	for name, value := range map[string]string{"sslmode": w.mode.String(), "sslrootcert": w.CA, "sslcert": w.Cert, "sslkey": w.Key} {
 		if value != "" || name == "sslrootcert" && (w.InsecureSkipVerify || gives(name)) {
 			k[name] = value

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"strings"
 
 	"tiercache/conf"
@@ -53,6 +54,8 @@ type tlsWishes struct {
 	minVersion, maxVersion uint16
 	// prisma says that the URL has an option that only Prisma knows, for which sslcert is the authority's.
 	prisma bool
+	// distrusts says that, with TLS, the certificate must be checked.
+	distrusts bool
 }
 
 // take reports whether the option is one of TLS. Where options disagree, the strictest counts.
@@ -70,6 +73,10 @@ func (w *tlsWishes) take(o option) (taken bool, err error) {
 		mode, err = choose(o, "org.postgresql.ssl.NonValidatingFactory or DefaultJavaSSLFactory", map[string]tlsMode{
 			"org.postgresql.ssl.nonvalidatingfactory": tlsRequire, "org.postgresql.ssl.defaultjavasslfactory": tlsVerifyFull,
 		})
+	case "trustservercertificate":
+		var trusts bool
+		trusts, err = o.bool()
+		w.distrusts = !trusts
 	case "sslrootcert", "sslca", "serversslcert":
 		w.CA = o.value
 	case "sslcert":
@@ -123,13 +130,19 @@ func (w *tlsWishes) takeVersions(list option) error {
 	return nil
 }
 
-// settle ends the options, and lets the tls setting, unless it is nil, overrule them.
-func (w *tlsWishes) settle(setting *conf.ClientTLS) {
+// settle ends the options, and lets the tls setting, unless it is nil, ask for more.
+func (w *tlsWishes) settle(setting *conf.ClientTLS) error {
+	if w.distrusts && w.mode == tlsRequire {
+		w.mode = tlsVerifyFull
+	}
 	if w.prisma && w.Key == "" && w.CA == "" {
 		w.CA, w.Cert = w.Cert, ""
 	}
 	if setting == nil {
-		return
+		return nil
+	}
+	if setting.InsecureSkipVerify && (w.mode >= tlsVerifyCA || w.CA != "") {
+		return errors.New("asks for the certificate to be checked, which the setting tls.insecure_skip_verify turns off")
 	}
 	w.CA, w.ServerName, w.InsecureSkipVerify = cmp.Or(setting.CA, w.CA), setting.ServerName, setting.InsecureSkipVerify
 	if setting.Cert != "" {
@@ -137,10 +150,11 @@ func (w *tlsWishes) settle(setting *conf.ClientTLS) {
 	}
 	switch {
 	case setting.InsecureSkipVerify:
-		w.mode, w.CA = tlsRequire, ""
+		w.mode = tlsRequire
 	case w.mode != tlsVerifyCA || setting.ServerName != "":
 		w.mode = tlsVerifyFull
 	}
+	return nil
 }
 
 // narrow applies what neither driver has an option for.
@@ -156,6 +170,8 @@ func (w *tlsWishes) config(host string) (*tls.Config, error) {
 		w.mode = tlsVerifyCA
 	case w.Cert != "" && w.mode == tlsUnsaid:
 		w.mode = tlsRequire
+	case w.minVersion != 0 && w.mode == tlsUnsaid: // the default of the drivers that have that option
+		w.mode = tlsPrefer
 	case w.mode <= tlsDisable:
 		return nil, nil
 	}

@@ -38,7 +38,9 @@ func TestTLS(t *testing.T) {
 				{"sslmode=prefer", "tls: {ca: " + strangers.CA + "}", failed},
 				{"", "tls: {server_name: localhost, ca: " + certs.CA + "}", secure},
 				{"", "tls: {server_name: other.example, ca: " + certs.CA + "}", failed},
-				{"ssl-ca=" + strangers.CA, "tls: {insecure_skip_verify: true}", secure},
+				{"sslmode=require", "tls: {insecure_skip_verify: true}", secure},
+				{"useSSL=true&trustServerCertificate=false", "", failed},
+				{"tlsVersion=TLSv1.3", "", secure},
 			} {
 				login := connector(t, Loads, url+"?"+c.options, c.setting)
 				want(t, login, version, c.want)

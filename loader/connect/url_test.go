@@ -120,6 +120,26 @@ func TestWhatCannotBeHonouredIsNamed(t *testing.T) {
 	}
 }
 
+func TestNoSettingTakesBackADemandToCheck(t *testing.T) {
+	t.Parallel()
+	for _, url := range []string{"postgres://h/d?sslmode=verify-full", "postgres://h/d?sslmode=require&sslrootcert=f", "mysql://h/d?tls=true"} {
+		if _, err := tryNew(Loads, url, "tls: {insecure_skip_verify: true}"); !strings.Contains(fmt.Sprint(err), "insecure_skip_verify turns off") {
+			t.Errorf("%s: got %v", url, err)
+		}
+	}
+}
+
+func TestServiceFileThatNamesAnotherDatabaseIsAnotherPlace(t *testing.T) {
+	t.Parallel()
+	services, rewrite := secretFile(t, "[shop]\nhost=h\ndbname=a")
+	url := "postgres://?service=shop&servicefile=" + services
+	before := connector(t, Loads, url)
+	rewrite("[shop]\nhost=h\ndbname=b")
+	if after := connector(t, Loads, url); before.Same(after) || before.Place() == after.Place() {
+		t.Errorf("both are %s", after.Place())
+	}
+}
+
 func TestLibpqReadsTheEnvironmentAndAServiceFile(t *testing.T) {
 	services, _ := secretFile(t, "[shop]\nhost=h\nuser=u\ndbname=d\nkeepalives_idle=7\ngssencmode=disable")
 	t.Setenv("PGREQUIRESSL", "1")

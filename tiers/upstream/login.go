@@ -158,6 +158,9 @@ func (r *Redis) reread(since local.Time) {
 	k.read = local.Now()
 	old := k.now.Load()
 	cfg, err := old.source.Reread()
+	if err == nil && cfg.Upstream.Addr != r.cfg.Addr {
+		err = errors.New("upstream.url names another server now, which takes a restart")
+	}
 	if err != nil && !k.failed {
 		r.log.Warn("the secrets cannot be read again after a refused login", "cause", err)
 	}

@@ -29,7 +29,7 @@ type informant struct {
 // ask sends the commands that queue adds, and connects if need be.
 func (i *informant) ask(ctx context.Context, queue func(redis.Pipeliner)) error {
 	r := i.redis
-	return r.logIn(i.realm, i.addr, func(login Login) error {
+	attempt := func(login Login) error {
 		if i.client == nil || i.login != login {
 			i.close()
 			i.login, i.client = login, redis.NewClient(&redis.Options{
@@ -51,7 +51,14 @@ func (i *informant) ask(ctx context.Context, queue func(redis.Pipeliner)) error 
 			return login.refusal(reply.Error())
 		}
 		return err
-	})
+	}
+	if login := r.loginAt(i.realm); i.client != nil && i.login == login {
+		// An open connection says nothing of whether a login would be accepted.
+		if err := attempt(login); !isLoginRefused(err) {
+			return err
+		}
+	}
+	return r.logIn(i.realm, i.addr, attempt)
 }
 
 func (i *informant) close() {
