@@ -20,8 +20,9 @@ const (
 
 // clusterPort is nil on a node without cluster_mode.
 type clusterPort struct {
-	listener net.Listener
-	announce string
+	listener  net.Listener
+	announce  string
+	reminders reminders
 	// ctx ends when the node begins to leave, and followed is closed once followSlots has returned.
 	ctx      context.Context
 	cancel   context.CancelFunc

@@ -41,7 +41,7 @@ func shareOfScan(s *session, cursor string, reply resp.Value) resp.Value {
 		return reply
 	}
 	if cursor == "0" || cursor != s.scan.cursor {
-		s.scan.slots = s.layout().Own
+		s.scan.slots = s.layout().LastHeld() // the client may have scanned a leaving node's heirs already
 	}
 	s.scan.cursor, page[1] = page[0].String(), namesIn(s.scan.slots, page[1])
 	return arrayOf(page)

@@ -10,6 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"tiercache/internal/resp"
+	"tiercache/tiers/local"
 	"tiercache/tiers/peers"
 	"tiercache/tiers/slots"
 	"tiercache/tiers/upstream"
@@ -33,6 +34,9 @@ const (
 	reminderPause = 4 * time.Second
 	// stickiness covers the commands that a client sends before it has read a MOVED.
 	stickiness = time.Second
+	// Jedis fails a pipeline that is partly redirected, and a node's part of one may be a single command.
+	// So it is redirected only after this many of those in a row.
+	loneRunForJedis = 16
 	// proofBits is how unlikely it must be that a client's keys fit some earlier slots by chance.
 	proofBits = 20
 )
@@ -53,6 +57,7 @@ type steeringRound struct {
 	seen      slots.Set // of its keys
 	commands  int       // in this watch
 	strayed   bool      // in this watch
+	loneRun   int       // commands with keys that came by themselves
 	redirects int
 	moved     []int // slots
 	movedAt   time.Time
@@ -88,20 +93,25 @@ func steer(s *session, r *request) []byte {
 		*round = steeringRound{edition: l.Edition}
 	}
 	round.seen = round.seen.With(slot)
+	if round.loneRun++; !alone {
+		round.loneRun = 0
+	}
+	isJedis := s.patience.uses("jedis")
 	strays := round.redirects < mostRedirects && !l.Own.Has(slot) && st.goesByPast(l, slot)
 	sticks := time.Since(round.movedAt) < stickiness
-	follows := sticks && slices.Contains(round.moved, slot) // a command that was redirected, and must not overtake it
+	follows := sticks && !isJedis && slices.Contains(round.moved, slot) // a command that was redirected, and must not overtake it
 	switch {
-	case !follows && (!strays || !alone), !l.Settled(slot):
+	case !follows && (!strays || !alone), isJedis && round.loneRun < loneRunForJedis, !l.Settled(slot):
 	case s.patience.fearsUnknownNodes():
-		if r.onlyReads() { // a later write may overtake it
+		if r.onlyReads() && s.srv.clusterPort.reminders.admit(digest(r.args)) { // a later write may overtake it
 			round.redirects++
 			st.endWatch(s, reminderPause)
 			return moved(slot, l.Addr)
 		}
 	case alone && round.lastMoved == digest(r.args): // it has come back, so it cannot reach the holder
 	default:
-		if round.lastMoved = digest(r.args); !follows {
+		if round.lastMoved = 0; !follows {
+			round.lastMoved = digest(r.args)
 			round.redirects, round.moved, round.movedAt = round.redirects+1, append(round.moved, slot), time.Now()
 		}
 		return moved(slot, l.HolderOf(slot).Addr)
@@ -115,6 +125,16 @@ func steer(s *session, r *request) []byte {
 		st.endWatch(s, untilChange)
 	}
 	return nil
+}
+
+// reminders is when commands were last redirected to this node itself, by their digests.
+// Redisson sends one again on another connection, and takes a second such MOVED for a loop.
+type reminders [256]atomic.Int64
+
+func (rs *reminders) admit(digest uint64) bool {
+	cell, now := &rs[digest%uint64(len(rs))], local.Now()
+	last := cell.Load()
+	return (last == 0 || now.Sub(local.Time(last)) > reminderPause) && cell.CompareAndSwap(last, int64(now))
 }
 
 func digest(args [][]byte) uint64 {

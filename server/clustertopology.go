@@ -130,11 +130,12 @@ func clusterNodes(s *session, _ *request) []byte {
 func clusterInfo(s *session, _ *request) []byte {
 	l := s.layout()
 	masters := knownMasters(l)
-	self := masters[slices.IndexFunc(masters, func(m master) bool { return m.Addr == l.Addr })]
+	// Valkey GLIDE trusts a scan of this node only if that is the same before and after. The others' epochs only have to differ.
+	epoch := l.Edition + slots.Count
 	var out strings.Builder
 	for _, f := range []field{
 		text("state", "ok"), text("slots_assigned", slots.Count), text("slots_ok", slots.Count), text("slots_pfail", 0), text("slots_fail", 0),
-		text("known_nodes", len(masters)), text("size", len(l.Holders)), text("current_epoch", len(l.Holders)), text("my_epoch", self.epoch),
+		text("known_nodes", len(masters)), text("size", len(l.Holders)), text("current_epoch", epoch), text("my_epoch", epoch),
 		text("stats_messages_sent", 0), text("stats_messages_received", 0),
 	} {
 		fmt.Fprintf(&out, "cluster_%s:%s\r\n", f.name, f.value)

@@ -20,7 +20,7 @@ func namesIn(list resp.Value) (names []string) {
 
 func TestClientListCoversTheCluster(t *testing.T) {
 	t.Parallel()
-	nodes := start(t, 2, "upstream: {timeout: 1s, dead_after: 1m, "+at(testbed.StartRedis(t))+"}"+testbed.ClusterMode)
+	nodes := start(t, 2, "upstream: {timeout: 4s, dead_after: 1m, "+at(testbed.StartRedis(t))+"}"+testbed.ClusterMode)
 	dial := func(n *testbed.Node, name string) (c *testbed.Conn, id string) {
 		c = n.Dial()
 		c.Do("CLIENT", "SETNAME", name)

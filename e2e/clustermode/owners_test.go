@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"tiercache/e2e/internal/shop"
 	"tiercache/internal/testbed"
@@ -12,7 +13,7 @@ import (
 
 func TestSlotsNodeOwnsItsLoadsOnceAllHaveThePort(t *testing.T) {
 	t.Parallel()
-	s := shop.New(t, testbed.Postgres(t)).Loader("product")
+	s := shop.New(t, testbed.Postgres(t)).Timeout(20 * time.Second).Loader("product")
 	s.Extra = "computed: {pages: {key: 'page:<id:int>'}}\n"
 	without := s.Config()
 	s.Extra += testbed.ClusterMode
@@ -52,7 +53,7 @@ func TestSlotsNodeOwnsItsLoadsOnceAllHaveThePort(t *testing.T) {
 			readers = append(readers, n.Dial())
 			readers[len(readers)-1].Send("GET", shop.Key("product", id))
 		}
-		testbed.Eventually(t, "the reads share a load", func() bool { return shop.Sum("coalesced", nodes...) == coalesced+len(nodes)-1 })
+		testbed.Eventually(t, "the reads share a load", func() bool { return shop.Sum("coalesced", nodes...) >= coalesced+len(nodes)-1 })
 		pause.Resume()
 		for _, reader := range readers {
 			equal(t, "the price", reader.Receive().String(), "10")

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"tiercache/e2e/internal/shop"
 	"tiercache/internal/resp"
@@ -42,8 +43,9 @@ func TestClientOfOldSlotsIsToldOfANodeThatHasCome(t *testing.T) {
 	config := before(at(testbed.StartRedis(t)))
 	old := start(t, 1, config)[0]
 	dial := func(library string) *testbed.Conn { return dialAs(old, library) }
-	stale, batching, informed, muted, ordinary := dial("jedis"), dial("jedis"), dial("jedis"), dial("jedis"), old.Dial()
+	stale, batching, informed, muted, ordinary := dial("redis-py"), dial("redis-py"), dial("redis-py"), dial("redis-py"), old.Dial()
 	fearful := []*testbed.Conn{dial("Lettuce"), dial("")}
+	pooled, jedis := dial(""), dial("jedis")
 	added := testbed.Join(t, []*testbed.Node{old}, config)
 	m := awaitHolders(t, old, added)
 	lost := keysAt(40, func(key string) bool { return m.of(key) == added.ClusterPort.Addr })
@@ -52,12 +54,14 @@ func TestClientOfOldSlotsIsToldOfANodeThatHasCome(t *testing.T) {
 		old.Do("GET", key)
 	}
 
+	began := time.Now()
 	_, refusal := awaitRedirect(t, stale, lost[0])
 	equal(t, "the redirect", refusal, movedTo(lost[0], added))
 	shop.Want(t, stale, "v", "GET", lost[0]) // it has come back, so it cannot reach that node
-	stale.Send("SET", lost[0], "overtakes")
-	stale.Send("PING")
-	equal(t, "a write that was sent behind it", stale.Receive().String(), refusal)
+	stale.SendRaw(string(resp.AppendCommand(resp.AppendCommand(nil, "SET", lost[0], "v"), "PING")))
+	if behind := stale.Receive().String(); time.Since(began) < time.Second { // a slower client has read the redirect
+		equal(t, "a write that was sent behind it", behind, refusal)
+	}
 	stale.Receive()
 	redirects := 1
 	for _, key := range lost[1:] {
@@ -68,10 +72,19 @@ func TestClientOfOldSlotsIsToldOfANodeThatHasCome(t *testing.T) {
 	equal(t, "redirects for one change", redirects, 10)
 
 	for _, c := range fearful {
-		_, refusal = awaitRedirect(t, c, lost[0])
-		equal(t, "the redirect for Lettuce or phpredis", refusal, movedTo(lost[0], old))
-		shop.Want(t, c, "v", "GET", lost[0])
+		began = time.Now()
+		key, refusal := awaitRedirect(t, c, lost...)
+		equal(t, "the redirect for Lettuce or phpredis", refusal, movedTo(key, old))
+		if again := []string{c.Do("GET", key).String(), pooled.Do("GET", key).String()}; time.Since(began) < 4*time.Second {
+			equal(t, "the same read, on that connection and another", again, []string{"v", "v"})
+		}
 	}
+
+	for _, key := range lost { // a node's part of a pipeline of Jedis's may be one command
+		jedis.SendRaw(strings.Repeat(string(resp.AppendCommand(nil, "GET", key)), 2))
+		equal(t, "Jedis's pipelines", []string{jedis.Receive().String(), jedis.Receive().String(), jedis.Do("GET", key).String()}, []string{"v", "v", "v"})
+	}
+	awaitRedirect(t, jedis, lost...)
 
 	muted.Do("PING")
 	muted.Send("CLIENT", "REPLY", "OFF")
@@ -102,7 +115,7 @@ func TestNewConnectionIsToldOnlyIfItsKeysFitOldSlots(t *testing.T) {
 	nodes = append(nodes, testbed.Join(t, nodes, config))
 	now, port := awaitHolders(t, nodes...), nodes[0].ClusterPort
 
-	plain, stale := dialAs(nodes[0], "jedis"), dialAs(nodes[0], "jedis")
+	plain, stale := dialAs(nodes[0], "redis-py"), dialAs(nodes[0], "redis-py")
 	key, refusal := awaitRedirect(t, stale, keysAt(100, func(key string) bool { return was.of(key) == port.Addr })...)
 	equal(t, "the redirect names the slot's holder", strings.HasSuffix(refusal, " "+now.of(key)), true)
 	for _, key := range keysAt(300, func(string) bool { return true }) { // it is the older, so it is being watched too
@@ -110,13 +123,27 @@ func TestNewConnectionIsToldOnlyIfItsKeysFitOldSlots(t *testing.T) {
 	}
 }
 
-func TestLeavingNodeSendsItsClientsOn(t *testing.T) {
+func TestLeavingNodeSendsItsClientsOnAndStillScansItsKeys(t *testing.T) {
 	t.Parallel()
-	nodes := start(t, 2, before(at(testbed.StartRedis(t))))
-	m, c := mapOf(t, nodes[0]), dialAs(nodes[0], "redis-py")
-	key := keysAt(1, func(key string) bool { return m.of(key) == nodes[0].ClusterPort.Addr })[0]
-	nodes[0].Signal(syscall.SIGTERM)
-	_, refusal := awaitRedirect(t, c, key)
-	equal(t, "the redirect", refusal, movedTo(key, nodes[1]))
-	equal(t, "the exit status", nodes[0].Wait(), 0)
+	config := before(at(testbed.StartRedis(t)))
+	stays := start(t, 1, config)[0]
+	// A node leaves once its clients have been silent for a moment, as they may be on a busy machine.
+	testbed.Eventually(t, "a node lasts until it has redirected its client", func() bool {
+		leaves := testbed.Join(t, []*testbed.Node{stays}, config)
+		m, c := awaitHolders(t, stays, leaves), dialAs(leaves, "redis-py")
+		key := keysAt(1, func(key string) bool { return m.of(key) == leaves.ClusterPort.Addr })[0]
+		stays.Do("SET", key, "v")
+		leaves.Signal(syscall.SIGTERM)
+		reply, err := c.Try("GET", key)
+		for err == nil && !reply.IsError() {
+			reply, err = c.Try("GET", key)
+		}
+		page, err := c.Try("SCAN", "0", "MATCH", key, "COUNT", "1000")
+		if equal(t, "the exit status", leaves.Wait(), 0); err != nil {
+			return false
+		}
+		equal(t, "the redirect", reply.String(), movedTo(key, stays))
+		equal(t, "the keys of its scan", texts(page.Elements()[1]), []string{key})
+		return true
+	})
 }

@@ -36,7 +36,7 @@ type Layout struct {
 	Stage Stage
 	// Past is the latest tenure of each earlier Own, oldest first.
 	Past []Tenure
-	// Universal says that every member that may load for another has cluster_mode.
+	// Universal says that every member that may load for another has cluster_mode, with an address of its own.
 	Universal bool
 
 	members map[string]cluster.Member // the holders, by the address that they announce
@@ -47,6 +47,14 @@ type Tenure struct {
 	Own slots.Set
 	// Edition rises whenever Own changes.
 	Edition uint64
+}
+
+// LastHeld is Own, or for a node that is leaving what it has just given up.
+func (l *Layout) LastHeld() slots.Set {
+	if l.Stage == Leaving && l.Own.Len() == 0 && len(l.Past) > 0 {
+		return l.Past[len(l.Past)-1].Own
+	}
+	return l.Own
 }
 
 // NodeOf names the member that holds a slot.
@@ -122,6 +130,9 @@ func (s *Slots) Review() *Layout {
 	}
 	for _, m := range holdersAmong(live) {
 		addr := m.Traits[traitAnnounce]
+		if _, taken := l.members[addr]; taken { // one node would run the loads of both
+			l.Universal = false
+		}
 		l.members[addr] = m
 		if addr == l.Addr && !m.Self && !s.warned {
 			s.warned = true
