@@ -68,6 +68,9 @@ func newDatabase(c *conf.Database, l logins, b *budget, log *slog.Logger) *Datab
 		scan: make(chan struct{}, 1), killing: make(chan struct{}, 1),
 	}
 	d.pool = pool{dial: d.login.watching(dial, d.log), timeout: c.Timeout}
+	if l.loads != nil {
+		d.pool.maxAge = l.loads.Session().MaxAge
+	}
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	d.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		Timeout:       breakerPause,

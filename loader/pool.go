@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ const maxConnAge = 30 * time.Minute
 type pool struct {
 	dial    dialer
 	timeout time.Duration
+	maxAge  time.Duration // unless 0, in place of maxConnAge
 
 	mu     sync.Mutex
 	idle   []pooledConn
@@ -49,7 +51,7 @@ func (p *pool) get() (pooledConn, error) {
 		c.close()
 	}
 	c, err := p.connect(context.Background(), p.timeout)
-	return pooledConn{conn: c, expires: time.Now().Add(maxConnAge)}, err
+	return pooledConn{conn: c, expires: time.Now().Add(cmp.Or(p.maxAge, maxConnAge))}, err
 }
 
 func (p *pool) pop() (c pooledConn, ok bool) {

@@ -79,8 +79,8 @@ func changeLogin(s *session, t *transaction, as upstream.Login) (refusal resp.Va
 		return upstream.ErrNoSuchLogin
 	}
 	s.cache.End()
-	switch reply, err := upstream.Do(s.watch.conn, "AUTH", as.User, string(as.Password)); {
-	case reply.Code() == "WRONGPASS":
+	switch reply, err := upstream.LogIn(s.watch.conn, as); {
+	case reply.IsError():
 		return upstream.ErrNoSuchLogin
 	case err != nil:
 		return tiers.ErrNotApplied

@@ -33,7 +33,10 @@ func checkConfig(ctx context.Context, o options) error {
 			return
 		}
 		faults++
-		fmt.Printf("FAIL  %s\n      %s\n      remedy: %s\n", indented(r.What), indented(r.Err.Error()), indented(r.Remedy))
+		fmt.Printf("FAIL  %s\n      %s\n", indented(r.What), indented(r.Err.Error()))
+		if r.Remedy != "" {
+			fmt.Printf("      remedy: %s\n", indented(r.Remedy))
+		}
 	}
 
 	cfg, set, err := compile(o)

@@ -207,3 +207,31 @@ func TestPrismaURLThroughPgBouncerAndSeveralHostsForWatch(t *testing.T) {
 	shop.Want(t, n, "20", "GET", "item:2")
 	follows(t, n, db, `"Shop's".items`, "21")
 }
+
+func TestSwitchoverThatEndsNoSessionIsFollowed(t *testing.T) {
+	t.Parallel()
+	old := testbed.StartPostgres(t)
+	old.Exec(items + "; CREATE PUBLICATION tiercache FOR TABLE items")
+	addr := testbed.StartStandby(t, old)
+	next, err := sql.Open("pgx", old.URLAt(addr))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer next.Close()
+	n := testbed.StartNode(t, config(fmt.Sprintf("url: '%s&target_session_attrs=read-write'", old.URLAt(old.Addr+","+addr))))
+	follows(t, n, old, "items", "11")
+
+	old.Exec("ALTER SYSTEM SET default_transaction_read_only = on")
+	old.Exec("SELECT pg_reload_conf()")
+	for _, statement := range []string{"SELECT pg_promote()", "UPDATE items SET price = 12 WHERE id = 2"} {
+		if _, err := next.ExecContext(t.Context(), statement); err != nil {
+			t.Fatal(err)
+		}
+	}
+	testbed.Eventually(t, "the stream is on the new primary", func() bool {
+		var streams int
+		err := next.QueryRowContext(t.Context(), "SELECT count(*) FROM pg_replication_slots WHERE active").Scan(&streams)
+		return err == nil && streams > 0
+	})
+	shop.Await(t, n, "12", "GET", "item:2")
+}

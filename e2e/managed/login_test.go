@@ -1,11 +1,14 @@
 package managed_test
 
 import (
+	"crypto/rand"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
+	"tiercache/internal/resp"
 	"tiercache/internal/testbed"
 )
 
@@ -52,6 +55,30 @@ func TestReloadMovesOpenConnectionsToTheNewUser(t *testing.T) {
 	if message := words(subscriber.Receive()); message[2] != "hello" {
 		t.Errorf("the subscriber got %q", message)
 	}
+}
+
+func TestRefusedAuthWithNoReplyShiftsNoOther(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	expect(t, redis, "ACL SETUSER app on >first"+allRules, "OK")
+	var dropped atomic.Int32
+	addr := standIn(t, redis.Addr, unchanged, func(reply resp.Value) resp.Value { // as Redis 7.2 does behind other replies
+		if reply.Code() == "WRONGPASS" {
+			dropped.Add(1)
+			return nil
+		}
+		return reply
+	})
+	node := testbed.StartNode(t, door+config("url: 'redis://app:first@%s'", addr), testbed.Password("door"))
+	expect(t, node, "SET k v", "OK")
+	node.Reload(door + config("url: 'redis://app:early@%s'", addr))
+	node.WaitLog("refuses the node's login")
+	testbed.Eventually(t, "each connection has been refused", func() bool {
+		key := rand.Text()
+		expect(t, node, "SET "+key+" "+key, "OK")
+		expect(t, node, "GET "+key, key)
+		return dropped.Load() >= 4
+	})
 }
 
 func TestRefusedLoginReadsItsFileAgain(t *testing.T) {

@@ -9,8 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -65,6 +67,8 @@ type Session struct {
 	LocalSearchPath bool
 	// MayLag says that the URL has several hosts, and asks for standbys among them.
 	MayLag bool
+	// MaxAge, unless 0, is when a connection must be made again, since its host was chosen for a role that it may lose.
+	MaxAge time.Duration
 }
 
 // New reads the URL of a Postgres or MySQL database, and the files that it names. It connects to nothing.
@@ -86,10 +90,12 @@ func (c *Connector) read(cfg *conf.Config) (*login, *address, error) {
 		a.password = d.Password
 	}
 	if err == nil && c.purpose == Stream && d.WatchURL != d.URL {
-		user := a.user
+		loads := a
 		l.path = "databases." + c.database + ".watch_url"
-		if a, err = parseURL(d.WatchURL); err == nil && a.password == "" && a.user == user {
-			a.password = d.Password
+		if a, err = parseURL(d.WatchURL); err == nil && a.password == "" && a.user == loads.user && d.Password != "" {
+			if a.password = d.Password; !slices.ContainsFunc(a.options, option.isOfTLS) { // it must not travel with less care
+				a.options = append(a.options, slices.DeleteFunc(loads.options, func(o option) bool { return !o.isOfTLS() })...)
+			}
 		}
 	}
 	if err == nil {

@@ -34,7 +34,7 @@ func (l *login) fault(cause Cause, err error, remedy string) *Fault {
 }
 
 func (l *login) refused(err error) *Fault {
-	return l.fault(LoginRefused, err, "correct the user and password of %s, or let that user log in to the database from this host")
+	return l.fault(LoginRefused, err, "correct the user and password of %s, or let that user log in to the database from this host; one that must use TLS needs an sslmode")
 }
 
 func (l *login) noSuchDatabase(err error) *Fault {
@@ -42,7 +42,7 @@ func (l *login) noSuchDatabase(err error) *Fault {
 }
 
 func (l *login) badOption(err error) *Fault {
-	return l.fault(URLRefused, err, "correct or remove that option in %s")
+	return l.fault(URLRefused, err, "correct or remove that option in %s; a space is %%20, and on MySQL a text goes in 'quotes'")
 }
 
 func (l *login) lacksTLS(err error) *Fault {
@@ -57,7 +57,7 @@ func (l *login) wantsTLS(err error) *Fault {
 func (l *login) handshakeFault(err error) error {
 	switch {
 	case has[x509.HostnameError](err):
-		return l.fault(TLSFailed, err, "use a host in %s that the certificate covers, or set tls.server_name beside it")
+		return l.fault(TLSFailed, err, "use a host in %s that the certificate covers, or set tls.server_name beside it; if it covers no name, use sslmode=verify-ca")
 	case has[*tls.CertificateVerificationError](err), has[x509.UnknownAuthorityError](err), has[x509.CertificateInvalidError](err):
 		return l.fault(TLSFailed, err, "set tls.ca beside %s to the authority that signed the server's certificate")
 	case mentions(err, "tls: "): // alerts have no exported type

@@ -73,11 +73,13 @@ func ClosePostgres(conn *pgconn.PgConn) {
 
 // DB returns a pool of such connections.
 func (p Postgres) DB() *sql.DB {
-	return sql.OpenDB(sqlConnector{stdlib.GetDefaultDriver(), func(ctx context.Context) (driver.Conn, error) {
+	db := sql.OpenDB(sqlConnector{stdlib.GetDefaultDriver(), func(ctx context.Context) (driver.Conn, error) {
 		return openPostgres(ctx, p, func(conn driver.Conn) { _ = conn.Close() }, func(ctx context.Context, config *pgx.ConnConfig) (driver.Conn, error) {
 			return stdlib.GetConnector(*config).Connect(ctx)
 		})
 	}})
+	db.SetConnMaxLifetime(p.Session().MaxAge)
+	return db
 }
 
 func openPostgres[T any](ctx context.Context, p Postgres, discard func(T), open func(context.Context, *pgx.ConnConfig) (T, error)) (T, error) {
@@ -118,7 +120,7 @@ func (p Postgres) configFor(l *postgresLogin, host int, lastResort *bool) *pgx.C
 	if l.suits != nil {
 		config.ValidateConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
 			err := l.suits(ctx, conn)
-			if *lastResort = l.orAny && wrongKind(err) || has[*pgconn.NotPreferredError](err); *lastResort {
+			if *lastResort = l.orAny && WrongKind(err) || has[*pgconn.NotPreferredError](err); *lastResort {
 				return nil
 			}
 			return err

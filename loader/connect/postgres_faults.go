@@ -53,8 +53,8 @@ func (l *login) postgresFault(err error, config *pgconn.Config, purpose Purpose)
 	return l.handshakeFault(err)
 }
 
-// wrongKind reports a host that target_session_attrs rules out.
-func wrongKind(err error) bool {
+// WrongKind reports a host that target_session_attrs rules out.
+func WrongKind(err error) bool {
 	return slices.ContainsFunc([]error{
 		pgconn.ErrReadOnlyConnection, pgconn.ErrReadWriteConnection, pgconn.ErrPrimaryConnection, pgconn.ErrStandbyConnection,
 	}, func(kind error) bool { return errors.Is(err, kind) })
@@ -66,7 +66,7 @@ func (l *login) hostsFault(err error) error {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		each = joined.Unwrap()
 	}
-	if slices.ContainsFunc(each, func(err error) bool { return !wrongKind(err) }) {
+	if slices.ContainsFunc(each, func(err error) bool { return !WrongKind(err) }) {
 		return err
 	}
 	return l.fault(URLRefused, err, "name a host in %s of the kind that target_session_attrs asks for; for watch, that is the primary unless it says otherwise")

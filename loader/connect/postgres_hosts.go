@@ -17,6 +17,9 @@ const (
 	// silencePenalty is how long a host that has used up its turn is tried last.
 	silencePenalty = 30 * time.Second
 
+	// RoleLife is how long one of several hosts is taken to stay the primary, or writable. A switchover need not end its sessions.
+	RoleLife = 5 * time.Second
+
 	anyHost = -1
 )
 
@@ -43,6 +46,9 @@ func (l *login) chooseHosts(attrs string, suits pgconn.ValidateConnectFunc, purp
 		l.route += " primary only"
 	default:
 		l.session.MayLag = attrs != "primary" && attrs != "read-write"
+	}
+	if len(p.hosts) > 1 && p.suits != nil {
+		l.session.MaxAge = RoleLife
 	}
 }
 

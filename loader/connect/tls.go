@@ -102,6 +102,11 @@ func (w *tlsWishes) take(o option) (taken bool, err error) {
 	return true, err
 }
 
+func (o option) isOfTLS() bool {
+	taken, _ := new(tlsWishes).take(o)
+	return taken
+}
+
 func (o option) tlsMode() (tlsMode, error) {
 	if on, _ := o.bool(); on && tlsSwitches[o.key()] != tlsUnsaid {
 		return tlsSwitches[o.key()], nil

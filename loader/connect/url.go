@@ -38,6 +38,7 @@ var (
 	plainLogin  = regexp.MustCompile(`^([^:/]*?)(?::([^/]*?))?@([^/?@]*(?:[/?]|$))`)
 	hostAndPort = regexp.MustCompile(`^(?:\[([^\]]+)\]|([^:\[\]]*))(?::(\d*))?$`)
 	optionName  = regexp.MustCompile(`^[\w.@$-]+$`)
+	secondQuery = regexp.MustCompile(`\?[\w-]+=`)
 	// What an unescaped / in a password leaves in the place of the database's name.
 	restOfLogin = regexp.MustCompile(`@.*[/:]`)
 )
@@ -93,7 +94,7 @@ func (a *address) readHosts(list string) (ok bool) {
 	return true
 }
 
-// readOptions keeps the last of each name.
+// readOptions keeps the last of each name, as libpq does.
 func (a *address) readOptions(query string) error {
 	unescape := url.QueryUnescape
 	if a.engine == conf.Postgres && !a.jdbc {
@@ -111,6 +112,8 @@ func (a *address) readOptions(query string) error {
 			a.user = value
 		case o.key() == "password":
 			a.password = conf.Secret(value)
+		case secondQuery.MatchString(pair): // what follows may be a demand for TLS
+			return o.wants("a value with no second ? in it: join options with &")
 		case strings.Contains(value, "-----BEGIN"): // the error from opening it would print the key
 			return o.wants("the path of a PEM file, not its content")
 		default:

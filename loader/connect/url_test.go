@@ -107,12 +107,13 @@ func TestWhatCannotBeHonouredIsNamed(t *testing.T) {
 		}
 	}
 	for url, want := range map[string]string{
-		"postgres://u:hunter2/@h/d":    "%2F",
-		"postgres://u:1/hunter2@h/d":   "%2F",
-		"mysql://u:a@hunter2/b@h/d":    "%2F",
-		"mysql://u:hunter2%@h/d":       "%25",
-		"mysql://u:hunter2@a,b/d":      "several hosts",
-		mysql + "ssl-ca=/no/such/file": "/no/such/file",
+		"postgres://u:hunter2/@h/d":                "%2F",
+		"postgres://u:1/hunter2@h/d":               "%2F",
+		"mysql://u:a@hunter2/b@h/d":                "%2F",
+		"mysql://u:hunter2%@h/d":                   "%25",
+		mysql + "reconnect=true?ssl-mode=REQUIRED": "second ?",
+		"mysql://u:hunter2@a,b/d":                  "several hosts",
+		mysql + "ssl-ca=/no/such/file":             "/no/such/file",
 	} {
 		if _, err := tryNew(Loads, url); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v, want %q", url, err, want)
@@ -156,6 +157,9 @@ func TestPasswordSettingAndPassfile(t *testing.T) {
 		if got := describe(connector(t, Stream, "postgres://u:p@h/d", "password: a/%b", "watch_url: '"+watchURL+"'")); !strings.HasPrefix(got, want) {
 			t.Errorf("%s: got %s", watchURL, got)
 		}
+	}
+	if got := describe(connector(t, Stream, "postgres://u@h/d?sslmode=require", "password: p", "watch_url: 'postgres://u@w/d'")); !strings.Contains(got, " require ") {
+		t.Errorf("the stream has the password, and not its TLS: %s", got)
 	}
 	passfile, _ := secretFile(t, "a:*:*:u:one\nb:*:*:u:two")
 	if hosts := connector(t, Loads, "postgres://u@a,b/d?passfile="+passfile).login.Load().postgres.hosts; hosts[1].config.Password != "two" {

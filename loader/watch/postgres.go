@@ -121,7 +121,7 @@ func (p *postgres) createSlot(ctx context.Context, name string) (start uint64, e
 		pglogrepl.CreateReplicationSlotOptions{Temporary: true, SnapshotAction: "NOEXPORT_SNAPSHOT"})
 	if err != nil {
 		return 0, &fault{cause: "a replication slot cannot be made", err: err,
-			remedy: "leave three of max_replication_slots free, and end long-running write transactions"}
+			remedy: "leave three of max_replication_slots free, and end long-running write transactions; before Postgres 16, point watch_url at the primary"}
 	}
 	lsn, err := pglogrepl.ParseLSN(slot.ConsistentPoint)
 	return uint64(lsn), err

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"tiercache/internal/change"
+	"tiercache/loader/connect"
 )
 
 const (
@@ -241,6 +242,10 @@ func (s *stream) keepInspecting(ctx context.Context) error {
 			s.blind, s.slow = f, true // the way to the database may be slow for the heartbeats too
 			s.mu.Unlock()
 		} else if err != nil {
+			return err
+		}
+		if connect.WrongKind(err) { // the next stream purges, which must come after every node's loads have left this host
+			sleep(ctx, connect.RoleLife)
 			return err
 		}
 	}

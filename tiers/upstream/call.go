@@ -39,6 +39,7 @@ type Call struct {
 	redirects uint8
 	written   bool
 	moved     bool // from behind a large reply
+	logsIn    bool // see LogIn
 	noRetry   bool // it does not wait for a slot to finish moving
 	next      *Call
 }

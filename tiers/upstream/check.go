@@ -65,7 +65,7 @@ func (c *checker) run(ctx context.Context) {
 		c.result("accepts the node", err, remedyForConnecting(err, atRedis, "Mend what it reports. The node needs a master that runs Redis 7 or later."))
 		return
 	} else if err != nil {
-		c.result("answers", err, remedyForConnecting(err, atRedis, "Start it, or correct the address. Check that it is a Redis, and that upstream uses TLS if and only if it does."))
+		c.result("answers", err, remedyForConnecting(err, atRedis, "If it is running, check the address, that upstream uses TLS if and only if it does, and whether it wants upstream.tls.cert and key."))
 		return
 	}
 	c.conn = conn

@@ -9,7 +9,7 @@ import (
 	"tiercache/internal/resp"
 )
 
-// What check advises.
+// What check and the log advise.
 
 // remedyForConnecting knows the faults that any server can have on connecting. For the rest it gives otherwise.
 func remedyForConnecting(err error, at realm, otherwise string) string {
@@ -32,7 +32,7 @@ func remedyForConnecting(err error, at realm, otherwise string) string {
 	case isLoginRefused(err) && at == atSentinel:
 		return "Give upstream.sentinel the username and password of an enabled user of the Sentinels."
 	case isLoginRefused(err):
-		return "Give upstream the username and password of an enabled user. A token must not have expired."
+		return "Give upstream the username and password of an enabled user. A token must not have expired, and in a URL a password with no user follows a colon."
 	}
 	return otherwise
 }

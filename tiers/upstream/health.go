@@ -117,7 +117,11 @@ func (l *Link) setDown(cause error) {
 		text = "the login was refused"
 	}
 	if l.lastCause.Swap(text) != text && refused || changed {
-		r.log.Warn("Redis is down", "addr", l.master.addr, "db", l.db, "cause", text)
+		log := r.log
+		if remedy := remedyForConnecting(cause, atRedis, ""); remedy != "" {
+			log = log.With("remedy", remedy)
+		}
+		log.Warn("Redis is down", "addr", l.master.addr, "db", l.db, "cause", text)
 	}
 	if changed {
 		r.events.Down()

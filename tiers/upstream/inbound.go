@@ -115,7 +115,9 @@ func (in *inbound) collect(p *pipe) (more bool, err error) {
 	in.scanned += size
 	in.ends = append(in.ends, in.scanned)
 	if isReply {
-		in.missing--
+		if in.missing--; in.call.logsIn && in.missing == 1 && isHelloReply(rest) { // AUTH has had none
+			in.missing = 0
+		}
 	}
 	if in.missing == 0 {
 		in.skipped = 0

@@ -3,6 +3,7 @@ package upstream
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -180,12 +181,28 @@ func (r *Redis) reread(since local.Time) {
 	}
 }
 
+// unsaidRefusal stands for the reply that Redis leaves out.
+var unsaidRefusal = resp.Error("WRONGPASS invalid username-password pair or user is disabled.")
+
+// LogIn sends AUTH on an open connection, and returns its reply. Since 7.2, Redis sends none to a refused AUTH while earlier replies
+// are unsent, and every later call would get the next one's. So a HELLO follows, which always has a reply, and one unlike AUTH's.
+// See TestRefusedAuthWithNoReplyShiftsNoOther.
+func LogIn(via Sender, login Login) (resp.Value, error) {
+	a := begin(via, Call{Wire: slices.Concat(resp.AppendCommand(nil, login.auth()...), hello), Count: 2, logsIn: true, Stay: true}, keepWaiting)
+	if <-a.done; a.err == nil && len(a.replies) == 1 {
+		a.replies[0] = unsaidRefusal
+	}
+	return a.result()
+}
+
+func isHelloReply(reply []byte) bool { return reply[0] == '*' || reply[0] == '%' }
+
 // renewLogin logs an open connection in again once the credentials have changed, since Redis closes those of a user
 // that is removed, and a managed one those of a token that ends. It also finds out when a refusal is over.
-// do sends a command, and returns its reply; a refused AUTH leaves the connection as it was.
-func (p *pipe) renewLogin(do func(command ...string) (resp.Value, error)) {
+// send is LogIn, or does the same; a refused AUTH leaves the connection as it was.
+func (p *pipe) renewLogin(send func(Login) (resp.Value, error)) {
 	_ = p.master.redis.logIn(atRedis, p.master.addr, func(login Login) error { // which reports a refusal
-		reply, err := do(login.auth()...)
+		reply, err := send(login)
 		if reply.IsError() {
 			err = login.refusal(reply.String())
 		}
@@ -210,7 +227,7 @@ func (p *pipe) keepLoggedIn(now local.Time) {
 	}
 	p.renewAfter.Store(int64(local.Never))
 	r.spawn(func() {
-		p.renewLogin(func(command ...string) (resp.Value, error) { return Do(p, command...) })
+		p.renewLogin(func(login Login) (resp.Value, error) { return LogIn(p, login) })
 		if p.renewAfter.Store(0); r.refusals.stands(p.master.addr) {
 			p.renewAfter.Store(int64(local.Now().Add(renewalPause)))
 		}

@@ -62,11 +62,8 @@ func (m *Master) Stream(pushed func(resp.Value), ended func()) *Stream {
 }
 
 func (s *Stream) replied(reply resp.Value) {
-	if reply.IsError() {
+	if reply.IsError() || bytes.Equal(reply, resp.OK) { // only AUTH gets that
 		s.refusal = bytes.Clone(reply)
-		return
-	}
-	if bytes.Equal(reply, resp.OK) { // to AUTH
 		return
 	}
 	select {
@@ -91,12 +88,15 @@ func (s *Stream) beatLater() {
 	})
 }
 
-func (s *Stream) logIn(command ...string) (resp.Value, error) {
-	refusal, ok := s.Do(resp.AppendCommand(nil, command...))
-	if !ok {
+func (s *Stream) logIn(login Login) (resp.Value, error) {
+	switch reply, ok := s.Do(resp.AppendCommand(nil, login.auth()...)); {
+	case !ok:
 		return nil, errClosed
+	case reply == nil:
+		return unsaidRefusal, nil
+	default:
+		return reply, nil
 	}
-	return refusal, nil
 }
 
 // Do sends a command, or none, and waits until its pushes have been handed on. It
