@@ -105,12 +105,13 @@ type Cluster struct {
 	gossip    *memberlist.Memberlist
 	changed   chan struct{} // wakes the monitor
 
-	view     atomic.Pointer[view]
-	solitude atomic.Int32
-	inStep   atomic.Bool
-	deaf     atomic.Bool
-	lastTick atomic.Int64
-	sessions atomic.Uint64
+	view       atomic.Pointer[view]
+	solitude   atomic.Int32
+	inStep     atomic.Bool
+	deaf       atomic.Bool
+	lastTick   atomic.Int64
+	lastFreeze atomic.Pointer[freeze]
+	sessions   atomic.Uint64
 
 	announcer announcer
 	jobs      jobTable

@@ -16,6 +16,31 @@ func (c *Cluster) Awake() bool {
 	return c.cfg == nil || c.now()-time.Duration(c.lastTick.Load()) < c.timeout-2*c.beat()
 }
 
+// longFreeze is the least pause after which a client may have given a command up, and sent it to another node.
+// Thaw speaks of it for as long again.
+const longFreeze = time.Second
+
+// Thaw is 0, unless the process has just resumed after a long pause. Then it is a number that stands for that pause.
+func (c *Cluster) Thaw() int64 {
+	if c.cfg == nil {
+		return 0
+	}
+	now, tick := c.now(), c.lastTick.Load()
+	if tick != 0 && c.frozeSince(time.Duration(tick), now) {
+		return tick
+	}
+	if last := c.lastFreeze.Load(); last != nil && now-last.to < longFreeze {
+		return int64(last.from)
+	}
+	return 0
+}
+
+type freeze struct{ from, to time.Duration }
+
+func (c *Cluster) frozeSince(tick, now time.Duration) bool {
+	return now-tick >= max(c.timeout, longFreeze)
+}
+
 // Deaf reports a peer that answers this node, but whose own notes do not arrive. It turns true before that peer stops waiting for us.
 func (c *Cluster) Deaf() bool { return c.deaf.Load() }
 
@@ -35,6 +60,9 @@ func (c *Cluster) monitor() {
 		now := c.now()
 		if !c.Awake() {
 			runningSince = c.now()
+			if tick := time.Duration(c.lastTick.Load()); tick != 0 && c.frozeSince(tick, runningSince) {
+				c.lastFreeze.Store(&freeze{tick, runningSince})
+			}
 			c.resume()
 		}
 		deaf := false

@@ -15,7 +15,7 @@ admin: 127.0.0.1:9180               # metrics, health checks and the dashboard
 
 ## A login for each team, with Redis's ACL rules.
 # users:
-#   reports: {password: "${REPORTS_PASSWORD}", rules: "~product:* +@read +@connection"}
+#   reports: {password: "${REPORTS_PASSWORD}", rules: "~product:* +@read +@connection -@dangerous"}
 
 ## A second port, for Redis Cluster clients.
 # cluster_mode:

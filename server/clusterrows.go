@@ -21,29 +21,29 @@ var clusterPortRows = map[string]rowChange{
 	"asking":    answeredBy(always(resp.OK)),
 	"select":    answeredBy(selectDB), // in a transaction too, where Redis might allow it
 
-	"scan":                 amendedBy(shareOfScan, 1),
-	"keys":                 amendedBy(shareOfNames, 0),
-	"dbsize":               amendedBy(shareOfCount, 0),
+	"scan":                 unlessAnotherLists(emptyEnd, scansKeys),
+	"keys":                 unlessAnotherLists(noKeys, listsKeys),
+	"dbsize":               unlessAnotherLists(resp.Int(0), countsKeys),
 	"pubsub|channels":      amendedBy(shareOfNames, 0),
 	"pubsub|shardchannels": amendedBy(shareOfNames, 0),
 	"pubsub|numsub":        amendedBy(shareOfSubscribers, 0),
 	"pubsub|shardnumsub":   amendedBy(shareOfSubscribers, 0),
-	"pubsub|numpat":        amendedBy(shareOfCount, 0),
+	"pubsub|numpat":        unlessAnotherLists(resp.Int(0), countsKeys),
 	"function|load":        amendedBy(loadedByAnother, 2),
 	"function|delete":      amendedBy(deletedByAnother, 0),
 }
 
-type rowChange func(row *command, args [][]byte)
+type rowChange func(s *session, row *command, args [][]byte)
 
 func answeredBy(answer func(*session, *request) []byte) rowChange {
-	return func(row *command, _ [][]byte) {
+	return func(_ *session, row *command, _ [][]byte) {
 		row.answer, row.inMulti, row.flags = answer, answer, row.flags|nodeRunsInMulti
 	}
 }
 
 // amendedBy follows the row's own amend. It passes on the argument at a position.
 func amendedBy(amend func(s *session, arg string, reply resp.Value) resp.Value, position int) rowChange {
-	return func(row *command, args [][]byte) {
+	return func(_ *session, row *command, args [][]byte) {
 		first, arg := row.amend, string(args[position])
 		row.amend = func(s *session, reply resp.Value) resp.Value {
 			if first != nil {
@@ -55,12 +55,12 @@ func amendedBy(amend func(s *session, arg string, reply resp.Value) resp.Value, 
 }
 
 // rowOnClusterPort is the row that serves a command on cluster_mode's port.
-func rowOnClusterPort(r *request) *command {
+func rowOnClusterPort(s *session, r *request) *command {
 	change := clusterPortRows[r.spec.Name]
 	if change == nil {
 		return r.command
 	}
 	row := *r.command
-	change(&row, r.args)
+	change(s, &row, r.args)
 	return &row
 }

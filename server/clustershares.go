@@ -3,7 +3,6 @@ package server
 import (
 	"bytes"
 	"slices"
-	"strconv"
 	"strings"
 
 	"tiercache/internal/resp"
@@ -12,64 +11,17 @@ import (
 )
 
 // A cluster client sends some commands to every master, and joins the replies. Every
-// node stands before the whole of Redis, so each gives only the part that goes with its slots.
+// node stands before the whole of Redis, so each gives only the channels and events of its slots. For keys, see clusterlister.go.
 
 func inSlots(own slots.Set, name []byte) bool { return own.Has(upstream.Slot(view(name))) }
 
-func namesIn(own slots.Set, list resp.Value) resp.Value {
-	if list.IsError() {
-		return list
-	}
-	return arrayOf(slices.DeleteFunc(list.Elements(), func(name resp.Value) bool { return !inSlots(own, name.Bytes()) }))
-}
-
-// shareOfNames is for a list of keys or channels.
+// shareOfNames is for a list of channels.
 func shareOfNames(s *session, _ string, reply resp.Value) resp.Value {
-	return namesIn(s.layout().Own, reply)
-}
-
-// scanPosition is where a connection's latest SCAN has got to, and the slots with which it began.
-type scanPosition struct {
-	cursor string
-	slots  slots.Set
-}
-
-// shareOfScan keeps to the same slots for a whole scan, since the client will not scan a node that has come meanwhile.
-func shareOfScan(s *session, cursor string, reply resp.Value) resp.Value {
-	page := reply.Elements()
-	if len(page) != 2 {
+	if reply.IsError() {
 		return reply
 	}
-	if cursor == "0" || cursor != s.scan.cursor {
-		s.scan.slots = s.layout().LastHeld() // the client may have scanned a leaving node's heirs already
-	}
-	s.scan.cursor, page[1] = page[0].String(), namesIn(s.scan.slots, page[1])
-	return arrayOf(page)
-}
-
-// shareOfCount is a portion, since only a scan could tell how many keys are in some slots.
-func shareOfCount(s *session, _ string, reply resp.Value) resp.Value {
-	if total, ok := reply.Int(); ok {
-		return resp.Int(s.portion(total))
-	}
-	return reply
-}
-
-func (c *client) portion(total int64) int64 {
-	l := c.layout()
-	return l.Portion(l.Addr, total)
-}
-
-// shareOfKeyspace is for a line of INFO such as "keys=3,expires=1,avg_ttl=9".
-func shareOfKeyspace(s *session, line string) string {
-	items := strings.Split(line, ",")
-	for i, item := range items {
-		name, value, _ := strings.Cut(item, "=")
-		if total, err := strconv.ParseInt(value, 10, 64); err == nil && name != "avg_ttl" {
-			items[i] = name + "=" + strconv.FormatInt(s.portion(total), 10)
-		}
-	}
-	return strings.Join(items, ",")
+	own := s.layout().Own
+	return arrayOf(slices.DeleteFunc(reply.Elements(), func(name resp.Value) bool { return !inSlots(own, name.Bytes()) }))
 }
 
 // shareOfSubscribers counts all of a channel's at the node of its slot.

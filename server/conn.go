@@ -22,9 +22,10 @@ type conn struct {
 	session
 	parser  resp.Parser
 	request request
-	held    bool // that request cannot be uploaded
-	paid    int  // for the request that is arriving, by intake
-	busy    bool // the goroutine has left something unfinished, which no poller may touch
+	held    bool  // that request cannot be uploaded
+	paid    int   // for the request that is arriving, by intake
+	thaw    int64 // the last that abandoned has looked at
+	busy    bool  // the goroutine has left something unfinished, which no poller may touch
 }
 
 func newConn(srv *Server, id int64, nc *net.TCPConn) *conn {
@@ -116,7 +117,10 @@ func (c *conn) work() bool {
 // execute runs the requests that have arrived, until one has to wait.
 func (c *conn) execute() {
 	c.out.DeliverPushes()
-	followAccess(&c.session)
+	if followAccess(&c.session); c.abandoned() {
+		c.end(killed)
+		return
+	}
 	for c.out.Admits() && len(c.sock.Unread()) > 0 {
 		if !followReplyMode(&c.session) {
 			c.out.Suspend()
@@ -127,6 +131,17 @@ func (c *conn) execute() {
 	if c.count(); c.leases != nil {
 		reviewLeases(&c.session)
 	}
+}
+
+// abandoned reports input that its client gave up while the node was frozen. It has sent those commands to
+// another node, and others after them. See TestThawedNodeRunsNothingThatItsClientGaveUp.
+func (c *conn) abandoned() bool {
+	thaw := c.tiers.Peers.Thaw()
+	if thaw == 0 || thaw == c.thaw || len(c.sock.Unread()) == 0 {
+		return false
+	}
+	c.thaw = thaw
+	return c.sock.HungUp()
 }
 
 func (c *conn) count() {

@@ -140,7 +140,7 @@ func resolve(s *session, r *request) []byte {
 		r.command = r.twin
 	}
 	if s.clusterPort {
-		r.command = rowOnClusterPort(r)
+		r.command = rowOnClusterPort(s, r)
 	}
 	if r.findKeys != nil {
 		r.keys = r.findKeys(r.keys, args)

@@ -84,9 +84,10 @@ func (st *section) fitPort(s *session) {
 	for i := range st.fields {
 		if f := &st.fields[i]; f.name == "server_mode" { // Valkey's name for redis_mode
 			f.value = s.mode()
-		} else if s.clusterPort && st.name == "Keyspace" {
-			f.value = shareOfKeyspace(s, f.value)
 		}
+	}
+	if s.clusterPort && st.name == "Keyspace" && !s.layout().Lists {
+		st.fields = nil
 	}
 }
 

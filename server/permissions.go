@@ -33,6 +33,11 @@ func authorize(s *session, r *request) []byte {
 	refusal := denial(s, r)
 	if refusal != nil {
 		s.access.restricted.denied.Add(1)
+		var firstKey []byte
+		if len(r.keys) > 0 {
+			firstKey = clip(r.args[r.keys[0]], 128)
+		}
+		s.srv.log.Debug("a user's rules refused a command", "user", s.access.restricted.name, "command", r.spec.Name, "first_key", string(firstKey))
 	}
 	return refusal
 }

@@ -31,8 +31,7 @@ func scanMasters(s *session, r *request) outcome {
 	args := slices.Clone(r.args)
 	args[1] = strconv.AppendUint(nil, at.Cursor, 10)
 	f := prepare(s, r, args)
-	then := f.amend
-	f.amend = func(s *session, reply resp.Value) resp.Value {
+	f.amend = func(_ *session, reply resp.Value) resp.Value {
 		page := reply.Elements()
 		if len(page) != 2 {
 			return reply
@@ -48,11 +47,7 @@ func scanMasters(s *session, r *request) outcome {
 			return cursorFailure(err)
 		}
 		keys := slices.DeleteFunc(page[1].Elements(), func(key resp.Value) bool { return upstream.IsCursor(view(key.Bytes())) })
-		out := append(resp.AppendBulk(redcon.AppendArray(nil, 2), strconv.FormatUint(next, 10)), arrayOf(keys)...)
-		if then != nil {
-			return then(s, out)
-		}
-		return out
+		return append(resp.AppendBulk(redcon.AppendArray(nil, 2), strconv.FormatUint(next, 10)), arrayOf(keys)...)
 	}
 	f.Whole = true
 	f.goTo(masters[at.Master])

@@ -33,7 +33,6 @@ type session struct {
 	subscriber  *subscriber
 	tracking    *tracking
 	leases      *leases
-	scan        scanPosition
 
 	ran       uint64          // commands not yet counted
 	sole      [1]tiers.Answer // for the read of one key

@@ -173,12 +173,15 @@ func NotTaken(reply resp.Value) bool {
 
 // clientsReply is the last. But clients take EXECABORT for a fault of their own, so a
 // transaction that Redis's state made it refuse gets the error that they know to retry on.
-func clientsReply(replies []resp.Value) resp.Value {
+// One that a user's rights in Redis made it refuse gets that error, since the node has said QUEUED.
+func clientsReply(replies []resp.Value, asUser bool) resp.Value {
 	last := replies[len(replies)-1]
 	if last.Code() != "EXECABORT" {
 		return last
 	}
-	return replies[slices.IndexFunc(replies, func(reply resp.Value) bool { return NotTaken(reply) && !upstream.IsRedirection(reply) })]
+	return replies[slices.IndexFunc(replies, func(reply resp.Value) bool {
+		return NotTaken(reply) && !upstream.IsRedirection(reply) || asUser && reply.Code() == "NOPERM"
+	})]
 }
 
 func (c *Command) takeReply(replies []resp.Value, err error) {
@@ -191,7 +194,7 @@ func (c *Command) takeReply(replies []resp.Value, err error) {
 	case err == nil && string(replies[len(replies)-1]) == string(resp.OK):
 		c.Reply = resp.OK
 	case err == nil:
-		c.Reply = upstream.Keep(clientsReply(replies))
+		c.Reply = upstream.Keep(clientsReply(replies, c.AsUser()))
 	case c.AsUser() && upstream.LoginRefused(err):
 		c.Reply, c.Failed = upstream.ErrNoSuchLogin, false
 	case c.ReadOnly:

@@ -54,7 +54,7 @@ func TestCommandsForEveryMasterCountEachKeyOnce(t *testing.T) {
 			t.Parallel()
 			nodes := start(t, 3, before(behind(t)))
 			shop.Await(t, nodes[0], "0", "DBSIZE") // nodes that meet write a key or two
-			keys, m, client, ctx := fill(t, nodes[0], 200), mapOf(t, nodes[0]), clusterClient(t, nodes[0]), t.Context()
+			keys, client, ctx := fill(t, nodes[0], 200), clusterClient(t, nodes[0]), t.Context()
 			subscriber := nodes[0].Dial()
 			subscriber.Do("SUBSCRIBE", "news")
 			subscriber.Do("PSUBSCRIBE", "n*")
@@ -64,7 +64,6 @@ func TestCommandsForEveryMasterCountEachKeyOnce(t *testing.T) {
 			for _, n := range nodes {
 				c := n.ClusterPort.Dial()
 				own := scanFrom(c, "0")
-				equal(t, "a key of another node", slices.IndexFunc(own, func(key string) bool { return m.of(key) != n.ClusterPort.Addr }), -1)
 				scanned, listed = append(scanned, own...), append(listed, texts(c.Do("KEYS", "*"))...)
 				channels = append(channels, texts(c.Do("PUBSUB", "CHANNELS"))...)
 				var count int64
@@ -92,6 +91,28 @@ func TestCommandsForEveryMasterCountEachKeyOnce(t *testing.T) {
 			equal(t, "GET", client.Get(ctx, keys[0]).Err(), error(redis.Nil))
 		})
 	}
+}
+
+func TestClientThatMissedANodesReturnGetsEveryKeyOnce(t *testing.T) {
+	t.Parallel()
+	config := before(at(testbed.StartRedis(t)))
+	first := start(t, 1, config)[0]
+	second := testbed.Join(t, []*testbed.Node{first}, config)
+	awaitHolders(t, first, second)
+	keys := fill(t, first, 50)
+	first.Stop()
+	awaitHolders(t, second)
+	first.Restart()
+	m := awaitHolders(t, first, second)
+	shop.Await(t, second.ClusterPort, "50", "DBSIZE") // nodes that meet write a key or two
+	equal(t, "KEYS", slices.Sorted(slices.Values(texts(second.ClusterPort.Do("KEYS", "key:*")))), keys)
+	equal(t, "SCAN", slices.Sorted(slices.Values(scanFrom(second.ClusterPort.Dial(), "0"))), keys)
+	equal(t, "the other node's keys", len(scanFrom(first.ClusterPort.Dial(), "0")), 0)
+
+	tag := "{" + keysAt(1, func(key string) bool { return m.of(key) == first.ClusterPort.Addr })[0] + "}"
+	first.Do("SET", tag+"1", "v")
+	equal(t, "a hash tag's keys, at its holder", texts(first.ClusterPort.Dial().Do("KEYS", tag+"*")), []string{tag + "1"})
+	equal(t, "and elsewhere", len(second.ClusterPort.Dial().Do("KEYS", tag+"*").Elements()), 0)
 }
 
 // eventsUpTo reads the keys of keyspace events, until the channel "end" has a message.

@@ -126,10 +126,11 @@ func TestNewConnectionIsToldOnlyIfItsKeysFitOldSlots(t *testing.T) {
 func TestLeavingNodeSendsItsClientsOnAndStillScansItsKeys(t *testing.T) {
 	t.Parallel()
 	config := before(at(testbed.StartRedis(t)))
-	stays := start(t, 1, config)[0]
+	leaves := start(t, 1, config)[0]
 	// A node leaves once its clients have been silent for a moment, as they may be on a busy machine.
 	testbed.Eventually(t, "a node lasts until it has redirected its client", func() bool {
-		leaves := testbed.Join(t, []*testbed.Node{stays}, config)
+		stays := testbed.Join(t, []*testbed.Node{leaves}, config)
+		defer func() { leaves = stays }()
 		m, c := awaitHolders(t, stays, leaves), dialAs(leaves, "redis-py")
 		key := keysAt(1, func(key string) bool { return m.of(key) == leaves.ClusterPort.Addr })[0]
 		stays.Do("SET", key, "v")

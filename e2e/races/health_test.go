@@ -161,3 +161,26 @@ func TestReadsAndWritesStayTogetherWhenTheAddressMoves(t *testing.T) {
 	shop.Want(t, node, "OK", "SET", "k", "new")
 	shop.Want(t, node, "new", "GET", "k")
 }
+
+func TestThawedNodeRunsNothingThatItsClientGaveUp(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	nodes := testbed.StartCluster(t, 2, fmt.Sprintf("upstream: {url: %q, timeout: 1s, dead_after: 1m}", redis.URL()))
+	impatient, patient := nodes[0].Dial(), nodes[0].Dial()
+	shop.Await(t, impatient, "OK", "SET", "k", "first")
+	patient.Do("PING")
+
+	nodes[0].Freeze()
+	frozen := time.Now()
+	impatient.Send("SET", "k", "given up")
+	impatient.Close()
+	patient.Send("SET", "other", "waited for")
+	shop.Await(t, nodes[1], "OK", "SET", "k", "last")
+	testbed.Eventually(t, "the freeze is a long one", func() bool { return time.Since(frozen) > 1100*time.Millisecond })
+	nodes[0].Thaw()
+	wantReply(t, patient, "OK")
+	testbed.Eventually(t, "the node has closed the other client", func() bool {
+		return !strings.Contains(nodes[0].Do("CLIENT", "LIST").String(), " addr="+impatient.LocalAddr().String()+" ")
+	})
+	shop.Want(t, redis, "last", "GET", "k")
+}

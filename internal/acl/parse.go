@@ -13,7 +13,7 @@ type Vocabulary interface {
 	HasCommand(name string) (known, hasSubcommands bool)
 }
 
-var errLogin = errors.New("has a rule about logging in, such as on, nopass or >password; leave those out, and use the user's password field")
+var errLogin = errors.New("has a rule about logging in, such as off, nopass or >password; leave those out, and use the user's password field")
 
 // Parse reads rules as ACL SETUSER takes them, with any white space between.
 func Parse(text string, names Vocabulary) (*Rules, error) {

@@ -151,6 +151,9 @@ func (s *Socket) WriteNow(p []byte) int {
 	return n
 }
 
+// HungUp reports a client that has gone, behind all that it has sent, which is read ahead.
+func (s *Socket) HungUp() bool { return s.ended || s.raw.readAhead() }
+
 // AwaitUnlessHungUp waits for signal, and reports false if the client hangs up first.
 // That shows only behind all that it has sent, which is read ahead.
 func (s *Socket) AwaitUnlessHungUp(signal <-chan struct{}) bool {

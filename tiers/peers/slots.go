@@ -2,10 +2,12 @@ package peers
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"tiercache/cluster"
 	"tiercache/internal/change"
@@ -38,6 +40,9 @@ type Layout struct {
 	Past []Tenure
 	// Universal says that every member that may load for another has cluster_mode, with an address of its own.
 	Universal bool
+	// Lists says that no holder has served for longer, so that whatever slots a client knows, it knows this node.
+	// ListedLast says that this was so until the node began to leave.
+	Lists, ListedLast bool
 
 	members map[string]cluster.Member // the holders, by the address that they announce
 }
@@ -47,14 +52,6 @@ type Tenure struct {
 	Own slots.Set
 	// Edition rises whenever Own changes.
 	Edition uint64
-}
-
-// LastHeld is Own, or for a node that is leaving what it has just given up.
-func (l *Layout) LastHeld() slots.Set {
-	if l.Stage == Leaving && l.Own.Len() == 0 && len(l.Past) > 0 {
-		return l.Past[len(l.Past)-1].Own
-	}
-	return l.Own
 }
 
 // NodeOf names the member that holds a slot.
@@ -80,6 +77,7 @@ type Slots struct {
 type offer struct {
 	addr  string
 	stage Stage
+	since string // sorts by time
 }
 
 // Layout is nil on a node without cluster_mode.
@@ -87,14 +85,24 @@ func (s *Slots) Layout() *Layout { return s.layout.Load() }
 
 // Offer tells the members where this node answers as part of a Redis Cluster, and at what stage it is.
 func (s *Slots) Offer(addr string, stage Stage) {
-	s.offer.Store(&offer{addr, stage})
+	s.offer.Store(&offer{addr, stage, now()})
 	s.vetter.publishTraits()
 	s.Review()
 }
 
+func now() string { return fmt.Sprintf("%020d", time.Now().UnixNano()) }
+
+// Rejoined makes this node the newest holder, since the others may have told clients of slots without it.
+func (s *Slots) Rejoined() {
+	if o := s.offer.Load(); o != nil && s.offer.CompareAndSwap(o, &offer{o.addr, o.stage, now()}) {
+		s.vetter.publishTraits()
+		s.Review()
+	}
+}
+
 func (s *Slots) addTraits(traits cluster.Traits) {
 	if o := s.offer.Load(); o != nil {
-		traits[traitAnnounce], traits[traitStage] = o.addr, string(o.stage)
+		traits[traitAnnounce], traits[traitStage], traits[traitSince] = o.addr, string(o.stage), o.since
 	}
 	if l := s.Layout(); l != nil {
 		traits[traitSlots] = l.Own.String()
@@ -140,7 +148,7 @@ func (s *Slots) Review() *Layout {
 		}
 	}
 	l.Map = slots.Share(slices.Collect(maps.Keys(l.members)))
-	l.Own = l.SlotsOf(l.Addr)
+	l.Own, l.Lists = l.SlotsOf(l.Addr), l.senior() == l.Addr
 	if old != nil {
 		l.succeed(old)
 	}
@@ -150,6 +158,16 @@ func (s *Slots) Review() *Layout {
 	}
 	s.Changed.Notify()
 	return l
+}
+
+func (l *Layout) senior() (addr string) {
+	var first string
+	for _, h := range l.Holders {
+		if since := l.members[h.Addr].Traits[traitSince]; addr == "" || since < first {
+			addr, first = h.Addr, since
+		}
+	}
+	return addr
 }
 
 // holdersAmong is those that are serving. While none is, a node that is not at its best beats no cluster at all.
@@ -168,6 +186,7 @@ func holdersAmong(members []cluster.Member) (holders []cluster.Member) {
 }
 
 func (l *Layout) succeed(old *Layout) {
+	l.ListedLast = l.Stage == Leaving && (old.Lists || old.ListedLast)
 	if l.Edition, l.Past = old.Edition, old.Past; l.Own == old.Own {
 		return
 	}

@@ -17,7 +17,8 @@ const (
 	traitSettle      = "settle "       // and a loader's name: that setting, unless it is 0
 	traitAnnounce    = "slots address" // cluster_mode.announce
 	traitStage       = "slots stage"
-	traitSlots       = "slots" // those that it takes to be its own
+	traitSince       = "slots since" // when it began that stage, or last caught up
+	traitSlots       = "slots"       // those that it takes to be its own
 )
 
 func (v *Vetter) publishTraits() {

@@ -80,16 +80,3 @@ func (m *Map) SlotsOf(addr string) Set {
 	}
 	return Set{}
 }
-
-// Portion is an address's part of a total, by its slots. The holders' portions add up to the total.
-func (m *Map) Portion(addr string, total int64) int64 {
-	var before int64
-	for _, h := range m.Holders {
-		upTo := before + int64(h.Slots.Len())
-		if h.Addr == addr {
-			return total*upTo/Count - total*before/Count
-		}
-		before = upTo
-	}
-	return 0
-}

@@ -19,7 +19,6 @@ func TestSlotsAreSharedEvenlyInFewRanges(t *testing.T) {
 		m := Share(addrs)
 		var all Set
 		var ranges int
-		var portions int64
 		for _, h := range m.Holders {
 			if fair := Count / len(m.Holders); h.Slots.Len() <= fair-blockSize || h.Slots.Len() >= fair+blockSize {
 				t.Errorf("one of %d nodes has %d slots", count, h.Slots.Len())
@@ -32,10 +31,10 @@ func TestSlotsAreSharedEvenlyInFewRanges(t *testing.T) {
 			if ParseSet(h.Slots.String()) != h.Slots {
 				t.Errorf("%s is read as another set", h.Slots)
 			}
-			all, portions = all.Union(h.Slots), portions+m.Portion(h.Addr, 1001)
+			all = all.Union(h.Slots)
 		}
-		if all.Len() != Count || ranges > blocks || portions != 1001 {
-			t.Errorf("%d nodes have %d slots in %d ranges, and %d of 1001 keys", count, all.Len(), ranges, portions)
+		if all.Len() != Count || ranges > blocks {
+			t.Errorf("%d nodes have %d slots in %d ranges", count, all.Len(), ranges)
 		}
 		slices.Reverse(addrs)
 		if !slices.Equal(Share(append(addrs, addrs[0])).Holders, m.Holders) {

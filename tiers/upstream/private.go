@@ -28,7 +28,7 @@ func (m *Master) Borrow(db int, proto resp.Protocol, patient bool, since local.T
 }
 
 // ErrNoSuchLogin is the reply to a call on a connection from BorrowAs that Redis would not have.
-var ErrNoSuchLogin = resp.Error("NOPERM the node cannot see what a script or a module's command does, so for a restricted user it needs a Redis user of the same name and password, other than default")
+var ErrNoSuchLogin = resp.Error("NOPERM the node cannot see what a script or a module's command does, so for a restricted user each Redis server needs a user of the same name and password (ACL SETUSER), other than default")
 
 // LoginRefused reports a call that failed because Redis does not accept its connection's login, or lets it choose no database.
 func LoginRefused(err error) bool {
