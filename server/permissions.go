@@ -45,7 +45,7 @@ func authorize(s *session, r *request) []byte {
 // denial is authorize without the count.
 func denial(s *session, r *request) []byte {
 	u := s.access.restricted
-	if u == nil || r.is(beforeAuth) {
+	if u == nil || r.is(beforeAuth) || u.surelyReads(r) {
 		return nil
 	}
 	asked := ruleRequests.Get().(*acl.Request)
@@ -65,6 +65,20 @@ func denial(s *session, r *request) []byte {
 		return upstream.ErrNoSuchLogin
 	}
 	return nil
+}
+
+// surelyReads is mayHit for a read of several keys.
+func (u *user) surelyReads(r *request) bool {
+	if r.read == nil || r.own == nil || !u.rules.HasOneSelector() {
+		return false
+	}
+	readable := u.hits[r.index]
+	for _, at := range r.keys {
+		if !readable.Match(view(r.args[at])) {
+			return false
+		}
+	}
+	return true
 }
 
 // isOpaque reports a command that may do more than its arguments say, so that only Redis can hold it to a user's rights.

@@ -149,6 +149,9 @@ func (r *Rules) AllowAll() bool {
 	})
 }
 
+// HasOneSelector reports that a command is allowed several keys if it is allowed each.
+func (r *Rules) HasOneSelector() bool { return len(r.selectors) == 1 }
+
 // Readable is the keys that may be read at all.
 func (r *Rules) Readable() Patterns { return r.readable(func(*selector) bool { return true }) }
 

@@ -14,7 +14,11 @@ import (
 	"tiercache/e2e/clients/internal/harness"
 )
 
-var only = flag.String("clients", "", "run only the clients whose names match this regular expression")
+var (
+	only = flag.String("clients", "", "run only the clients whose names match this regular expression")
+	// The control decides nothing, and Redis Cluster's elections can take a minute.
+	withControl = flag.Bool("control", false, "also run the clients on a Redis Cluster, and report how they fare")
+)
 
 // controlRecovery is shorter, since what a client gets wrong on the control is only reported.
 const controlRecovery = 10 * time.Second
@@ -60,6 +64,9 @@ func TestClusterClients(t *testing.T) {
 		tr := trial{t: noting{t}, side: startNodes(noting{t}), clients: chosen, recovery: *patience, harm: noting{t}.Errorf}
 		tr.run()
 	})
+	if !*withControl {
+		return
+	}
 	t.Run("control", func(t *testing.T) {
 		t.Parallel()
 		tr := trial{t: noting{t}, side: startControl(noting{t}), clients: chosen, recovery: controlRecovery, harm: t.Logf}

@@ -75,6 +75,7 @@ func (s *controlSide) roll(linger func()) {
 	s.setNodeTimeout(defaultNodeTimeout)
 	s.Settle()
 	for _, pair := range pairs {
+		s.setNodeTimeout(shortNodeTimeout) // an election that fails is held again after four of those
 		s.Promote(pair[1])
 		pair[0].Stop()
 		linger()
