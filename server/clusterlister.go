@@ -11,10 +11,7 @@ import (
 // A cluster client lists or counts the keys by asking every master that it knows, and it may not know of one that
 // has just come back. So the keys are not shared out by slot: the node that has served longest gives all, and the others none.
 
-var (
-	noKeys   = []byte("*0\r\n")
-	emptyEnd = []byte("*2\r\n$1\r\n0\r\n*0\r\n")
-)
+var emptyEnd = []byte("*2\r\n$1\r\n0\r\n*0\r\n")
 
 // unlessAnotherLists answers with nothing on a node that is not to list the pattern's keys.
 func unlessAnotherLists(nothing []byte, lists func(s *session, args [][]byte) bool) rowChange {

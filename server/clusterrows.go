@@ -22,7 +22,7 @@ var clusterPortRows = map[string]rowChange{
 	"select":    answeredBy(selectDB), // in a transaction too, where Redis might allow it
 
 	"scan":                 unlessAnotherLists(emptyEnd, scansKeys),
-	"keys":                 unlessAnotherLists(noKeys, listsKeys),
+	"keys":                 unlessAnotherLists(emptyArray, listsKeys),
 	"dbsize":               unlessAnotherLists(resp.Int(0), countsKeys),
 	"pubsub|channels":      amendedBy(shareOfNames, 0),
 	"pubsub|shardchannels": amendedBy(shareOfNames, 0),
