@@ -246,6 +246,7 @@ func TestNodesThatStartTogetherWarmOnce(t *testing.T) {
 		w.with(func() { clear(w.cached) })
 		for _, n := range nodes {
 			n.setLoaders(nil)
+			n.running.Wait() // until then its old job tells the others that the warm-up is done
 		}
 		w.load(nodes...)
 	}
