@@ -1,10 +1,6 @@
 package conf
 
-import (
-	"net"
-	"net/netip"
-	"strconv"
-)
+import "net/netip"
 
 func (c *Config) completeClusterMode(f *faults) {
 	const listen, announce = "cluster_mode.listen", "cluster_mode.announce"
@@ -47,12 +43,6 @@ func (c *Config) otherListeners() []listener {
 		all = append(all, listener{"cluster.listen", c.Cluster.Listen, 0}, listener{"the next port up from cluster.listen, which nodes use too", c.Cluster.Listen, 1})
 	}
 	return all
-}
-
-func splitAddress(addr string) (host string, port int, ok bool) {
-	host, text, _ := net.SplitHostPort(addr) // with no text, the next line fails
-	port, err := strconv.Atoi(text)
-	return host, port, err == nil
 }
 
 func isWildcard(host string) bool {

@@ -118,11 +118,15 @@ func (f *faults) oneOf(path, value string, choices ...string) {
 
 // address checks an address to listen on, where no host is every interface and port 0 any port.
 func (f *faults) address(path, addr string) (host string, port int, ok bool) {
+	host, port, ok = splitAddress(addr)
+	f.require(ok, path, "want host:port, with an IPv6 host in [brackets]")
+	return host, port, ok
+}
+
+func splitAddress(addr string) (host string, port int, ok bool) {
 	host, portText, splitErr := net.SplitHostPort(addr)
 	n, portErr := strconv.ParseUint(portText, 10, 16)
-	ok = splitErr == nil && portErr == nil && !strings.ContainsAny(host, "/@, \t")
-	f.require(ok, path, "want host:port, with an IPv6 host in [brackets]")
-	return host, int(n), ok
+	return host, int(n), splitErr == nil && portErr == nil && !strings.ContainsAny(host, "/@, \t")
 }
 
 func (f *faults) remoteAddress(path, addr string) {

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
 
@@ -61,7 +60,7 @@ func (b redisBackend) lookUp(s *session, args [][]byte) (*upstream.Spec, []byte)
 		return nil, resp.Error("ERR Redis denies COMMAND to tiercache, which needs it to forward this command")
 	}
 	var space [32]byte
-	if spec := catalog.Lookup(view(lower(space[:0], args[0]))); spec != nil && !bytes.Contains(args[0], []byte("|")) {
+	if spec := catalog.All()[string(lower(space[:0], args[0]))]; spec != nil {
 		return spec, nil
 	}
 	s.cache.End()

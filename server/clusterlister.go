@@ -42,9 +42,7 @@ func scansKeys(s *session, args [][]byte) bool {
 
 // listsMatches leaves a pattern with a hash tag to that slot's holder, since Jedis asks no other node.
 func listsMatches(s *session, pattern []byte, listsAll bool) bool {
-	_, rest, _ := strings.Cut(view(pattern), "{")
-	tag, _, closed := strings.Cut(rest, "}")
-	if !closed || tag == "" || strings.ContainsAny(tag, `*?[\`) {
+	if tag := upstream.HashTag(view(pattern)); tag == "" || strings.ContainsAny(tag, `*?[\`) {
 		return listsAll
 	}
 	l, slot := s.layout(), upstream.Slot(view(pattern))

@@ -147,7 +147,11 @@ func (s *Slots) Review() *Layout {
 			s.vetter.log.Warn("another member announces this node's address, so cluster clients take the two for one", "member", m.Name, "addr", m.Addr, "announce", addr)
 		}
 	}
-	l.Map = slots.Share(slices.Collect(maps.Keys(l.members)))
+	if old != nil && maps.EqualFunc(old.members, l.members, func(_, _ cluster.Member) bool { return true }) { // the same addresses
+		l.Map = old.Map
+	} else {
+		l.Map = slots.Share(slices.Collect(maps.Keys(l.members)))
+	}
 	l.Own, l.Lists = l.SlotsOf(l.Addr), l.senior() == l.Addr
 	if old != nil {
 		l.succeed(old)

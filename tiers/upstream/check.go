@@ -61,7 +61,7 @@ func (c *checker) result(what string, err error, remedy string) {
 
 func (c *checker) run(ctx context.Context) {
 	conn, hello, err := c.redis.sayHello(ctx, c.addr)
-	if _, answered := errors.AsType[handshakeRefused](err); answered || isLoginRefused(err) {
+	if turnedUsAway(err) {
 		c.result("accepts the node", err, remedyForConnecting(err, atRedis, "Mend what it reports. The node needs a master that runs Redis 7 or later."))
 		return
 	} else if err != nil {

@@ -66,6 +66,12 @@ func isLoginRefused(err error) bool {
 	return is
 }
 
+// turnedUsAway reports a server that answered, and refused the login or the rest of the handshake.
+func turnedUsAway(err error) bool {
+	_, refused := errors.AsType[handshakeRefused](err)
+	return refused || isLoginRefused(err)
+}
+
 // realm is a kind of server with credentials of its own.
 type realm int
 

@@ -112,9 +112,6 @@ func onShardOf(name, what string) string {
 	return ourPrefix + what + "{" + name + "}"
 }
 
-func hasTag(name string) bool {
-	_, rest, _ := strings.Cut(name, "{")
-	return strings.IndexByte(rest, '}') > 0
-}
+func hasTag(name string) bool { return HashTag(name) != "" }
 
 func hasStrayBrace(name string) bool { return strings.ContainsAny(name, "{}") && !hasTag(name) }

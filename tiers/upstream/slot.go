@@ -22,12 +22,19 @@ var crcTable = func() (table [256]uint16) {
 	return table
 }()
 
+// HashTag is the part of a key that chooses its slot, or empty if all of it does.
+func HashTag(name string) string {
+	_, rest, _ := strings.Cut(name, "{")
+	if tag, _, closed := strings.Cut(rest, "}"); closed {
+		return tag
+	}
+	return ""
+}
+
 // Slot is a key's Redis Cluster slot.
 func Slot(name string) int {
-	if _, rest, ok := strings.Cut(name, "{"); ok {
-		if tag, _, ok := strings.Cut(rest, "}"); ok && tag != "" {
-			name = tag
-		}
+	if tag := HashTag(name); tag != "" {
+		name = tag
 	}
 	var crc uint16
 	for i := range len(name) {

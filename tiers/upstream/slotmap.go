@@ -62,7 +62,7 @@ func (m *slotMapper) update() {
 	if err != nil && !m.failing && !isLoginRefused(err) && r.ctx.Err() == nil {
 		r.log.Warn("no Redis Cluster node says where the slots are", "cause", err)
 	}
-	if _, answered := errors.AsType[handshakeRefused](err); (answered || isLoginRefused(err)) && r.AnyMaster().addr == "" { // there is no link yet to be refused
+	if turnedUsAway(err) && r.AnyMaster().addr == "" { // there is no link yet to be refused
 		r.noteAccess(err)
 	}
 	if m.failing = err != nil; m.failing {
