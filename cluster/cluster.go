@@ -52,6 +52,12 @@ const (
 	Groups
 	// Clients is asked to list or close some of a node's clients.
 	Clients
+	// Copies is asked for copies that this node lacks.
+	Copies
+	// Replica tells of the writes that a replica may lack.
+	Replica
+	// Regions tells of the deletes that other regions have yet to take.
+	Regions
 )
 
 // Service is what one package does with its peers' messages. Each field may be

@@ -27,7 +27,9 @@ type Config struct {
 	Upstream *Upstream `yaml:"upstream"`
 	L1       L1        `yaml:"l1"`
 	// Cluster is nil for a single node.
-	Cluster   *Cluster             `yaml:"cluster"`
+	Cluster *Cluster `yaml:"cluster"`
+	// Regions are other clusters, each with a Redis of its own, that are sent this one's deletes.
+	Regions   map[string]*Region   `yaml:"regions"`
 	Databases map[string]*Database `yaml:"databases"`
 	Loaders   map[string]*Loader   `yaml:"loaders"`
 	Computed  map[string]*Computed `yaml:"computed"`
@@ -67,6 +69,8 @@ type Upstream struct {
 	URL      Secret        `yaml:"url"`
 	Sentinel *Sentinel     `yaml:"sentinel"`
 	Cluster  *RedisCluster `yaml:"cluster"`
+	// Replica is the URL of a replica near this node, which is read in the master's place.
+	Replica Secret `yaml:"replica"`
 	// Username, Password and TLS are filled in from URL where it gives them.
 	Username string     `yaml:"username"`
 	Password Secret     `yaml:"password"`
@@ -135,6 +139,14 @@ type Cluster struct {
 	Join      []string `yaml:"join"`
 	// Secret authenticates and encrypts both ports. The first is used, and all are accepted.
 	Secret Secrets `yaml:"secret"`
+}
+
+// Region says how to reach another cluster, as a client would.
+type Region struct {
+	Addrs    []string   `yaml:"addrs"`
+	Username string     `yaml:"username"`
+	Password Secret     `yaml:"password"`
+	TLS      *ClientTLS `yaml:"tls"`
 }
 
 // Engine is a kind of SQL database.

@@ -8,7 +8,7 @@ import (
 // reloadable lists the fields that SIGHUP applies. Turning TLS on or off changes
 // "tls" itself, which is not among them.
 var reloadable = []string{
-	"password", "users", "tls.cert", "tls.key", "cluster.secret", "databases", "loaders", "computed", "spread_ttl", "limits", "log.level",
+	"password", "users", "tls.cert", "tls.key", "cluster.secret", "regions", "databases", "loaders", "computed", "spread_ttl", "limits", "log.level",
 	"upstream.username", "upstream.password", "upstream.sentinel.username", "upstream.sentinel.password",
 	"upstream.tls.ca", "upstream.tls.cert", "upstream.tls.key", "upstream.tls.server_name", "upstream.tls.insecure_skip_verify",
 }
