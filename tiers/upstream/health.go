@@ -84,7 +84,10 @@ func (l *Link) heartbeat() {
 		case !keyed && (l.Down() || l.suspected.Load()): // since this one left
 			l.heartbeat()
 		default:
-			l.setUp(call.Sent)
+			undecided := l.distance.add(local.Now().Sub(call.Sent))
+			if l.setUp(call.Sent); undecided {
+				l.heartbeat()
+			}
 		}
 		if asksRole {
 			l.master.heardRole(replies[len(replies)-1])

@@ -42,6 +42,7 @@ type Link struct {
 	pinging, probing, suspected atomic.Bool
 	deaf                        atomic.Int32 // heartbeats answered while no feed spoke for it
 	lastCause                   atomic.Value
+	distance                    distance
 
 	// These are the first connection's reader's own.
 	began   local.Time // after the last loss
