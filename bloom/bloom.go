@@ -154,11 +154,20 @@ func (fs *Filters) setLoaders(loaders []*loader.Loader) {
 
 // Test says whether key can have a row. It is quick, and never waits for a scan or a peer.
 func (fs *Filters) Test(l *loader.Loader, key string) Verdict {
+	return fs.ask(l, key, (*filter).test)
+}
+
+// Lacks reports whether Test would give No or Verify. It counts nothing.
+func (fs *Filters) Lacks(l *loader.Loader, key string) bool {
+	return fs.ask(l, key, (*filter).lookUp) == No
+}
+
+func (fs *Filters) ask(l *loader.Loader, key string, question func(*filter, string) Verdict) Verdict {
 	f := fs.of(l)
 	if f == nil || f.loader != l || !fs.cluster.InStep() {
 		return Pass
 	}
-	return f.test(key)
+	return question(f, key)
 }
 
 // Loaded reports what SQL said of a key for which Test gave verdict. A row that

@@ -93,7 +93,7 @@ func hashOf(s *loader.Spelling, key string) (uint64, bool) {
 	return xxhash.Sum64String(canonical), ok
 }
 
-func (f *filter) test(key string) Verdict {
+func (f *filter) lookUp(key string) Verdict {
 	spelling := f.loader.LastSpelling()
 	hash, known := hashOf(spelling, key)
 	f.mu.Lock()
@@ -106,6 +106,15 @@ func (f *filter) test(key string) Verdict {
 		return Pass
 	case present:
 		return Maybe
+	}
+	return No
+}
+
+// test lets a few of the keys that the filter lacks through, and counts them all.
+func (f *filter) test(key string) Verdict {
+	switch verdict := f.lookUp(key); {
+	case verdict != No:
+		return verdict
 	case f.verify.Allow():
 		f.verified.Add(1)
 		return Verify

@@ -188,7 +188,7 @@ func readAndWait(s *session, db int, r *request, positions []int, read *cachedRe
 		reads := make([]*tiers.Read, min(len(positions), reply.MostWindow))
 		for i := range reads {
 			key := local.KeyOf(db, r.args[positions[i]])
-			reads[i] = &tiers.Read{Key: key, Want: read.wantOf(s, key), Whole: true}
+			reads[i] = &tiers.Read{Key: key, Want: read.wantOf(s, key), Whole: true, NeedsFill: read == readRow}
 			if read.passesValues && s.tiers.ComputedOf(db, key.Name()) != nil {
 				reads[i].Leasing = tiers.Insists
 			}

@@ -13,9 +13,10 @@ import (
 
 // loadQueue is the flights that have come to their load since a client or a connection last had nothing more to add.
 type loadQueue struct {
-	waiting atomic.Bool
-	mu      sync.Mutex
-	flights []*flight
+	waiting    atomic.Bool
+	mu         sync.Mutex
+	flights    []*flight
+	headStarts []*claim
 }
 
 // queueLoad must be followed by startLoads.
@@ -27,16 +28,28 @@ func (t *Tiers) queueLoad(f *flight) {
 	q.waiting.Store(true)
 }
 
+// queueHeadStart must too.
+func (t *Tiers) queueHeadStart(c *claim) {
+	q := &t.loadQueue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.headStarts = append(q.headStarts, c)
+	q.waiting.Store(true)
+}
+
 func (t *Tiers) startLoads() {
 	q := &t.loadQueue
 	if !q.waiting.Load() {
 		return
 	}
 	q.mu.Lock()
-	flights := q.flights
-	q.flights = nil
+	flights, headStarts := q.flights, q.headStarts
+	q.flights, q.headStarts = nil, nil
 	q.waiting.Store(false)
 	q.mu.Unlock()
+	if len(headStarts) > 0 {
+		t.askOwners(headStarts)
+	}
 	for link, batch := range groupBy(flights, func(f *flight) *upstream.Link { return f.link }) {
 		go t.loadFlights(link, batch)
 	}

@@ -108,6 +108,8 @@ type Read struct {
 	Account *quota.Account
 	// Whole says that no value is Withheld.
 	Whole bool
+	// NeedsFill says that a row is wanted in Redis, so it is not given before its fill.
+	NeedsFill bool
 	// Leasing counts only for a computed key.
 	Leasing Leasing
 	// Answer is set once Done reports true.
@@ -153,6 +155,9 @@ func (c *Client) Read(r *Read, done Notifier) {
 	r.caller, r.done = c.caller, done
 	if r.Leasing != NoLease {
 		r.beginLeasing(c.t.bindingOf(r.Key))
+	}
+	if r.Want == value.WantTTL {
+		c.t.awaitFills(r.Key)
 	}
 	c.Missed(r.Key)
 	c.t.track(r.Key)

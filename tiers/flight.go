@@ -31,6 +31,9 @@ type flight struct {
 	verdict      bloom.Verdict
 	old          *Answer    // what it answers if its recheck fails: see late.go
 	ends         local.Time // of the value that it has loaded: see ending.go
+	// The shard's lock covers these, until its claim has ended: see distant.go.
+	previewed bool
+	early     *earlyAnswer
 
 	// guard is nil for a key that is kept out of L1: no copy is kept, and
 	// nobody joins its flight. The shard's lock covers waiters.
@@ -130,7 +133,7 @@ func (f *flight) largest() int {
 }
 
 func (f *flight) enlist(r *Read) {
-	if r != nil {
+	if r != nil && !f.answersEarly(r) {
 		r.next, f.waiters = f.waiters, r
 	}
 }

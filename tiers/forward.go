@@ -52,6 +52,7 @@ func (c *Client) Reserve(parts ...*Command) error {
 
 // Send is the second half.
 func (c *Client) Send(cmd *Command, done Notifier) {
+	c.t.awaitFills(cmd.Writes...)
 	cmd.written.Any = cmd.Flush || cmd.Undeclared
 	for _, key := range cmd.Writes[:min(len(cmd.Writes), route.MostCounted+1)] {
 		cmd.written.Add(c.t.L1.Hash(key))

@@ -36,6 +36,7 @@ type guard struct {
 
 	flights [value.Wants]*flight // the reads that others may join
 	load    *load                // this node's load, as the key's owner
+	early   *earlyAnswer         // given out by a flight whose fill is under way
 	waiting *waiting             // for a computed key's fill
 }
 

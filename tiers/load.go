@@ -24,6 +24,7 @@ type loadTerms struct {
 	ask *lease.Ask
 	// maxAge, unless 0, is how recently the value must have come from SQL: see late.go.
 	maxAge time.Duration
+	role   role
 }
 
 // loaded is the result of a load.
@@ -64,7 +65,9 @@ type claim struct {
 }
 
 func (c *claim) end(result *loaded) {
-	c.result = result
+	if c.result = result; c.terms.role == headStart {
+		c.result = nothing
+	}
 	c.ended <- c
 }
 
@@ -83,7 +86,7 @@ func claimsOf(flights []*flight) []*claim {
 		if f.binding.computes() {
 			f.terms.ask = f.askForNils()
 		}
-		claims[i] = &claim{key: f.key, binding: f.binding, terms: f.terms, flight: f}
+		claims[i] = f.claimAs(ordinary)
 	}
 	return claims
 }
@@ -103,6 +106,8 @@ type load struct {
 	shortScores bool // see value.SpellScore
 	row         loaded
 	queried     chan<- *load
+	distant     bool
+	shown       *loaded // for previews, under the shard's lock
 }
 
 // beginLoads has this node load the keys, or wait for the loads that it has under way.
@@ -128,13 +133,15 @@ func (t *Tiers) runLoads(link *upstream.Link, loads []*load) {
 	queried, queries := make(chan *load, len(loads)), 0
 	for _, l := range loads {
 		switch found := l.fence.Found; {
+		case l.terms.role == headStart && !l.fence.Held():
+			t.endLoad(l, nothing)
 		case found != nil:
 			l.row.kind, l.row.body, l.row.expires, l.row.outcome = found.Kind, found.Body, found.Expires, upstream.Stored
 			t.endLoad(l, &l.row)
 		case l.own != nil && (!l.fence.Held() || !link.Takes(len(l.own.body))):
 			t.endLoad(l, l.own)
 		default:
-			l.queried, queries = queried, queries+1
+			l.queried, l.distant, queries = queried, link.Distant(), queries+1
 			l.binding.source.start(t, l)
 		}
 	}
@@ -157,28 +164,42 @@ func (t *Tiers) fill(link *upstream.Link, rows []*load) {
 	}
 }
 
-// joinOrBeginLoad returns nil if it has joined.
+// joinOrBeginLoad returns nil if it has begun none.
 func (t *Tiers) joinOrBeginLoad(c *claim) *load {
 	s := t.shardOf(c.key)
 	s.Lock()
 	defer s.Unlock()
-	l := &load{claim: c, row: loaded{born: local.Now()}}
 	// A reload has overtaken the asker. See TestLoadByAReplacedLoaderIsNotKept.
-	if b := c.binding; t.rules.Load().bindings[b.Loader] != b && !sameAnswers(b, t.bindingOf(c.key)) {
-		return l
-	}
-	if c.binding.computes() { // each asker has readers of its own
-		l.guard, l.own = s.hold(c.key), t.ownCopy(c)
-		return l
-	}
-	if g := s.find(c.key); g != nil && g.load != nil {
-		g.load.joined = append(g.load.joined, c)
-		t.counts.coalesced.Add(1)
+	replaced := t.rules.Load().bindings[c.binding.Loader] != c.binding && !sameAnswers(c.binding, t.bindingOf(c.key))
+	shared := !replaced && !c.binding.computes() // each asker of a computed key has readers of its own
+	if g := s.find(c.key); shared && g != nil && g.load != nil {
+		t.joinLoad(g.load, c)
 		return nil
 	}
-	l.guard, l.own = s.hold(c.key), t.ownCopy(c)
-	l.guard.load = l
+	if c.terms.role == preview {
+		c.end(nothing)
+		return nil
+	}
+	l := &load{claim: c, row: loaded{born: local.Now()}}
+	if !replaced {
+		l.guard, l.own = s.hold(c.key), t.ownCopy(c)
+	}
+	if shared {
+		l.guard.load = l
+	}
 	return l
+}
+
+// joinLoad needs the shard's lock.
+func (t *Tiers) joinLoad(l *load, c *claim) {
+	if c.terms.role == headStart || c.terms.role == preview && l.shown != nil {
+		c.end(l.shown)
+		return
+	}
+	l.joined = append(l.joined, c)
+	if c.terms.role == ordinary && (l.terms.role == ordinary || len(l.joined) > 1) { // the first takes a head start's place
+		t.counts.coalesced.Add(1)
+	}
 }
 
 func (t *Tiers) takeFences(link *upstream.Link, loads []*load) {
@@ -186,7 +207,7 @@ func (t *Tiers) takeFences(link *upstream.Link, loads []*load) {
 	var life time.Duration
 	for _, l := range loads {
 		if l.guard != nil && t.trusts(link, l.key, l.binding) && link.Fillable() {
-			l.fence.Name, l.fence.Due = l.key.Name(), t.dueFor(l)
+			l.fence.Name, l.fence.Due, l.fence.Unread = l.key.Name(), t.dueFor(l), l.terms.role == headStart
 			fences, life = append(fences, &l.fence), max(life, t.longestLoad(l.binding))
 		}
 	}
@@ -217,7 +238,7 @@ func (t *Tiers) endLoad(l *load, result *loaded) {
 	l.end(result)
 	var again []*claim
 	for _, c := range l.joined {
-		if gaveWay && !c.terms.background || result.ends != 0 && result.ends <= local.Now() {
+		if result == nothing || gaveWay && !c.terms.background || result.ends != 0 && result.ends <= local.Now() {
 			again = append(again, c)
 		} else {
 			c.end(result)

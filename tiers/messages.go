@@ -116,7 +116,8 @@ func (d *decoder) key() local.Key {
 func encodeLoadRequest(key local.Key, fingerprint uint64, terms loadTerms) []byte {
 	b := binary.AppendUvarint(appendText(make([]byte, 0, len(key)+32), key), fingerprint)
 	b = binary.AppendUvarint(b, uint64(terms.due-whenAbsent))
-	return appendDuration(appendAsk(appendBool(appendBool(b, terms.background), terms.forRedis), terms.ask), terms.maxAge)
+	b = appendDuration(appendAsk(appendBool(appendBool(b, terms.background), terms.forRedis), terms.ask), terms.maxAge)
+	return append(b, byte(terms.role))
 }
 
 func decodeLoadRequest(request []byte) (key local.Key, fingerprint uint64, terms loadTerms, ok bool) {
@@ -128,6 +129,9 @@ func decodeLoadRequest(request []byte) (key local.Key, fingerprint uint64, terms
 	}
 	if d.more() {
 		terms.maxAge = d.duration()
+	}
+	if d.more() {
+		terms.role = role(d.upTo(byte(preview)))
 	}
 	return key, fingerprint, terms, !d.bad
 }

@@ -41,10 +41,10 @@ func (t *Tiers) ownerByHash(key local.Key, b *binding, passOver []string) string
 // Slots is how cluster_mode's slots are shared.
 func (t *Tiers) Slots() *peers.Slots { return &t.vetter.Slots }
 
-// askOwners has the keys loaded once for the whole cluster, and yields the claims as they end.
-func (t *Tiers) askOwners(claims []*claim) iter.Seq[[]*claim] {
+// askOwners has the keys loaded once for the whole cluster, and yields the claims as they end. Those behind them end elsewhere.
+func (t *Tiers) askOwners(claims []*claim, behind ...*claim) iter.Seq[[]*claim] {
 	ended := collect(claims)
-	t.sendToOwners(claims, nil)
+	t.sendToOwners(append(claims, behind...), nil)
 	return inGroups(ended, len(claims), stepGrace)
 }
 

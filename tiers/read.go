@@ -17,6 +17,7 @@ func (t *Tiers) read(r *Read) {
 	case f.refreshes, f.old != nil:
 		t.queueLoad(f)
 	default:
+		f.giveHeadStart()
 		t.l2.lookUp(f) // which goes on in fromRedis
 	}
 }
@@ -45,10 +46,11 @@ func (f *flight) fromRedis(found *upstream.Found) {
 
 // loadFlights has the owners load the keys of one link, and answers each as its load ends.
 func (t *Tiers) loadFlights(link *upstream.Link, flights []*flight) {
-	for ended := range t.askOwners(claimsOf(flights)) {
+	for ended := range t.askOwners(claimsOf(flights), previewsOf(flights)...) {
 		var stored []*claim
 		for _, c := range ended {
 			f, result := c.flight, c.result
+			f.fillEnded()
 			if f.terms.maxAge > 0 && f.finishRecheck(result) {
 				continue
 			}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"tiercache/bloom"
 	"tiercache/cluster"
@@ -46,14 +47,18 @@ type rig struct {
 	redis *testbed.Redis
 	nodes []*node
 	seed  string
+	// distance is added to each round trip to Redis, for the nodes that join from now on.
+	distance time.Duration
 }
 
 // product is the loader key of the tests. Its row starts with price 10.
 const product = "product:1"
 
-func newRig(t *testing.T, size int) *rig {
+func newRig(t *testing.T, size int) *rig { return newRigAt(t, size, 0) }
+
+func newRigAt(t *testing.T, size int, distance time.Duration) *rig {
 	t.Parallel()
-	r := &rig{t: t, db: testbed.Postgres(t), redis: testbed.StartRedis(t)}
+	r := &rig{t: t, db: testbed.Postgres(t), redis: testbed.StartRedis(t), distance: distance}
 	r.db.Exec("CREATE TABLE products (id int PRIMARY KEY, price int); INSERT INTO products VALUES (1, 10)")
 	for range size {
 		r.join()
@@ -80,6 +85,7 @@ func (r *rig) join() *node {
 	if r.seed == "" {
 		r.seed = addr
 	}
+	n.proxy.Delay(testbed.ToClient, r.distance)
 	n.build(fmt.Appendf(nil, rigConfig, n.proxy.Addr, addr, r.seed, r.db.URL, testbed.PausePoint))
 	service := n.service()
 	service.OnNote = func(from string, note []byte) { n.notes.pass(); n.notedFrom(from, note); n.applied.Add(1) }

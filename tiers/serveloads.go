@@ -17,6 +17,7 @@ import (
 type servedBatch struct {
 	ended   chan *claim
 	left    int
+	grace   time.Duration
 	expires *time.Timer
 }
 
@@ -53,7 +54,7 @@ func (t *Tiers) serveLoads(_ context.Context, request []byte) ([]byte, error) {
 	} else if batch = t.served.take(number); batch == nil {
 		return nil, errors.New("no such batch")
 	}
-	for first := range inGroups(batch.ended, batch.left, replyGrace) {
+	for first := range inGroups(batch.ended, batch.left, batch.grace) {
 		for _, c := range first {
 			text := encodeLoaded(c.result, time.Duration(c.binding.loadTime.Load()), local.Now())
 			results = appendText(binary.AppendUvarint(results, uint64(c.index)), text)
@@ -78,7 +79,10 @@ func (t *Tiers) beginBatch(request *decoder) (_ *servedBatch, declined []byte) {
 			declined = appendText(binary.AppendUvarint(declined, uint64(index)), "")
 		}
 	}
-	batch := &servedBatch{ended: collect(claims), left: len(claims)}
+	batch := &servedBatch{ended: collect(claims), left: len(claims), grace: replyGrace}
+	if len(claims) > 0 && claims[len(claims)-1].terms.role == preview { // they come last, and end long before the rest
+		batch.grace = stepGrace
+	}
 	t.beginLoads(claims)
 	return batch, declined
 }

@@ -73,6 +73,7 @@ func (l *load) Loaded(row loader.Row, err error) {
 		}
 		l.row.expires = now.Add(l.fence.TTL)
 	}
+	l.showRow()
 	l.queried <- l
 }
 

@@ -32,6 +32,7 @@ type Parts struct {
 // Filters is the Bloom filters, as reads and writes use them.
 type Filters interface {
 	Test(l *loader.Loader, key string) bloom.Verdict
+	Lacks(l *loader.Loader, key string) bool
 	Loaded(l *loader.Loader, key string, verdict bloom.Verdict, found bool)
 	Add(l *loader.Loader, key string)
 	AddGroups(l *loader.Loader, groups []loader.Group)
@@ -75,6 +76,7 @@ type Tiers struct {
 	barrier        barrier
 	loadQueue      loadQueue
 	served         servedBatches
+	fillsBehind    atomic.Int64 // flights that have answered before their fill
 	largeReplies   largeReplies
 	verified       verified
 	groups         groups

@@ -29,14 +29,15 @@ import (
 
 // ARGV is a new token, the fences' life, and then for each key the TTL above
 // which it needs no load; those that are left out at the end are -1. No TTL counts as just short of AlwaysDue.
+// An empty one is -1 too, for a key whose value is not wanted.
 const takeScript = value.LuaRead + `
 local n, token, life, out = #KEYS / 2, ARGV[1], ARGV[2], {}
 local none = redis.call('EXISTS', unpack(KEYS, 1, n)) == 0
 for i = 1, n do
   local ttl = none and -2 or redis.call('PTTL', KEYS[i])
   if ttl == -1 then ttl = 3e12 end
-  if ttl > tonumber(ARGV[2+i] or -1) then
-    out[i] = read(KEYS[i], false, true)
+  if ttl > (tonumber(ARGV[2+i] or -1) or -1) then
+    out[i] = ARGV[2+i] == '' and 0 or read(KEYS[i], false, true)
   else
     local held = redis.call('SET', KEYS[n+i], token, 'PX', life, 'NX', 'GET')
     if held then redis.call('PEXPIRE', KEYS[n+i], life, 'GT') end
@@ -126,8 +127,9 @@ type Fence struct {
 	Name string
 	// Due is the TTL above which a value in Redis makes a load needless. A negative one accepts any TTL.
 	Due time.Duration
-	// Found is set by Take, in place of the fence, if Redis has the key after all.
-	Found *Found
+	// Found is set by Take, in place of the fence, if Redis has the key after all. With Unread, neither is.
+	Found  *Found
+	Unread bool
 
 	// Content is a value, or the parts of a collection's elements as its copy has them; with neither, Fill deletes the key.
 	Content [][]byte
@@ -204,8 +206,11 @@ func (r *Redis) batchesOf(fences []*Fence) (batches [][]*Fence) {
 
 // taken reads the key's part of takeScript's reply.
 func (f *Fence) taken(reply resp.Value, sent local.Time) {
-	if reply.Kind() == '*' {
+	switch reply.Kind() {
+	case '*':
 		f.Found = new(foundAt(sent, value.ParseLuaRead(reply)))
+		return
+	case ':':
 		return
 	}
 	token, rest, refresh := bytes.Cut(reply.Bytes(), []byte(" "))
@@ -267,18 +272,21 @@ func (r *Redis) beginScript(script string, fences []*Fence, argc int) []byte {
 func (r *Redis) encodeTake(fences []*Fence, life time.Duration) []byte {
 	var refreshes []*Fence // up to the last one
 	for i, f := range fences {
-		if f.Due >= 0 {
+		if f.Due >= 0 || f.Unread {
 			refreshes = fences[:i+1]
 		}
 	}
 	wire := resp.AppendBulk(r.beginScript(takeScript, fences, 2+len(refreshes)), rand.Text())
 	wire = appendNumber(wire, life.Milliseconds())
 	for _, f := range refreshes {
-		threshold := int64(-1)
-		if f.Due >= 0 {
-			threshold = f.Due.Milliseconds()
+		switch {
+		case f.Unread:
+			wire = resp.AppendBulk(wire, "")
+		case f.Due >= 0:
+			wire = appendNumber(wire, f.Due.Milliseconds())
+		default:
+			wire = appendNumber(wire, -1)
 		}
-		wire = appendNumber(wire, threshold)
 	}
 	return wire
 }
