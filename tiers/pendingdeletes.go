@@ -12,14 +12,15 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"tiercache/internal/backlog"
 	"tiercache/internal/change"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 )
 
 const (
-	maxPendingDeletes = 100_000 // past it their loaders are purged instead
-	deletesAtOnce     = 1000
+	maxPendingDeletes = backlog.Most
+	deletesAtOnce     = backlog.AtOnce
 	// deleteRetry is the wait after a round that deleted nothing, as when Redis is a replica.
 	deleteRetry = 200 * time.Millisecond
 )
@@ -41,9 +42,8 @@ type pendingDeletes struct {
 	count atomic.Int64
 	added change.Signal
 
-	mu     sync.RWMutex
-	keys   map[local.Key]uint64 // the serial number of the key's latest delete
-	serial uint64
+	mu   sync.RWMutex
+	keys backlog.Set[local.Key]
 }
 
 func (d *pendingDeletes) has(key local.Key) bool {
@@ -52,28 +52,25 @@ func (d *pendingDeletes) has(key local.Key) bool {
 	}
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return d.keys[key] != 0
+	_, waiting := d.keys.Get(key)
+	return waiting
 }
 
 func (d *pendingDeletes) list() []local.Key {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return slices.Collect(maps.Keys(d.keys))
+	return slices.Collect(d.keys.Keys())
 }
 
 func (d *pendingDeletes) add(key local.Key) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.keys) == maxPendingDeletes && d.keys[key] == 0 {
-		d.overflow(maps.Keys(d.keys))
-		d.keys = nil
+	if _, waiting := d.keys.Get(key); !waiting && d.keys.Len() == maxPendingDeletes {
+		d.overflow(d.keys.Keys())
+		d.keys.Clear()
 	}
-	if d.keys == nil {
-		d.keys = make(map[local.Key]uint64)
-	}
-	d.serial++
-	d.keys[key] = d.serial
-	d.count.Store(int64(len(d.keys)))
+	d.keys.Add(key, time.Now())
+	d.count.Store(int64(d.keys.Len()))
 	d.added.Notify()
 }
 
@@ -114,7 +111,7 @@ func (d *pendingDeletes) nextBatches(redis *upstream.Redis) map[*upstream.Link]m
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	byLink, picked := make(map[*upstream.Link]map[local.Key]uint64), 0
-	for key, serial := range d.keys { // starts at random, so a master that refuses hides no other's keys
+	for key, e := range d.keys.All() { // starts at random, so a master that refuses hides no other's keys
 		link := redis.Link(key)
 		if link.Down() {
 			continue
@@ -122,7 +119,7 @@ func (d *pendingDeletes) nextBatches(redis *upstream.Redis) map[*upstream.Link]m
 		if byLink[link] == nil {
 			byLink[link] = make(map[local.Key]uint64)
 		}
-		byLink[link][key] = serial
+		byLink[link][key] = e.Serial
 		if picked++; picked == deletesAtOnce {
 			break
 		}
@@ -148,9 +145,7 @@ func (d *pendingDeletes) remove(batch map[local.Key]uint64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for key, serial := range batch {
-		if d.keys[key] == serial {
-			delete(d.keys, key)
-		}
+		d.keys.Remove(key, serial)
 	}
-	d.count.Store(int64(len(d.keys)))
+	d.count.Store(int64(d.keys.Len()))
 }
