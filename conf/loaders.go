@@ -45,6 +45,7 @@ func (c *Config) completeLoader(f *faults, name string) {
 func (c *Config) checkPattern(f *faults, l *Loader, path string) {
 	f.require(plainName.MatchString(l.Name), path, plainNameRule)
 	f.require(l.Key != "", path+".key", required)
+	f.require(len(c.Regions) == 0 || l.Settle > 0 || c.has(path+".settle"), path+".settle", settleWithRegions)
 	f.require(l.DB == 0 || c.Upstream == nil || c.Upstream.Cluster == nil, path+".db", "must be 0: Redis Cluster has no other database")
 	for _, name := range slices.Sorted(maps.Keys(l.Params)) {
 		p := l.Params[name]

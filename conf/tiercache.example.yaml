@@ -24,6 +24,7 @@ admin: 127.0.0.1:9180               # metrics, health checks and the dashboard
 upstream:
   url: redis://127.0.0.1:6379       # or sentinel: {master, addrs}, or cluster: {addrs}
   timeout: 500ms                    # then a read uses a copy or a loader
+  # replica: redis://10.0.0.7:6379  # reads go here, and writes to the master
 
 l1:
   memory: 256MB
@@ -37,6 +38,10 @@ l1:
 #   advertise: ${POD_IP}:7946
 #   join: [cache.internal:7946]
 #   secret: ${TIERCACHE_SECRET}
+
+## Other clusters, each with a Redis of its own, are sent this one's deletes. Each loader must then state its settle.
+# regions:
+#   us: {addrs: [cache.us.internal:6380], password: "${TIERCACHE_PASSWORD}"}
 
 databases:
   shop:
@@ -52,6 +57,7 @@ loaders:
     ttl: 5m
     negative_ttl: 30s               # how long "no such row" is remembered
     stale_if_error: 1h              # 0 for stock and money
+    # settle: 2s                    # deletes are repeated this much later, for a SQL replica that lags
     ## Many misses in one statement.
     # batch: {query: "SELECT id, name, price FROM products WHERE id IN (:id)", by: id}
     ## Keeps ids that have no row away from the database.
@@ -66,6 +72,7 @@ loaders:
 #   pages:
 #     key: "views/<rest:text>"
 #     wait: 800ms                   # keep it under the clients' timeout
+#     settle: 2s
 
 ## Keeps plain keys that are written together from expiring together.
 # spread_ttl: [{keys: "page:*", jitter: 20%}]

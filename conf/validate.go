@@ -37,6 +37,9 @@ func (c *Config) complete(f *faults) {
 	for _, name := range slices.Sorted(maps.Keys(c.Computed)) {
 		c.completeComputed(f, name)
 	}
+	for _, name := range slices.Sorted(maps.Keys(c.Regions)) {
+		c.completeRegion(f, name)
+	}
 	for i, spread := range c.SpreadTTL {
 		f.require(spread.Keys != "", index("spread_ttl", i)+".keys", required)
 	}
