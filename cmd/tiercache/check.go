@@ -15,6 +15,7 @@ import (
 	"tiercache/internal/check"
 	"tiercache/loader"
 	"tiercache/loader/watch"
+	"tiercache/regions"
 	"tiercache/server"
 	"tiercache/tiers/upstream"
 )
@@ -46,6 +47,7 @@ func checkConfig(ctx context.Context, o options) error {
 		upstream.Check(ctx, cfg, set.Patterns(), report)
 		set.Check(ctx, report)
 		watch.Check(ctx, set, report)
+		regions.Check(ctx, cfg, report)
 		warnings = warn(os.Stdout, set)
 		for _, key := range o.keys {
 			report(tryKey(set, key))

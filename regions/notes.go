@@ -1,0 +1,141 @@
+package regions
+
+import (
+	"encoding/binary"
+	"math"
+	"time"
+	"unique"
+
+	"tiercache/internal/backlog"
+)
+
+// What nodes tell each other of their ledgers. A note or a handover is a series of sections, each a text:
+// its kind, the region, the ledger's node, a serial number, and lines. Nodes of different versions
+// share a cluster, so the numbers never change, and a section of an unknown kind is passed over.
+
+type noteKind uint8
+
+const (
+	noteAdded   noteKind = 1
+	noteRemoved noteKind = 2
+	noteReset   noteKind = 3 // every line up to the serial number is removed; those that still wait are added next
+)
+
+type section struct {
+	kind         noteKind
+	region, node string
+	serial       uint64
+	lines        []line
+}
+
+// noted applies another node's note or handover.
+func (rs *Regions) noted(_ string, note []byte) {
+	for _, s := range decodeSections(note, time.Now()) {
+		if r := rs.named(s.region); r != nil {
+			r.apply(s)
+		}
+	}
+}
+
+func (r *region) apply(s section) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch l := r.ledgers[s.node]; {
+	case s.kind == noteAdded && l != r.own:
+		if l == nil {
+			l = new(ledger)
+			r.ledgers[s.node] = l
+		}
+		for _, n := range s.lines {
+			l.put(n)
+		}
+	case s.kind == noteRemoved && l != nil:
+		r.forget(l, s.lines)
+	case s.kind == noteReset && l != nil && l != r.own:
+		l.remove(l.lines(func(n line) bool { return n.Serial <= s.serial })...)
+	}
+}
+
+// handover has every ledger, since a node may have died that is not yet known to have.
+func (rs *Regions) handover() (b []byte) {
+	for _, r := range *rs.all.Load() {
+		r.mu.Lock()
+		b, _ = appendSection(b, section{kind: noteReset, region: r.name, node: rs.peers.Name(), serial: r.own.Serial()}, time.Now())
+		for node, l := range r.ledgers {
+			for lines := l.lines(anyLine); len(lines) > 0; {
+				b, lines = appendSection(b, section{kind: noteAdded, region: r.name, node: node, lines: lines}, time.Now())
+			}
+		}
+		r.mu.Unlock()
+	}
+	return b
+}
+
+// appendSection returns the lines that did not fit.
+func appendSection(b []byte, s section, now time.Time) (_ []byte, rest []line) {
+	body := binary.AppendUvarint(appendText(appendText([]byte{byte(s.kind)}, s.region), s.node), s.serial)
+	var last unique.Handle[Pattern]
+	for rest = s.lines; len(rest) > 0 && len(body) < batchBytes; rest = rest[1:] {
+		n := rest[0]
+		if n.Pattern == last {
+			body = append(body, 0)
+		} else { // one more than its database
+			p := n.Pattern.Value()
+			body, last = appendText(binary.AppendUvarint(body, uint64(p.DB)+1), p.Glob), n.Pattern
+		}
+		body = appendText(append(body, byte(n.Act)), n.Name)
+		body = binary.AppendUvarint(binary.AppendUvarint(body, n.Serial), uint64(max(now.Sub(n.Since).Milliseconds(), 0)))
+	}
+	return appendText(b, body), rest
+}
+
+func appendText[T string | []byte](b []byte, text T) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
+}
+
+// decodeSections leaves out any that is malformed.
+func decodeSections(b []byte, now time.Time) (sections []section) {
+	for all := (reader{rest: b}); all.more(); {
+		d := reader{rest: all.text()}
+		s := section{kind: noteKind(d.upTo(math.MaxUint8)), region: string(d.text()), node: string(d.text()), serial: d.upTo(math.MaxUint64)}
+		for pattern := (unique.Handle[Pattern]{}); d.more(); {
+			if db := d.upTo(math.MaxInt32); db > 0 {
+				pattern = unique.Make(Pattern{int(db - 1), string(d.text())})
+			}
+			d.bad = d.bad || pattern == unique.Handle[Pattern]{}
+			s.lines = append(s.lines, line{
+				Change{pattern, Act(d.upTo(uint64(acts - 1))), string(d.text())},
+				backlog.Entry{Serial: d.upTo(math.MaxUint64), Since: now.Add(-time.Duration(d.upTo(math.MaxInt64/1_000_000)) * time.Millisecond)},
+			})
+		}
+		if !d.bad {
+			sections = append(sections, s)
+		}
+	}
+	return sections
+}
+
+// reader reads fields until one is malformed, and zeros from then on.
+type reader struct {
+	rest []byte
+	bad  bool
+}
+
+func (d *reader) more() bool { return !d.bad && len(d.rest) > 0 }
+
+func (d *reader) upTo(most uint64) uint64 {
+	n, size := binary.Uvarint(d.rest)
+	if d.bad = d.bad || size <= 0 || n > most; d.bad {
+		return 0
+	}
+	d.rest = d.rest[size:]
+	return n
+}
+
+func (d *reader) text() (text []byte) {
+	n := d.upTo(math.MaxUint64)
+	if d.bad = d.bad || n > uint64(len(d.rest)); !d.bad {
+		text, d.rest = d.rest[:n], d.rest[n:]
+	}
+	return text
+}
