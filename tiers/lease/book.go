@@ -9,6 +9,7 @@ import (
 	"hash/maphash"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/maypok86/otter/v2"
 
@@ -27,6 +28,8 @@ const (
 type Book struct {
 	seed  maphash.Seed
 	pasts *otter.Cache[uint64, past]
+	// awaited is nil until AwaitFills. Its values change only under mu.
+	awaited atomic.Pointer[otter.Cache[uint64, awaitedFills]]
 
 	mu        sync.Mutex
 	entries   map[local.Key]*entry
@@ -160,6 +163,7 @@ func (b *Book) Record(nils *Nils, now local.Time) {
 		nils.Counts[i].Quiet -= nils.Counts[i].Quiet / 8
 	}
 	e.add(nils, now)
+	b.await(nils, now)
 	b.keep(e, now)
 }
 

@@ -82,6 +82,7 @@ func (b *Book) Answer(key local.Key, set Set, now local.Time) (keep bool, took t
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	e, hash := b.find(key, now), b.hash(key)
+	b.countFill(hash, set, now)
 	if e == nil {
 		keep = !set.Discarded && b.mark(key).voidUntil <= now
 		b.remember(hash, set, false, 0, false)

@@ -58,6 +58,7 @@ func (b *Book) Grant(key local.Key, ask *Ask, guard Guard, terms Terms, now loca
 	}
 	if told > 0 {
 		e.add(nils, now)
+		b.await(nils, now)
 		b.keep(e, now)
 	}
 	if nils.Begins {
