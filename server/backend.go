@@ -110,7 +110,7 @@ func (noUpstream) run(s *session, r *request) outcome {
 	}
 	r.args = adjustTTL(s, s.db, r)
 	defer s.cache.End()
-	return s.reply(r.alone(s, r))
+	return s.reply(runAlone(s, r))
 }
 
 func needsUpstream(name []byte) []byte {

@@ -102,10 +102,14 @@ type computedPlan struct {
 	down       bool // for one of the keys
 	scripted   bool
 	inMemory   int // bytes of values
+	abroad     tiers.Abroad
 }
 
 // add takes a command, given its arguments as adjusted, and returns those that Redis is sent.
 func (p *computedPlan) add(s *session, db int, r *request, args [][]byte) [][]byte {
+	if s.tiers.Regions.Any() {
+		noteAbroad(&p.abroad, s, db, r)
+	}
 	keys := computedKeys(s, db, r)
 	if len(keys) == 0 || r.onlyReads() {
 		p.needsRedis = true
@@ -155,6 +159,9 @@ func (p *computedPlan) addSet(s *session, db int, r *request, args [][]byte, set
 		}
 		key, hash := local.KeyOf(db, g.Name), tiers.HashOfValue(g.Value)
 		v := s.cache.Judge(key, hash)
+		if s.tiers.Regions.Any() && (set.form != upstream.Set || v.Answers || s.tiers.AwaitsFill(key)) {
+			p.abroad.Spare(key)
+		}
 		isLock := set.form != upstream.Set && !v.Answers
 		if p.needsRedis = p.needsRedis || isLock; isLock && !v.Open {
 			continue
@@ -202,6 +209,9 @@ func (p *computedPlan) addExpire(s *session, key local.Key, args [][]byte) [][]b
 		return args
 	}
 	change := p.lastChange(key)
+	if s.tiers.Regions.Any() && (change != nil || s.tiers.FillLacksTTL(key)) {
+		p.abroad.Spare(key)
+	}
 	if change == nil || change.Act != tiers.ActSet {
 		p.needsRedis = true
 		return args
@@ -252,7 +262,7 @@ func (p *computedPlan) absorbed(s *session) bool { return p.down && !p.needsRedi
 
 // applyTo completes the command. count is that of a transaction's replies, or 0.
 func (p *computedPlan) applyTo(f *forwarded, count int) {
-	if f.Computed = p.changes; len(p.changes) == 0 {
+	if f.Computed, f.Abroad = p.changes, p.abroad; len(p.changes) == 0 {
 		return
 	}
 	if !p.needsRedis {

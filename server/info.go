@@ -253,6 +253,7 @@ func tiercacheInfo(s *session) section {
 		}
 		fields = append(fields, field{"watch_" + st.Database, line})
 	}
+	fields = append(fields, regionFields(t)...)
 	for i := range fields {
 		fields[i].name = "tiercache_" + fields[i].name
 	}

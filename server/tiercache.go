@@ -35,5 +35,6 @@ func tiercacheHelp(*session, *request) []byte {
 	return resp.AppendCommand(nil,
 		"TIERCACHE EXPLAIN <key>: the key's loader, SQL and owner, and its copy in each tier.",
 		"TIERCACHE HOTKEYS: the most read keys, each with its database and its reads a second.",
-		"TIERCACHE PURGE <glob>: removes the matching loader and computed keys from every tier of every node.")
+		"TIERCACHE PURGE <glob>: removes the matching loader and computed keys from every tier of every node.",
+		"TIERCACHE REGION <sender> ...: another region's deletes and purges, which its nodes send.")
 }

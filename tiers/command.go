@@ -22,6 +22,8 @@ type Command struct {
 	Through upstream.Sender
 	// Result is set once Done reports true.
 	Result
+	// Abroad is what other regions are not to be told of it.
+	Abroad Abroad
 
 	t       *Tiers
 	host    string // its client's
@@ -45,6 +47,7 @@ type invalidation struct {
 	absorbed      bool // the nodes' memory has taken it, in Redis's place
 	doubtsSets    bool // Redis has not taken its SETs of computed keys, and nor has memory
 	repeated      bool // it is the second delete that settle asks for
+	nodesOwn      bool // no client sent it, so other regions are not told of it here
 	// earlierSets are the keys of its client's unanswered SETs, whose reports could hide an undeclared change.
 	earlierSets []local.Key
 }
@@ -231,8 +234,11 @@ func (c *Command) invalidateHere() {
 	}
 }
 
-// rememberDeletes notes the loader keys that must be deleted later: once Redis is back, or once a replica has caught up.
+// rememberDeletes notes the loader keys that must be deleted later: in other regions, once Redis is back, or once a replica has caught up.
 func (c *Command) rememberDeletes() {
+	if (c.hasLoaderKeys && len(c.keys) > 0 || c.Flush) && !c.nodesOwn {
+		c.t.TellRegions(&c.Changes, &c.Abroad)
+	}
 	for _, k := range c.keys {
 		if k.binding.queries() && c.refused.Load() {
 			c.t.deleteLater(k.key, k.binding)

@@ -40,6 +40,7 @@ func (t *Tiers) startDelete(keys []local.Key, repeated, tryRedis bool) (done <-c
 		}
 		link := t.link(group[0])
 		c := &Command{Request: Request{Wire: wire, Count: 1, Whole: true, Changes: Changes{Writes: group, Effect: Deletes}}}
+		c.nodesOwn = true
 		if c.DB, c.repeated, c.Via = group[0].DB(), repeated, (unreachable{}); tryRedis && !link.Down() {
 			c.Via = link.Writes()
 		}

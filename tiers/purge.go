@@ -8,6 +8,7 @@ import (
 	"tiercache/cluster"
 	"tiercache/internal/glob"
 	"tiercache/internal/resp"
+	"tiercache/loader"
 	"tiercache/tiers/local"
 )
 
@@ -62,7 +63,11 @@ func (p *purge) scope(r *rules) (scope uint64) {
 // Purge removes the loader keys that match pattern from every tier of every
 // node, and the copies of the plain keys that do. It returns the client's reply.
 func (t *Tiers) Purge(pattern string) resp.Value {
-	for _, p := range t.announcePurge(newPurge("", pattern, false)) {
+	asked := newPurge("", pattern, false)
+	for _, b := range asked.loaders(t.rules.Load()) {
+		t.Regions.Send(purgeAbroad(b.Loader, pattern, false))
+	}
+	for _, p := range t.announcePurge(asked) {
 		if !t.purges.await(p) {
 			return errPurgePending
 		}
@@ -71,6 +76,14 @@ func (t *Tiers) Purge(pattern string) resp.Value {
 }
 
 var errPurgePending = resp.Error("UNAVAILABLE Redis takes no deletes now; the copies are gone, and Redis is not used for these keys until it has been purged too")
+
+// purgeAndRepeat purges some of a loader's keys, and again after its settle.
+func (t *Tiers) purgeAndRepeat(l *loader.Loader, glob string, keepStale bool) {
+	t.announcePurge(newPurge(l.Name, glob, keepStale))
+	if l.Conf.Settle > 0 {
+		t.repeats.addPurge(l, glob)
+	}
+}
 
 // announcePurge begins a purge on every node, in two rounds as an invalidation does.
 func (t *Tiers) announcePurge(p *purge) (pending []*pendingPurge) {

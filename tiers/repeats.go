@@ -21,7 +21,7 @@ const (
 // since a load that followed the first may have read the old row from a lagging SQL replica.
 type repeats struct {
 	delete func([]local.Key)
-	purge  func(loader string)
+	purge  func(loader, glob string)
 	sooner change.Signal // the next may be due sooner than it was
 
 	mu       sync.Mutex
@@ -35,6 +35,13 @@ type repeatQueue struct {
 	// purgeAt is when the next purge and the last are due. A later one must not
 	// put off the next, or a steady flood of deletes would never be repeated.
 	purgeAt []local.Time
+	narrow  []narrowPurge // in order
+}
+
+// narrowPurge is of only some of a loader's keys.
+type narrowPurge struct {
+	glob string
+	due  local.Time
 }
 
 // tradeForPurge lets one purge stand for the keys.
@@ -50,6 +57,9 @@ func (q *repeatQueue) next() local.Time {
 	if len(q.purgeAt) > 0 {
 		next = min(next, q.purgeAt[0])
 	}
+	if len(q.narrow) > 0 {
+		next = min(next, q.narrow[0].due)
+	}
 	return next
 }
 
@@ -63,7 +73,15 @@ func (r *repeats) add(key local.Key, l *loader.Loader) {
 	})
 }
 
-func (r *repeats) addPurge(l *loader.Loader) { r.schedule(l, (*repeatQueue).tradeForPurge) }
+func (r *repeats) addPurge(l *loader.Loader, glob string) {
+	r.schedule(l, func(q *repeatQueue, due local.Time) {
+		if glob == "*" || len(q.narrow) == maxPurges {
+			q.tradeForPurge(due)
+		} else {
+			q.narrow = append(q.narrow, narrowPurge{glob, due})
+		}
+	})
+}
 
 func (r *repeats) schedule(l *loader.Loader, enqueue func(q *repeatQueue, due local.Time)) {
 	r.mu.Lock()
@@ -95,7 +113,7 @@ func (r *repeats) run(ctx context.Context) {
 func (r *repeats) repeatDue(now local.Time) (next local.Time) {
 	var (
 		batches [][]local.Key
-		loaders []string
+		purges  []purge
 	)
 	next = local.Never
 	r.mu.Lock()
@@ -104,7 +122,10 @@ func (r *repeats) repeatDue(now local.Time) (next local.Time) {
 		batches = slices.AppendSeq(batches, slices.Chunk(q.keys[:n], deletesAtOnce))
 		q.keys, q.due = q.keys[n:], q.due[n:]
 		if n, _ := slices.BinarySearch(q.purgeAt, now); n > 0 {
-			q.purgeAt, loaders = q.purgeAt[n:], append(loaders, name)
+			q.purgeAt, purges = q.purgeAt[n:], append(purges, purge{loader: name, glob: "*"})
+		}
+		for ; len(q.narrow) > 0 && q.narrow[0].due < now; q.narrow = q.narrow[1:] {
+			purges = append(purges, purge{loader: name, glob: q.narrow[0].glob})
 		}
 		next = min(next, q.next())
 	}
@@ -112,8 +133,8 @@ func (r *repeats) repeatDue(now local.Time) (next local.Time) {
 	for _, keys := range batches {
 		r.delete(keys)
 	}
-	for _, name := range loaders {
-		r.purge(name)
+	for _, p := range purges {
+		r.purge(p.loader, p.glob)
 	}
 	return next
 }

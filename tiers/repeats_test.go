@@ -35,7 +35,7 @@ func TestRepeatsPastTheirBoundBecomeAPurgeOfTheirLoader(t *testing.T) {
 			deleted int
 			purged  []string
 		)
-		r := repeats{delete: func(keys []local.Key) { deleted += len(keys) }, purge: func(name string) { purged = append(purged, name) }}
+		r := repeats{delete: func(keys []local.Key) { deleted += len(keys) }, purge: func(name, _ string) { purged = append(purged, name) }}
 		r.add(local.KeyOf(0, "quiet"), settlingLoader("quiet", time.Hour))
 		busy := settlingLoader("busy", time.Hour)
 		for i := range c.added {

@@ -167,6 +167,7 @@ func beginsWithAny(name string, prefixes []string) bool {
 // Reload applies a new configuration, and the loaders that were made from it.
 func (t *Tiers) Reload(cfg *conf.Config, set *loader.Set) {
 	t.Redis.Configure(cfg)
+	t.configureRegions(cfg)
 	old := t.rules.Load()
 	next := newRules(cfg, set, old)
 	if maps.Equal(old.bindings, next.bindings) {

@@ -16,6 +16,7 @@ import (
 	"tiercache/cluster"
 	"tiercache/conf"
 	"tiercache/loader"
+	"tiercache/regions"
 	"tiercache/tiers/lease"
 	"tiercache/tiers/local"
 	"tiercache/tiers/peers"
@@ -49,7 +50,8 @@ type Warmer interface {
 type Tiers struct {
 	Parts
 	// Redis is upstream.None on a node with no upstream.
-	Redis *upstream.Redis
+	Redis   *upstream.Redis
+	Regions *regions.Regions
 
 	log      *slog.Logger
 	timeout  time.Duration
@@ -117,8 +119,9 @@ func New(cfg *conf.Config, set *loader.Set, parts Parts, log *slog.Logger) (t *T
 	t.pendingDeletes = pendingDeletes{overflow: t.purgeInstead, deleted: t.announceDeletes}
 	t.repeats = repeats{
 		delete: func(keys []local.Key) { t.l2.delete(keys, true) },
-		purge:  func(loader string) { t.announcePurge(loaderPurge(loader)) },
+		purge:  func(loader, glob string) { t.announcePurge(newPurge(loader, glob, true)) },
 	}
+	t.Regions = regions.New(t.Peers, log)
 
 	t.Peers.Register(cluster.Tiers, t.service())
 	t.Peers.Register(cluster.Loads, cluster.Service{OnRequest: t.serveLoads})
@@ -149,6 +152,8 @@ func (t *Tiers) service() cluster.Service {
 func (t *Tiers) Start(observer Observer, warmer Warmer) {
 	t.observer, t.warmer = observer, warmer
 	t.l2.start()
+	t.configureRegions(t.Config())
+	t.background.Go(func() { t.Regions.Run(t.ctx) })
 	t.background.Go(func() { t.repeats.run(t.ctx) })
 	t.background.Go(t.reloadHotKeys)
 	if t.inGroup {
@@ -173,6 +178,7 @@ func (t *Tiers) Config() *conf.Config { return t.rules.Load().cfg }
 // Drain makes the deletes that are still to be repeated. It comes before the node leaves the cluster.
 func (t *Tiers) Drain() {
 	t.l2.drain()
+	t.Regions.Drain()
 	if deletes, purges := t.pendingDeletes.count.Load(), len(t.purges.pending()); (deletes > 0 || purges > 0) && t.Peers.Alone() {
 		t.log.Warn("stopping with deletes that Redis has not taken; if it kept its data, run TIERCACHE PURGE once it is back", "keys", deletes, "purges", purges)
 	}
@@ -181,6 +187,7 @@ func (t *Tiers) Drain() {
 // Close comes after the node has left the cluster.
 func (t *Tiers) Close() {
 	t.cancel()
+	t.Regions.Close()
 	t.purges.stop()
 	t.Redis.Close()
 	t.purges.scanning.Wait()

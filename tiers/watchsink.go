@@ -17,15 +17,16 @@ func (t *Tiers) WatchSink() watch.Sink { return watchSink{t} }
 
 func (s watchSink) Delete(l *loader.Loader, names []string) {
 	if len(names) > 0 {
+		s.t.sendDeletes(l, names)
 		s.t.l2.delete(keysOf(l, names), false)
 	}
 }
 
-func (s watchSink) Purge(l *loader.Loader, glob string, keepStale bool) {
-	s.t.announcePurge(newPurge(l.Name, glob, keepStale))
-	if l.Conf.Settle > 0 {
-		s.t.repeats.addPurge(l)
+func (s watchSink) Purge(l *loader.Loader, glob string, keepStale, onlyGap bool) {
+	if !onlyGap { // or each start of one region would purge them all
+		s.t.Regions.Send(purgeAbroad(l, glob, keepStale))
 	}
+	s.t.purgeAndRepeat(l, glob, keepStale)
 }
 
 func (s watchSink) KeysOf(ctx context.Context, l *loader.Loader, given loader.ParamSet, groups []loader.Group, found func([]string)) bool {

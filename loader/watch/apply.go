@@ -212,6 +212,6 @@ func (s *stream) delete(l *loader.Loader, keys []string) {
 
 func (s *stream) purge(t *target, l *loader.Loader, glob string, p purge) {
 	t.purgeLog.Do(func() { s.log.Info("purging a watched loader", "loader", t.name, "reason", p.reason) })
-	s.sink.Purge(l, glob, !p.certain)
+	s.sink.Purge(l, glob, !p.certain, p == purgeGap)
 	s.counters.purges.Add(1)
 }

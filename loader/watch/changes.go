@@ -72,7 +72,7 @@ func (o *outdated) addPurge(p purge) {
 	case o.purge.certain:
 	case p.certain:
 		*o = outdated{purge: p}
-	case o.purge.reason == "":
+	case o.purge.reason == "", o.purge == purgeGap && p.reason != "":
 		o.purge = p
 	}
 }

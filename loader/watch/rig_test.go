@@ -46,7 +46,7 @@ func (r *recorder) Kept(_ context.Context, name string) []byte {
 
 func (r *recorder) Delete(_ *loader.Loader, keys []string) { r.note(keys...) }
 
-func (r *recorder) Purge(l *loader.Loader, _ string, keepStale bool) {
+func (r *recorder) Purge(l *loader.Loader, _ string, keepStale, _ bool) {
 	r.note(map[bool]string{false: "purge ", true: "doubt "}[keepStale] + l.Name)
 }
 

@@ -38,7 +38,8 @@ type Sink interface {
 	Delete(l *loader.Loader, keys []string)
 	// Purge returns once no node trusts its copies or Redis for l's keys that match glob. keepStale
 	// says that changes may only have been missed, so values may stay as the fallback.
-	Purge(l *loader.Loader, glob string, keepStale bool)
+	// onlyGap says that no change was seen: the stream itself was lost.
+	Purge(l *loader.Loader, glob string, keepStale, onlyGap bool)
 	// KeysOf gives found every key of the groups that a tier may hold, or reports false. They
 	// all have the given parameters. With no groups, it gets ready to be quick for such.
 	KeysOf(ctx context.Context, l *loader.Loader, given loader.ParamSet, groups []loader.Group, found func(keys []string)) bool

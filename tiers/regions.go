@@ -1,0 +1,143 @@
+package tiers
+
+import (
+	"slices"
+	"unique"
+
+	"tiercache/conf"
+	"tiercache/internal/glob"
+	"tiercache/internal/resp"
+	"tiercache/loader"
+	"tiercache/regions"
+	"tiercache/tiers/local"
+)
+
+// What other regions are told, and what this one does when it is told.
+//
+// Only a client's command and a change stream are news. The node's own deletes never are: those
+// from a region, and the repeats of settle, would echo. See TestThreeRegionsNeverEcho.
+
+// Abroad is the part of a command that is no news for other regions. With the zero value, all of it is news.
+type Abroad struct {
+	// spared has a key once for each of its places in Writes that is only a read or a fill.
+	spared []local.Key
+	// flushed is the databases that a flush may change; nil for all.
+	flushed []int
+	// flushesAll overrides that.
+	flushesAll bool
+}
+
+// Spare says that the command reads or fills a key, though it is among its writes.
+func (a *Abroad) Spare(key local.Key) { a.spared = append(a.spared, key) }
+
+// Flushes says that the command may change any key of these databases, which may be none.
+func (a *Abroad) Flushes(dbs ...int) { a.flushed = append(append([]int{}, a.flushed...), dbs...) }
+
+// FlushesAll says that it may change any key at all.
+func (a *Abroad) FlushesAll() { a.flushesAll = true }
+
+func (a *Abroad) covers(db int) bool {
+	return a.flushesAll || a.flushed == nil || slices.Contains(a.flushed, db)
+}
+
+func (t *Tiers) configureRegions(cfg *conf.Config) {
+	if len(cfg.Regions) > 0 {
+		t.leases.AwaitFills()
+	}
+	t.Regions.Configure(cfg.Regions)
+}
+
+// AwaitsFill reports whether a SET of a computed key may answer a nil, however late and from whatever address.
+func (t *Tiers) AwaitsFill(key local.Key) bool { return t.leases.AwaitsFill(key, local.Now()) }
+
+// FillLacksTTL reports whether an EXPIRE of a computed key may be the second half of a fill.
+func (t *Tiers) FillLacksTTL(key local.Key) bool { return t.leases.FillLacksTTL(key, local.Now()) }
+
+// TellRegions has them delete the loader and computed keys that a command changes. It comes before the command's
+// invalidations, so the peers know of those deletes before the client has its reply, which waits no longer for it.
+func (t *Tiers) TellRegions(c *Changes, a *Abroad) {
+	if !t.Regions.Any() {
+		return
+	}
+	var news []regions.Change
+	spared := make(map[local.Key]int, len(a.spared))
+	for _, key := range a.spared {
+		spared[key]++
+	}
+	for _, key := range c.Writes {
+		if spared[key] > 0 {
+			spared[key]--
+		} else if b := t.bindingOf(key); b != nil {
+			news = append(news, regions.Change{Pattern: patternOf(b.Loader), Act: regions.Delete, Name: key.Name()})
+		}
+	}
+	if c.Flush {
+		for _, l := range t.Loaders().Patterns() {
+			if a.covers(l.Conf.DB) {
+				news = append(news, purgeAbroad(l, "*", false))
+			}
+		}
+	}
+	t.Regions.Send(news...)
+}
+
+func (t *Tiers) sendDeletes(l *loader.Loader, names []string) {
+	if !t.Regions.Any() {
+		return
+	}
+	news, pattern := make([]regions.Change, len(names)), patternOf(l)
+	for i, name := range names {
+		news[i] = regions.Change{Pattern: pattern, Act: regions.Delete, Name: name}
+	}
+	t.Regions.Send(news...)
+}
+
+func patternOf(l *loader.Loader) unique.Handle[regions.Pattern] {
+	return unique.Make(regions.Pattern{DB: l.Conf.DB, Glob: l.Glob()})
+}
+
+func purgeAbroad(l *loader.Loader, glob string, keepStale bool) regions.Change {
+	if keepStale {
+		return regions.Change{Pattern: patternOf(l), Act: regions.Doubt, Name: glob}
+	}
+	return regions.Change{Pattern: patternOf(l), Act: regions.Purge, Name: glob}
+}
+
+var errCannotRemember = resp.Error("UNAVAILABLE this node reaches neither Redis nor its peers, so a delete would not be safe with it")
+
+// RegionReply answers another region: a delete is safe here if Redis has it, or the nodes remember it.
+func (t *Tiers) RegionReply() resp.Value {
+	if t.CutOff() && (!t.RedisUp() || t.pendingDeletes.count.Load() > 0) {
+		return errCannotRemember
+	}
+	return resp.OK
+}
+
+// DeleteForRegion is another region's DEL of keys in one database. It leaves alone those that are plain here.
+func (t *Tiers) DeleteForRegion(keys []local.Key) {
+	keys = slices.DeleteFunc(keys, func(key local.Key) bool { return t.bindingOf(key) == nil })
+	for keys := range slices.Chunk(keys, deletesAtOnce) {
+		t.l2.delete(keys, false)
+	}
+}
+
+// PurgeForRegion is another region's purge of those keys of one of its loaders that match only.
+// If no loader here has the same pattern, it is of every loader key that might be that loader's.
+func (t *Tiers) PurgeForRegion(pattern regions.Pattern, only string, keepStale bool) {
+	var same, alike []*loader.Loader
+	for _, l := range t.Loaders().Patterns() {
+		switch {
+		case l.Conf.DB != pattern.DB:
+		case l.Glob() == pattern.Glob:
+			same = append(same, l)
+		case glob.MayShare(pattern.Glob, l.Prefix()):
+			alike = append(alike, l)
+		}
+	}
+	if len(same) == 0 {
+		same, only = alike, pattern.Glob
+	}
+	for _, l := range same {
+		t.purgeAndRepeat(l, only, keepStale)
+	}
+}
