@@ -26,6 +26,7 @@ func (c *Config) completeUpstream(f *faults) {
 		f.add("upstream.dead_after", "must be at least upstream.timeout (%v)", u.Timeout)
 	}
 	c.completeClientTLS(f, "upstream.tls", u.TLS)
+	c.parseReplica(f)
 }
 
 // inheritDatabase makes the URL's database that of the patterns which name none, since the application's URL has the same.

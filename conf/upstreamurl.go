@@ -35,6 +35,7 @@ var redisSchemes = map[string]transport{
 // redisURL is what a URL says. It may say one thing twice, but not in two ways.
 type redisURL struct {
 	faults *faults
+	path   string
 
 	db, user, password, family string
 	tls, verify, checkName     string // "true", "false", or unsaid
@@ -43,11 +44,27 @@ type redisURL struct {
 
 // splitUpstreamURL fills in the address, the credentials, the database and TLS from the URL.
 func (c *Config) splitUpstreamURL(f *faults) {
-	u, said := c.Upstream, &redisURL{faults: f}
+	u := c.Upstream
+	said := c.parseRedisURL(f, urlPath, u)
+	if said == nil {
+		return
+	}
+	said.applyTLS(u)
+	f.require(u.TLS == nil || u.Network != "unix", "upstream.tls", "cannot be used on a unix socket")
+	if _, byFlag := c.flags[urlPath]; !byFlag {
+		f.require(said.user == "" || u.Username == "" || said.user == u.Username, "upstream.username", "differs from the one in upstream.url")
+		f.require(said.password == "" || u.Password == "" || Secret(said.password) == u.Password, "upstream.password", "differs from the one in upstream.url")
+	}
+	u.Username, u.Password = cmp.Or(said.user, u.Username), cmp.Or(Secret(said.password), u.Password)
+}
+
+// parseRedisURL fills in the address and the database from u.URL, and returns the rest, or nil if it is no URL.
+func (c *Config) parseRedisURL(f *faults, path string, u *Upstream) *redisURL {
+	said := &redisURL{faults: f, path: path}
 	parsed, err := url.Parse(string(u.URL)) // its error quotes the URL
 	if err != nil || parsed.Fragment != "" || parsed.Opaque != "" {
-		f.add(urlPath, "%s", urlForm)
-		return
+		f.add(path, "%s", urlForm)
+		return nil
 	}
 	over, number := redisSchemes[parsed.Scheme], strings.Trim(parsed.Path, "/")
 	switch {
@@ -55,14 +72,14 @@ func (c *Config) splitUpstreamURL(f *faults) {
 		u.Network, u.Addr = "unix", c.resolve(parsed.Host+parsed.Path)
 	case (over == overTCP || over == overTLS) && parsed.Hostname() != "" && strings.Trim(number, "0123456789") == "":
 		u.Network, u.Addr = "tcp", net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), "6379"))
-		f.remoteAddress(urlPath, u.Addr)
+		f.remoteAddress(path, u.Addr)
 		said.database("the path", number)
 	case strings.Contains(parsed.Scheme, "sentinel"):
-		f.add(urlPath, "names Sentinels; list them in upstream.sentinel instead")
-		return
+		f.add(path, "names Sentinels; list them in upstream.sentinel instead")
+		return nil
 	default:
-		f.add(urlPath, "%s", urlForm)
-		return
+		f.add(path, "%s", urlForm)
+		return nil
 	}
 	if over == overTLS {
 		said.tls = "true"
@@ -74,13 +91,7 @@ func (c *Config) splitUpstreamURL(f *faults) {
 	if u.DB, _ = strconv.Atoi(said.db); over != overSocket {
 		u.Network += strings.TrimPrefix(said.family, "0")
 	}
-	said.applyTLS(u)
-	f.require(u.TLS == nil || over != overSocket, "upstream.tls", "cannot be used on a unix socket")
-	if _, byFlag := c.flags[urlPath]; !byFlag {
-		f.require(said.user == "" || u.Username == "" || said.user == u.Username, "upstream.username", "differs from the one in upstream.url")
-		f.require(said.password == "" || u.Password == "" || Secret(said.password) == u.Password, "upstream.password", "differs from the one in upstream.url")
-	}
-	u.Username, u.Password = cmp.Or(said.user, u.Username), cmp.Or(Secret(said.password), u.Password)
+	return said
 }
 
 var optionName = regexp.MustCompile(`^[A-Za-z][\w.-]{0,39}$`)
@@ -88,7 +99,7 @@ var optionName = regexp.MustCompile(`^[A-Za-z][\w.-]{0,39}$`)
 func (s *redisURL) readOptions(query string) {
 	options, err := url.ParseQuery(query)
 	if err != nil {
-		s.faults.add(urlPath, "%s", urlForm)
+		s.faults.add(s.path, "%s", urlForm)
 		return
 	}
 	for _, name := range slices.Sorted(maps.Keys(options)) {
@@ -96,11 +107,11 @@ func (s *redisURL) readOptions(query string) {
 			switch {
 			case s.option(name, value):
 			case value == "" || !optionName.MatchString(name) || strings.Contains(query, "@"): // it may be part of a password
-				s.faults.add(urlPath, "%s", urlForm)
+				s.faults.add(s.path, "%s", urlForm)
 			case strings.Contains(strings.ToLower(name), "timeout"):
-				s.faults.add(urlPath, "the option %s cannot be honoured; remove it, and see upstream.timeout and upstream.dead_after", name)
+				s.faults.add(s.path, "the option %s cannot be honoured; remove it, and see upstream.timeout and upstream.dead_after", name)
 			default:
-				s.faults.add(urlPath, "the option %s cannot be honoured; remove it, and use the fields of upstream", name)
+				s.faults.add(s.path, "the option %s cannot be honoured; remove it, and use the fields of upstream", name)
 			}
 		}
 	}
@@ -144,7 +155,7 @@ func (s *redisURL) option(name, value string) bool {
 
 func (s *redisURL) set(field *string, name, value string) {
 	if *field != "" && value != "" && *field != value {
-		s.faults.add(urlPath, "the option %s contradicts the rest of the URL", name)
+		s.faults.add(s.path, "the option %s contradicts the rest of the URL", name)
 	}
 	*field = cmp.Or(*field, value)
 }
@@ -152,7 +163,7 @@ func (s *redisURL) set(field *string, name, value string) {
 func (s *redisURL) oneOf(name, value string, choices ...string) bool {
 	ok := slices.Contains(choices, strings.ToLower(value))
 	if !ok {
-		s.faults.add(urlPath, "the option %s takes one of %s", name, strings.Join(choices, ", "))
+		s.faults.add(s.path, "the option %s takes one of %s", name, strings.Join(choices, ", "))
 	}
 	return ok
 }
@@ -167,9 +178,11 @@ func (s *redisURL) database(name, value string) {
 	if n, err := strconv.ParseUint(value, 10, 31); err == nil {
 		s.set(&s.db, name, strconv.FormatUint(n, 10))
 	} else if value != "" {
-		s.faults.add(urlPath, "%s is not the number of a database", name)
+		s.faults.add(s.path, "%s is not the number of a database", name)
 	}
 }
+
+func (s *redisURL) hasTLSOptions() bool { return s.verify+s.checkName+s.ca+s.cert+s.key != "" }
 
 // applyTLS never lets a demand for TLS, or for its checks, go unmet.
 func (s *redisURL) applyTLS(u *Upstream) {
@@ -179,7 +192,7 @@ func (s *redisURL) applyTLS(u *Upstream) {
 	}
 	t := u.TLS
 	if t == nil {
-		f.require(s.verify+s.checkName+s.ca+s.cert+s.key == "", urlPath, "has an option for TLS, which it does not use; begin it with rediss://")
+		f.require(!s.hasTLSOptions(), s.path, "has an option for TLS, which it does not use; begin it with rediss://")
 		return
 	}
 	merge := func(field *string, name, value string) {
@@ -192,8 +205,8 @@ func (s *redisURL) applyTLS(u *Upstream) {
 	merge(&t.Cert, "cert", s.cert)
 	merge(&t.Key, "key", s.key)
 	t.InsecureSkipVerify = t.InsecureSkipVerify || s.verify == "false"
-	f.require(!t.InsecureSkipVerify || s.verify != "true" && s.checkName != "true", urlPath,
+	f.require(!t.InsecureSkipVerify || s.verify != "true" && s.checkName != "true", s.path,
 		"asks for the certificate to be checked, which ssl_cert_reqs=none, skip_verify or upstream.tls.insecure_skip_verify turns off")
-	f.require(t.InsecureSkipVerify || s.checkName != "false" || t.ServerName != "", urlPath,
+	f.require(t.InsecureSkipVerify || s.checkName != "false" || t.ServerName != "", s.path,
 		"the option ssl_check_hostname cannot be turned off; set upstream.tls.server_name to a name that the certificate covers")
 }

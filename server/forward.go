@@ -122,7 +122,7 @@ func newForwarded(s *session, r *request) *forwarded {
 	f := forwardedPool.Get().(*forwarded)
 	f.s, f.amend, f.Whole, f.logged = s, r.amend, r.amend != nil, r.writes()
 	f.DB, f.Proto, f.Kind, f.As = s.db, s.proto, r.kind(), loginFor(s, r)
-	if len(r.keys) == 0 {
+	if f.Nearby = nearbyKeys(s, r); len(r.keys) == 0 {
 		f.goTo(s.tiers.Redis.Anywhere())
 	} else {
 		f.goTo(s.tiers.Redis.PlaceOf(view(r.args[r.keys[0]])))

@@ -26,6 +26,7 @@ var (
 func (c *Client) Do(done Notifier, parts ...*Command) error {
 	if sole := parts[0]; len(parts) == 1 {
 		sole.Large = sole.Large || len(sole.Wire) >= upstream.LargeRequest || c.t.largeReplies.any() && c.t.largeReplies.has(c.t.hashOfStart(sole))
+		sole.Large = sole.Large && !sole.needsReplica()
 	}
 	if err := c.Reserve(parts...); err != nil {
 		return err
@@ -75,6 +76,9 @@ func (c *Client) Send(cmd *Command, done Notifier) {
 	if cmd.AsUser() { // it may wait for its fences
 		c.End()
 	}
+	if cmd.Nearby != nil && cmd.OutOfLine() {
+		cmd.goNearby()
+	}
 	cmd.host = c.caller.host
 	c.t.forward(cmd, c.account, done)
 }
@@ -101,6 +105,9 @@ func (c *Client) Stream(key local.Key, proto resp.Protocol, account *quota.Accou
 	var ok bool
 	if get.Ticket, ok = own.Take(&get.Need); !ok {
 		return Result{}, nil, ErrNoDescriptor
+	}
+	if get.Nearby = c.t.nearby(key); get.needsReplica() {
+		get.goNearby()
 	}
 	var answered WaitGroup
 	answered.Add(1)

@@ -69,10 +69,10 @@ func (t redisL2) lookUp(f *flight) {
 	switch {
 	case !f.loads && t.awaitsDelete(f.key, f.binding):
 		f.finish(noSuchKey, nil)
-	case f.binding != nil && !f.trustsRedis():
+	case f.binding != nil && !f.trustsRedis() && !f.replicaStandsIn():
 		f.fromRedis(nil)
 	default:
-		f.link.Read(&f.call, f.key.Name(), f.want)
+		f.link.Read(f.reader(), &f.call, f.key.Name(), f.want)
 	}
 }
 

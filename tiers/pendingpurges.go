@@ -135,6 +135,7 @@ func (ps *pendingPurges) try(ctx context.Context, p *pendingPurge) (scanned bool
 	if !ps.scan(ctx, &p.purge) {
 		return false
 	}
+	ps.redis.MarkEverything() // before Redis is trusted again, since a replica may still have the keys
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	active := slices.DeleteFunc(slices.Clone(ps.pending()), func(other *pendingPurge) bool { return other == p })

@@ -33,6 +33,8 @@ type Request struct {
 	Stay bool
 	// Unsent says that Redis is down, and the request is not to wait for it.
 	Unsent bool
+	// Nearby is the keys of a read that a replica could answer: see AppendNearby.
+	Nearby []upstream.Bucket
 	// Asked has a Question if the reply is to be kept.
 	Asked Asked
 	Changes

@@ -16,6 +16,8 @@ type ownValue struct {
 	link    *upstream.Link
 	guard   *guard
 	reports uint32 // the guard's, before the command was sent
+	// unapplied says that a write never reached Redis: see notApplied.
+	unapplied bool
 }
 
 // guardValue comes before the command is sent.
@@ -63,12 +65,15 @@ func (c *Command) storeValue() (stored bool) {
 
 	g.shard.Lock()
 	reports := g.reports - c.reports
-	if stored = stored && !g.detached && reports <= 1; stored {
+	// A replica may apply this SET and any later writes at once, so no report is taken for its echo.
+	// See TestOneReportOfASetAndALaterWriteIsNoEcho.
+	echoes := !c.link.ReportsLate()
+	if stored = stored && !g.detached && (reports == 0 || echoes && reports == 1); stored {
 		g.shard.detach(g.key)
 		old := c.t.L1.Peek(g.key)
 		if e := c.t.L1.Put(g.key, c.Value, facts, refreshAt); e != nil {
 			c.t.L1.Succeed(old, e)
-			e.MarkSet(reports == 0 && hearing == upstream.Complete)
+			e.MarkSet(echoes && reports == 0 && hearing == upstream.Complete)
 		}
 	}
 	g.release()

@@ -99,6 +99,9 @@ type Ticket struct {
 	kind Kind // Write for any command in line
 }
 
+// OutOfLine reports a read that follows none of its client's, and that every later write waits for.
+func (t Ticket) OutOfLine() bool { return t.kind == Read }
+
 // InLine reports that a forwarded read would follow earlier commands.
 func (r *Router) InLine() bool { return r.inLine > 0 }
 

@@ -35,6 +35,7 @@ type Call struct {
 	// Rest, if set, follows the last reply, of which the Receiver got only the start.
 	Rest *Rest
 
+	by        *pipe      // which has answered it
 	queued    local.Time // at its first Send
 	redirects uint8
 	written   bool

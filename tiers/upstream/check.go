@@ -28,6 +28,9 @@ func Check(ctx context.Context, cfg *conf.Config, patterns []*loader.Loader, rep
 		return
 	}
 	r, err := New(cfg.Upstream, nil, nil, slog.New(slog.DiscardHandler))
+	if replica := cfg.Replica(); err == nil && replica != nil {
+		err = r.UseReplica(replica)
+	}
 	if err != nil {
 		report(check.Result{What: "upstream.tls", Err: err, Remedy: "Name PEM files that this user can read."})
 		return
@@ -38,9 +41,14 @@ func Check(ctx context.Context, cfg *conf.Config, patterns []*loader.Loader, rep
 		report(check.Result{What: fmt.Sprintf("upstream.url names database %d", db), Note: "That is the default db of loaders and computed patterns. " +
 			"Clients begin in database 0, as on Redis, so keep the number in their URLs."})
 	}
+	var master replication
 	for _, addr := range r.checkMasters(ctx, report) {
 		c := &checker{redis: r, patterns: patterns, addr: addr, report: report}
 		c.run(ctx)
+		master = c.replication
+	}
+	if r.replica != nil {
+		r.checkReplica(ctx, master, patterns, report)
 	}
 }
 
@@ -51,8 +59,9 @@ type checker struct {
 	addr     string
 	report   func(check.Result)
 
-	conn net.Conn
-	lost error
+	conn        net.Conn
+	lost        error
+	replication replication // if there is a replica
 }
 
 func (c *checker) result(what string, err error, remedy string) {
@@ -84,6 +93,9 @@ func (c *checker) run(ctx context.Context) {
 			remedy = "It has no CLIENT TRACKING with BCAST, so set upstream.tracking to false. A write made straight to Redis is then seen within l1.max_age."
 		}
 		c.result("allows CLIENT TRACKING", err, remedy)
+	}
+	if c.redis.replica != nil {
+		c.replication, _ = c.tryInfo()
 	}
 	c.tryShards()
 	for _, l := range c.patterns {
@@ -167,17 +179,18 @@ type need struct {
 	commands [][]string
 }
 
-func (c *checker) needs() []need {
-	reads := func(key string) [][]string {
-		return [][]string{
-			{"GET", key}, {"PTTL", key}, {"EVAL_RO", "return", "1", key}, {"TYPE", key},
-			{"HLEN", key}, {"MEMORY", "USAGE", key}, {"HGETALL", key}, {"HPTTL", key, "FIELDS", "1", "field"},
-		}
+func copyingReads(key string) [][]string {
+	return [][]string{
+		{"GET", key}, {"PTTL", key}, {"EVAL_RO", "return", "1", key}, {"TYPE", key},
+		{"HLEN", key}, {"MEMORY", "USAGE", key}, {"HGETALL", key}, {"HPTTL", key, "FIELDS", "1", "field"},
 	}
+}
+
+func (c *checker) needs() []need {
 	// Which plain keys clients use is unknown, so one of ours stands for them.
 	needs := []need{
 		{"lists its commands", "", [][]string{{"COMMAND"}}},
-		{"allows the reads that make copies", ourPrefix + "*", reads(ourPrefix + "check")},
+		{"allows the reads that make copies", ourPrefix + "*", copyingReads(ourPrefix + "check")},
 	}
 	if c.redis.cfg.Tracking || len(c.patterns) > 0 {
 		needs = append(needs, need{"lets the node subscribe, which limits what it queues for a node that does not read", ourPrefix + "*", [][]string{
@@ -196,7 +209,7 @@ func (c *checker) needs() []need {
 	}}, need{"allows purges", ourPrefix + "*", [][]string{{"SCAN", "0"}, {"UNLINK", fence}}})
 	for _, l := range c.patterns {
 		key := sampleKey(l)
-		commands := append(reads(key), [][]string{
+		commands := append(copyingReads(key), [][]string{
 			{"EVAL", "return", "1", key}, {"EXISTS", key}, {"DUMP", key}, {"SET", key, "1"}, {"PEXPIRE", key, "1"}, {"DEL", key}, {"UNLINK", key},
 		}...)
 		commands = append(commands, map[conf.Format][][]string{

@@ -32,7 +32,9 @@ type demotion struct {
 // demotedNews tells other nodes, in place of a Sentinel's claim, that the address has a new master.
 var demotedNews = resp.AppendCommand(nil, "demoted")
 
-func (r *Redis) hasOneAddress() bool { return r.cfg.Sentinel == nil && !r.Clustered() }
+func (r *Redis) hasOneAddress() bool {
+	return r.cfg.Sentinel == nil && !r.Clustered() && r.replicaOf == nil
+}
 
 func (l *Link) followsRole() bool { return l.db == 0 && l.master.redis.hasOneAddress() }
 
@@ -137,7 +139,7 @@ func (f *feed) askIfReached(p *pipe, allowed bool, answer func(reached, known bo
 	f.mu.Lock()
 	conn, wire := f.pipe, resp.AppendCommand(nil, "PUBSUB", "SHARDNUMSUB", f.channel)
 	f.mu.Unlock()
-	if conn == nil || !allowed {
+	if conn == nil || conn.master != f.master || !allowed {
 		answer(false, false)
 		return
 	}

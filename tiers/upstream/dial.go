@@ -110,7 +110,12 @@ func (p *pipe) shakeHands(conn net.Conn, login Login) error {
 	if p.db != 0 {
 		commands = append(commands, []string{"SELECT", strconv.Itoa(p.db)})
 	}
-	required := len(commands)
+	required, forReplica := len(commands), p.replicaHandshake()
+	commands = append(commands, forReplica...)
+	ofFeed := len(commands)
+	if r.replicaOf != nil {
+		required = ofFeed
+	}
 	if f != nil {
 		commands = append(commands, f.handshake()...)
 	}
@@ -134,7 +139,10 @@ func (p *pipe) shakeHands(conn net.Conn, login Login) error {
 		}
 	}
 	if f != nil {
-		f.shookHands(replies[required:])
+		f.shookHands(replies[ofFeed:])
+	}
+	if forReplica != nil {
+		p.reached(replies[ofFeed-len(forReplica)])
 	}
 	if p.master.retired() {
 		return errRetired

@@ -34,6 +34,3 @@ func (d *distance) add(roundTrip time.Duration) (undecided bool) {
 
 // Distant reports that every recent heartbeat to the master has taken 5 ms or more.
 func (l *Link) Distant() bool { return l.distance.far.Load() }
-
-// ReadsNearby reports that the link's reads go to a replica.
-func (l *Link) ReadsNearby() bool { return false }

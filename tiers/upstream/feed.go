@@ -46,6 +46,7 @@ type feed struct {
 	channel string // which only this connection is subscribed to
 
 	pinged     local.Time // when the unanswered heartbeat left, or 0
+	covered    local.Time // its answer follows the reports of the writes before this
 	freshUntil local.Time
 	behind     int      // ticks since it left, in which reports arrived
 	reported   bool     // since the last tick
@@ -69,11 +70,13 @@ func (f *feed) run() {
 	for pause := time.Duration(0); !m.retired(); {
 		var retry <-chan time.Time
 		if !m.down() {
-			p := m.newPipe(0, resp.RESP3)
+			p := m.reporter().newPipe(0, resp.RESP3)
 			p.keeper = f
 			cause := p.run()
 			if pause = nextPause(pause, p); errors.Is(cause, errElsewhere) {
 				pause = time.Second
+			} else if errors.Is(cause, errMoved) {
+				pause = 0
 			}
 			retry = time.After(pause)
 		}
@@ -178,6 +181,10 @@ func (f *feed) connected(p *pipe) {
 	f.ask(false)
 	f.ping()
 	f.mu.Unlock()
+	if f.misplaced(p) {
+		p.close(errElsewhere)
+		return
+	}
 	for _, l := range *f.master.links.Load() {
 		l.pair()
 	}
@@ -224,6 +231,9 @@ func (f *feed) tick(p *pipe, _ time.Duration) error {
 	if p.began == 0 {
 		return nil
 	}
+	if f.misplaced(p) {
+		return errMoved
+	}
 	f.mu.Lock()
 	if f.notePause(); f.pinged != 0 && f.reported {
 		f.behind++
@@ -266,6 +276,9 @@ func (f *feed) ping() {
 		return
 	}
 	f.pinged, f.behind, f.waiting, f.queued = local.Now(), 0, f.queued, nil
+	if f.covered = f.pinged; f.pipe.master != f.master {
+		f.covered = min(f.pinged, f.master.redis.replica.standing.Load().caughtUp)
+	}
 	f.pipe.Send(&Call{Wire: ping, Count: 1, Receiver: ReceiverFunc(func(_ []resp.Value, err error) {
 		if err == nil { // even an error reply comes in its turn
 			f.ponged()
@@ -279,7 +292,7 @@ func (f *feed) ponged() {
 	if f.pinged >= f.pausedAt {
 		f.pausedAt = 0
 	}
-	f.pinged, f.freshUntil, f.waiting = 0, f.pinged.Add(f.master.redis.cfg.Timeout), nil
+	f.pinged, f.freshUntil, f.waiting = 0, f.covered.Add(f.master.redis.cfg.Timeout), nil
 	f.vouchForAll()
 	for _, p := range *f.prefixes.Load() {
 		p.recent = 0
@@ -292,6 +305,8 @@ func (f *feed) ponged() {
 }
 
 // AfterReports runs then once no copy is fresh that a write acknowledged before now has outdated. then never blocks.
+// Before a replica that covers only the writes that it has applied: see AfterReplica. A later report removes a copy that is
+// made of a fill, which costs one read of the replica.
 func (m *Master) AfterReports(then func()) {
 	f := m.feed
 	f.mu.Lock()
@@ -330,7 +345,7 @@ func (f *feed) vouchFor(l *Link) {
 	}
 }
 
-func (f *feed) pushed(push resp.Value) {
+func (f *feed) pushed(from *pipe, push resp.Value) {
 	parts, r := push.Elements(), f.master.redis
 	switch {
 	case len(parts) == 3 && parts[2].Kind() == '$' && parts[1].String() == noticeChannel:
@@ -339,9 +354,20 @@ func (f *feed) pushed(push resp.Value) {
 		}
 	case len(parts) != 2 || string(parts[0].Bytes()) != "invalidate":
 	case parts[1].IsNull():
+		if from.master == f.master {
+			r.MarkEverything()
+		} else { // it may be loading another master's data
+			r.replica.doubt()
+		}
 		r.events.Flushed()
 	default:
-		f.changed(parts[1].Elements())
+		keys := parts[1].Elements()
+		if from.master == f.master && r.replica != nil { // a value that is known to be replaced must not come back from there
+			for _, key := range keys {
+				r.Mark(key.String())
+			}
+		}
+		f.changed(keys)
 		f.countReports(len(push))
 	}
 }

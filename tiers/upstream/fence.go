@@ -155,6 +155,11 @@ func (l *Link) Take(fences []*Fence, life time.Duration) {
 // Fill stores the content of fences that are held.
 func (l *Link) Fill(fences []*Fence) {
 	l.runScript(fences, l.master.redis.encodeFill, (*Fence).filled)
+	for _, f := range fences { // so that the owner never dates the row that it has replaced
+		if f.Outcome == Stored && f.digest != nil {
+			l.master.redis.Mark(f.Name)
+		}
+	}
 }
 
 // runScript gives each fence its part of the reply, unless Redis is down or stalls.

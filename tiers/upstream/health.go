@@ -124,7 +124,7 @@ func (l *Link) setDown(cause error) {
 		if remedy := remedyForConnecting(cause, atRedis, ""); remedy != "" {
 			log = log.With("remedy", remedy)
 		}
-		log.Warn("Redis is down", "addr", l.master.addr, "db", l.db, "cause", text)
+		log.Warn(r.title()+" is down", "addr", l.master.addr, "db", l.db, "cause", text)
 	}
 	if changed {
 		r.events.Down()
@@ -153,7 +153,7 @@ func (l *Link) setUp(pinged local.Time) {
 		if l.db == 0 {
 			l.master.feed.masterIsUp()
 		}
-		r.log.Info("Redis is up", "addr", l.master.addr, "db", l.db)
+		r.log.Info(r.title()+" is up", "addr", l.master.addr, "db", l.db)
 		r.events.Up(l.wasLost)
 		l.wasLost = false
 		r.Changed.Notify()

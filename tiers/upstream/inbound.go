@@ -222,7 +222,7 @@ func (in *inbound) deliver(p *pipe) {
 			in.replies = append(in.replies, value)
 		default:
 			if f, ok := p.keeper.(*feed); ok {
-				f.pushed(value)
+				f.pushed(p, value)
 			}
 		}
 		from = end

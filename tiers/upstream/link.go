@@ -195,7 +195,7 @@ func (l *Link) lost(_ *pipe, cause error) {
 	l.began = 0
 	m.beginEpoch()
 	m.closeIdle()
-	if l.db == 0 { // the next dial may reach another server
+	if l.db == 0 && m.reporter() == m { // the next dial may reach another server
 		m.feed.close(cause)
 	}
 	if errors.Is(cause, errSilent) { // they may be making allowance for a large request

@@ -114,11 +114,23 @@ func (r *Redis) Configure(cfg *conf.Config) {
 	if cfg.Upstream == nil {
 		return
 	}
-	if err := r.readTLS(cfg.Upstream.TLS); err != nil { // they were sound a moment ago
+	if rp := r.replica; rp != nil {
+		rp.longestAlone.Store(int64(cfg.L1.StaleIfError))
+		rp.server.redis.Configure(cfg)
+	}
+	if err := r.readTLS(r.partOf(cfg).TLS); err != nil { // they were sound a moment ago
 		r.log.Error("the files of upstream.tls cannot be read, so the old ones stay in use", "cause", err)
 	}
-	next := credentialsOf(cfg.Upstream, cfg)
+	next := credentialsOf(r.partOf(cfg), cfg)
 	r.replaced(r.keyring.now.Swap(next), next)
+}
+
+// partOf is what a configuration says of this server. It has no address if that is nothing.
+func (r *Redis) partOf(cfg *conf.Config) *conf.Upstream {
+	if r.replicaOf != nil {
+		return cmp.Or(cfg.Replica(), new(conf.Upstream))
+	}
+	return cfg.Upstream
 }
 
 // replaced keeps the borrowed connections of an old login from being lent again.
@@ -165,8 +177,8 @@ func (r *Redis) reread(since local.Time) {
 	k.read = local.Now()
 	old := k.now.Load()
 	cfg, err := old.source.Reread()
-	if err == nil && cfg.Upstream.Addr != r.cfg.Addr {
-		err = errors.New("upstream.url names another server now, which takes a restart")
+	if err == nil && r.partOf(cfg).Addr != r.cfg.Addr {
+		err = errors.New("upstream.url or upstream.replica names another server now, which takes a restart")
 	}
 	if err != nil && !k.failed {
 		r.log.Warn("the secrets cannot be read again after a refused login", "cause", err)
@@ -174,7 +186,7 @@ func (r *Redis) reread(since local.Time) {
 	if k.failed = err != nil; k.failed {
 		return
 	}
-	next := credentialsOf(cfg.Upstream, old.source)
+	next := credentialsOf(r.partOf(cfg), old.source)
 	for at, login := range next.logins {
 		// A file is empty while it is being rewritten, and with no password the node would let any client in.
 		if login.Password == "" {

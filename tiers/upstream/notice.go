@@ -49,7 +49,7 @@ func (l *Link) pair() {
 	}
 	switch {
 	case conn == nil || conn == asked || !r.cfg.Tracking:
-	case r.Clustered() || f.unlimited.Load():
+	case r.Clustered() || f.unlimited.Load() || conn.master != l.master: // for a replica, see feed.misplaced
 		l.paired(conn, own)
 	default:
 		wire := resp.AppendCommand(nil, r.publishCommand(), channel, "")
@@ -101,5 +101,5 @@ func (l *Link) listens() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.vouchFor(l)
-	return f.pipe != nil && l.pairedWith == f.pipe
+	return f.pipe != nil && l.pairedWith == f.pipe && f.pipe.master == l.master.reporter()
 }

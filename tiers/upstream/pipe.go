@@ -68,10 +68,11 @@ type pipe struct {
 	loggedIn   atomic.Pointer[Login]
 	renewAfter atomic.Int64 // a local.Time
 
-	id       atomic.Int64         // Redis's number for the connection
-	uploaded atomic.Int64         // bytes of the oldest call that went ahead of it
-	next     atomic.Pointer[pipe] // see successor
-	stalled  atomic.Bool          // a call has waited the timeout
+	server   atomic.Pointer[string] // see runID
+	id       atomic.Int64           // Redis's number for the connection
+	uploaded atomic.Int64           // bytes of the oldest call that went ahead of it
+	next     atomic.Pointer[pipe]   // see successor
+	stalled  atomic.Bool            // a call has waited the timeout
 	work     chan struct{}
 	joined   chan struct{} // a call has been queued
 	ready    chan struct{} // closed once it is connected
@@ -284,7 +285,7 @@ func (p *pipe) dequeue(call *Call) {
 
 func (p *pipe) answer(call *Call, replies []resp.Value) {
 	p.dequeue(call)
-	call.Sent, call.Dialled = max(call.Sent, p.began), p.made
+	call.Sent, call.Dialled, call.by = max(call.Sent, p.began), p.made, p
 	for _, reply := range replies {
 		if reply.IsError() && p.refused(call, reply) {
 			return

@@ -9,10 +9,10 @@ import (
 	"tiercache/tiers/value"
 )
 
-// Read sends call as a read of the key.
-func (l *Link) Read(call *Call, name string, want value.Want) {
+// Read sends call as a read of the key, on the link or on its Nearby.
+func (l *Link) Read(via Sender, call *Call, name string, want value.Want) {
 	call.Wire, call.Count = l.appendRead(make([]byte, 0, 2*len(name)+48), name, want)
-	l.Send(call)
+	via.Send(call)
 }
 
 func (l *Link) appendRead(wire []byte, name string, want value.Want) (_ []byte, commands int) {
@@ -36,6 +36,8 @@ type Lookup struct {
 	Want value.Want
 	// Largest, unless 0, is as for a Call.
 	Largest int
+	// Nearby lets a replica answer, which may lack a fill.
+	Nearby bool
 	// Found stays nil if Redis does not say what it holds.
 	Found *Found
 
@@ -52,7 +54,7 @@ func (l *Link) ReadAll(lookups []*Lookup, untilDead bool) {
 			call.Wire, k.commands = l.appendRead(call.Wire, k.Name, k.Want)
 			call.Count, call.Largest = call.Count+k.commands, call.Largest+k.Largest
 		}
-		calls[i] = begin(l, call, onStall(!untilDead))
+		calls[i] = begin(l.senderFor(group), call, onStall(!untilDead))
 	}
 	for i, group := range groups {
 		if <-calls[i].done; calls[i].err != nil {
@@ -66,6 +68,17 @@ func (l *Link) ReadAll(lookups []*Lookup, untilDead bool) {
 			replies = replies[k.commands:]
 		}
 	}
+}
+
+func (l *Link) senderFor(lookups []*Lookup) Sender {
+	if l.master.redis.replica == nil || slices.ContainsFunc(lookups, func(k *Lookup) bool { return !k.Nearby }) {
+		return l
+	}
+	keys := make([]Bucket, len(lookups))
+	for i, k := range lookups {
+		keys[i] = BucketOf(k.Name)
+	}
+	return l.Nearby(keys)
 }
 
 // Found is what a read found. Its slices alias the replies.

@@ -53,6 +53,10 @@ type Redis struct {
 	events Events
 	log    *slog.Logger
 
+	// replica is upstream.replica, or nil. replicaOf is set in the Redis that stands for that.
+	replica   *replica
+	replicaOf *Redis
+
 	keyring  keyring
 	refusals refusals
 	shards   shards
@@ -112,6 +116,9 @@ func (r *Redis) Start() {
 	case r.cfg.Sentinel != nil:
 		r.followSentinels()
 	}
+	if r.replica != nil {
+		r.spawn(r.replica.run)
+	}
 	r.awaitServerInfo()
 }
 
@@ -120,6 +127,10 @@ func (r *Redis) Close() {
 	r.spawnMu.Lock()
 	r.cancel()
 	r.spawnMu.Unlock()
+	if rp := r.replica; rp != nil && r.routes.Load() != nil {
+		rp.server.redis.Close()
+		rp.update(func(local.Time) {}) // which ends the waits
+	}
 	r.running.Wait()
 }
 
@@ -132,6 +143,14 @@ func (r *Redis) spawn(f func()) {
 		return
 	}
 	r.running.Go(f)
+}
+
+// title is the server's name in the log.
+func (r *Redis) title() string {
+	if r.replicaOf != nil {
+		return "the replica"
+	}
+	return "Redis"
 }
 
 // Clustered reports a Redis Cluster, where one command's keys must share a slot.

@@ -83,7 +83,13 @@ func (l *Link) Erase(names []string) error {
 	if err := l.Unlink(fences); err != nil {
 		return err
 	}
-	return l.Unlink(names)
+	if err := l.Unlink(names); err != nil {
+		return err
+	}
+	for _, name := range names {
+		l.master.redis.Mark(name)
+	}
+	return nil
 }
 
 // Unlink deletes keys of any slots, and waits until Redis has.

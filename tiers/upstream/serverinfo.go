@@ -73,6 +73,6 @@ func (r *Redis) awaitServerInfo() {
 	defer cancel()
 	r.Changed.Await(ctx, func() bool {
 		m := r.AnyMaster()
-		return m.down() || r.Catalog() != nil && (!r.cfg.Tracking || m.Link(0).listens())
+		return m.down() || r.Catalog() != nil && (r.replica == nil || r.replica.hasVerdict()) && (!r.cfg.Tracking || m.Link(0).listens())
 	})
 }

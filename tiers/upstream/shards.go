@@ -79,7 +79,7 @@ func isCrossSlot(reply resp.Value) bool {
 // explore asks once on each connection, since the address may lead to another service by now.
 func (l *Link) explore() {
 	r, p := l.master.redis, l.copies.pipe.Load()
-	if l.db != 0 || r.Clustered() || r.shards.asked.Swap(p) == p {
+	if l.db != 0 || r.Clustered() || r.replicaOf != nil || r.shards.asked.Swap(p) == p {
 		return
 	}
 	p.Send(&Call{Wire: resp.AppendCommand(nil, acrossShards...), Count: 1, Stay: true, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {

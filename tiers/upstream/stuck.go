@@ -47,7 +47,7 @@ func (f *feed) countReports(bytes int) {
 }
 
 func (f *feed) lookForStuckFeeds() {
-	s, link := &f.stuck, f.master.Link(0)
+	s, link := &f.stuck, f.master.reporter().Link(0)
 	next := s.next.Load()
 	if int64(local.Now()) < next || link.Down() || !s.next.CompareAndSwap(next, int64(local.Never)) {
 		return

@@ -35,6 +35,7 @@ func (l *Link) lookForSwaps(p *pipe) {
 		_, stats, _ := strings.Cut(replies[0].String(), "cmdstat_swapdb:")
 		count, _, _ := strings.Cut(stats, ",")
 		if s.known && count != s.count && count != "" {
+			r.MarkEverything()
 			r.events.Flushed()
 		}
 		s.known, s.count = true, count

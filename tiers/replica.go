@@ -1,0 +1,186 @@
+package tiers
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"tiercache/cluster"
+	"tiercache/conf"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+)
+
+// What upstream.replica adds to the two paths. A write marks its keys on each node just before it
+// invalidates them, and a read looks at the markers once it holds its guard. So either the
+// read goes to the master, or its guard is detached and its reply is neither joined nor kept.
+
+// notApplied is the kind of invalidation of a plain key whose write never reached Redis. It leaves no marker, or a
+// client that kept trying in an outage would take its keys from the replica's readers. Older nodes take it for noFence.
+const notApplied byte = 4
+
+// useReplica comes before the upstream is configured.
+func (t *Tiers) useReplica(cfg *conf.Config) error {
+	replica := cfg.Replica()
+	if replica == nil {
+		return nil
+	}
+	t.Peers.Register(cluster.Replica, cluster.Service{
+		Handover: func() []byte { return encodeMarkers(t.Redis.Markers()) },
+		CatchUp:  func(_ string, handover []byte, missedNotes bool) { t.inheritMarkers(handover, missedNotes) },
+	})
+	return t.Redis.UseReplica(replica)
+}
+
+// mark comes before the command's keys are invalidated on this node.
+func (c *Command) mark() {
+	redis := c.t.Redis
+	if !redis.HasReplica() {
+		return
+	}
+	c.unapplied = c.Failed && string(c.Reply) == string(ErrNotApplied)
+	if c.changedNothing() {
+		return
+	}
+	if c.Flush {
+		redis.MarkEverything()
+	}
+	for _, k := range c.keys {
+		if !c.unapplied || k.binding != nil {
+			redis.Mark(k.key.Name())
+		}
+	}
+}
+
+// markNoted comes before another node's note is applied.
+func (t *Tiers) markNoted(note []byte) {
+	if !t.Redis.HasReplica() {
+		return
+	}
+	switch d := (decoder{rest: note}); byte(d.number()) {
+	case noteFlush:
+		t.Redis.MarkEverything()
+	case noteChange:
+		if n := d.change(); !d.bad {
+			t.Redis.Mark(n.key.Name())
+		}
+	case noteInvalidate:
+		decodeInvalidations(d.rest, func(key local.Key, kind byte) {
+			if kind != notApplied {
+				t.Redis.Mark(key.Name())
+			}
+		})
+	}
+}
+
+// AppendNearby appends a key's bucket, and reports whether a replica could answer for the key. It keeps no reference to name.
+//
+// It cannot for a key whose writes leave no marker: one that is never invalidated, or a blocking move's
+// destination. Nor can it while the node is out of step, and so may lack markers.
+func (t *Tiers) AppendNearby(keys []upstream.Bucket, name string) (_ []upstream.Bucket, ok bool) {
+	if !t.Redis.HasReplica() || !cacheable(name) || t.destinations.has(name) || !t.inStep() {
+		return nil, false
+	}
+	return append(keys, upstream.BucketOf(name)), true
+}
+
+// nearby is AppendNearby for one key, and nil in place of false.
+func (t *Tiers) nearby(key local.Key) []upstream.Bucket {
+	keys, _ := t.AppendNearby(nil, key.Name())
+	return keys
+}
+
+// reader is the way to Redis for one read of the flight's key. A fill leaves no marker, since a read that finds
+// no row turns to the owner, whose fence finds it. One that loads nothing has to ask the master.
+func (f *flight) reader() upstream.Sender {
+	if f.binding.queries() && !f.loads && !f.link.Down() {
+		return f.link
+	}
+	if keys := f.t.nearby(f.key); keys != nil {
+		return f.link.Nearby(keys)
+	}
+	return f.link
+}
+
+// replicaStandsIn reports a loader key that the replica answers for while the master is down.
+func (f *flight) replicaStandsIn() bool {
+	keys := f.t.nearby(f.key)
+	return keys != nil && !f.t.awaitsDelete(f.key, f.binding) && f.link.ReplicaServes(keys)
+}
+
+// needsReplica reports a read that only the replica can answer now. A large one then shares a connection to it.
+func (c *Command) needsReplica() bool {
+	if c.Nearby == nil {
+		return false
+	}
+	link := c.Master.Link(c.DB)
+	return link.Down() && link.ReplicaServes(c.Nearby)
+}
+
+func (c *Command) goNearby() { c.Through = c.Master.Link(c.DB).NearbyShared(c.Nearby, c.Proto) }
+
+func (t *Tiers) inheritMarkers(handover []byte, missedNotes bool) {
+	m, ok := decodeMarkers(handover)
+	// A node with no replica keeps none. Nor does one that has died, whose notes this one may have missed.
+	m.Everything = m.Everything || !ok
+	t.Redis.Inherit(m)
+	// The reports that stand in for missed invalidations may be far behind. See TestNodeThatLaggedInheritsTheMarkers.
+	if missedNotes && t.Redis.AnyMaster().Link(0).ReportsLate() {
+		t.outdate(local.Rule{Keys: func(key local.Key) bool {
+			_, marked := slices.BinarySearch(m.Buckets, upstream.BucketOf(key.Name()))
+			return marked || (m.Everything || m.Needs.Known()) && t.bindingOf(key) == nil
+		}})
+	}
+}
+
+func appendPosition(b []byte, at upstream.Position) []byte {
+	return binary.AppendUvarint(appendText(b, at.ID), uint64(at.Offset))
+}
+
+// position is unknown if it is left out, as by an older node.
+func (d *decoder) position() upstream.Position {
+	at := upstream.Position{ID: string(d.text()), Offset: int(d.number() << 1 >> 1)}
+	if d.bad {
+		return upstream.Position{}
+	}
+	return at
+}
+
+// encodeMarkers gives each bucket as its distance from the last.
+func encodeMarkers(m upstream.Markers) []byte {
+	var steps []byte
+	var last upstream.Bucket
+	for _, b := range m.Buckets {
+		steps, last = binary.AppendUvarint(steps, uint64(b-last)), b
+	}
+	return appendText(appendBool(appendDuration(appendPosition(appendPosition(nil, m.Has), m.Needs), m.Age), m.Everything), steps)
+}
+
+func decodeMarkers(encoded []byte) (_ upstream.Markers, ok bool) {
+	d := decoder{rest: encoded}
+	m := upstream.Markers{Has: d.position(), Needs: d.position(), Age: d.duration(), Everything: d.bool()}
+	steps := decoder{rest: d.text()}
+	for last := upstream.Bucket(0); steps.more(); m.Buckets = append(m.Buckets, last) {
+		last += upstream.Bucket(steps.count())
+	}
+	if d.bad || steps.bad {
+		return upstream.Markers{}, false
+	}
+	return m, true
+}
+
+// explainReplica says where a read of the key would go.
+func (t *Tiers) explainReplica(key local.Key) string {
+	stats := t.Redis.ReplicaStats()
+	keys := t.nearby(key)
+	state := fmt.Sprintf("%s, lag %v", stats.Addr, rounded(stats.Lag))
+	switch {
+	case keys != nil && t.link(key).ReplicaServes(keys):
+		return state + ", answers for this key"
+	case !stats.InUse:
+		return state + ", passed over: " + stats.Cause
+	case stats.AllMarked || t.Redis.Marked(key.Name()):
+		return state + ", may lack this key's last write, so the master answers"
+	}
+	return state + ", in use, but the master answers for this key now"
+}
