@@ -36,8 +36,11 @@ func (g Group) owner(key string, skip []string) *peer {
 		return nil
 	}
 	hash := xxhash.Sum64String(key)
-	var best *peer
-	highest := score(hash, v.seed)
+	return g.bestPeer(v, hash, score(hash, v.seed), skip)
+}
+
+// bestPeer is the peer with the highest score for a key's hash, or nil if none beats the given one.
+func (g Group) bestPeer(v *view, hash, highest uint64, skip []string) (best *peer) {
 	for _, p := range v.owners {
 		if s := score(hash, p.seed); s > highest && !slices.Contains(skip, p.name) && g.Includes(p.name) {
 			best, highest = p, s

@@ -1,6 +1,10 @@
 package cluster
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+)
 
 // Vetter judges how far other nodes are like this one. Without one, all are.
 type Vetter struct {
@@ -39,4 +43,12 @@ func (g Group) Owner(key string, passOver ...string) (node string, self bool) {
 		return p.name, false
 	}
 	return g.c.name, true
+}
+
+// Heir is the Owner that key would have without this node, or empty if there is none.
+func (g Group) Heir(key string, passOver ...string) (node string) {
+	if p := g.bestPeer(g.c.view.Load(), xxhash.Sum64String(key), 0, passOver); p != nil {
+		return p.name
+	}
+	return ""
 }

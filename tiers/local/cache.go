@@ -120,9 +120,7 @@ func allocated(size uint32) uint32 {
 	return (size + page - 1) / page * page
 }
 
-func (e *Entry) weight() uint32 {
-	return allocated(uint32(headerBytes)+uint32(e.keyLen)+e.size()) + otterOverhead
-}
+func (e *Entry) weight() uint32 { return uint32(Weight(e.Key(), int(e.size()))) }
 
 func (c *Cache) evicted(e *Entry, budget int64) {
 	c.evictions.Add(1)

@@ -83,6 +83,8 @@ const (
 	FieldsExpire
 	// Checked says that the value was that of its source at Born or later. See late.go.
 	Checked
+	// Borrowed copies come from another node, and end with the outage in which they came. Born is when they were asked for.
+	Borrowed
 )
 
 // If is m, or no mark.

@@ -112,7 +112,8 @@ func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
 		return e, true
 	}
 	staleUntil := source.staleUntil.load()
-	if staleUntil != 0 && e.Born >= max(r.ruledUntil, source.heardSince.load()) && (e.Loader != 0 || e.Kind != value.Absent && r.now < staleUntil) {
+	if staleUntil != 0 && e.Born >= max(r.ruledUntil, source.heardSince.load()) && (e.Loader != 0 || e.Kind != value.Absent && r.now < staleUntil) &&
+		(!e.Is(Borrowed) || e.Born >= source.lostAt.load()) {
 		return e, source.forever.Load()
 	}
 	return nil, false

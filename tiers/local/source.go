@@ -18,6 +18,7 @@ type Source struct {
 	heardSince atomicTime // an older copy has missed the changes of some time in which Redis was up
 	freshUntil atomicTime // when its last answered heartbeat runs out
 	staleUntil atomicTime // while it is down, when its plain copies run out; otherwise 0
+	lostAt     atomicTime // when this node last found it down
 
 	forever atomic.Bool // see Forever
 
@@ -25,7 +26,7 @@ type Source struct {
 	cache *Cache
 
 	mu      sync.Mutex
-	downAt  Time // 0 while it is up
+	downAt  Time // 0 while it is up; before lostAt if another node's copy was of an outage that began earlier
 	retired bool
 }
 
@@ -88,11 +89,36 @@ func (s *Source) Down(now Time) {
 	s.freshUntil.store(0)
 	if s.downAt == 0 {
 		s.downAt = now
+		s.lostAt.store(now)
 	}
+	s.countStaleness()
+}
+
+func (s *Source) countStaleness() {
 	if !s.retired {
 		s.staleUntil.store(s.downAt.Add(s.cache.staleIfError))
 	}
 }
+
+// Backdate has stale_if_error count from an earlier start of the link's present outage, if it has one.
+func (c *Cache) Backdate(id SourceID, began Time) {
+	s := &c.sources[id]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.downAt != 0 && began != 0 && began < s.downAt {
+		s.downAt = began
+		s.countStaleness()
+	}
+}
+
+// DownFor is how long the link's outage has lasted, as stale_if_error counts it, or 0.
+func (c *Cache) DownFor(id SourceID, now Time) time.Duration { return c.sources[id].downFor(now) }
+
+// WasUp reports that the link has ever been up.
+func (c *Cache) WasUp(id SourceID) bool { return c.sources[id].heardSince.load() != 0 }
+
+// Vouches reports that a copy which the link confirmed now would be fresh.
+func (c *Cache) Vouches(id SourceID) bool { return Now() < c.sources[id].freshUntil.load() }
 
 // Retire ends a link for good. Its keys have another master, which may well be up.
 func (s *Source) Retire(now Time) {
@@ -124,16 +150,18 @@ func (s *Source) downFor(now Time) time.Duration {
 }
 
 // MissedChanges reports that Redis has been reached again since the reports on the copy's key were broken off.
+// Of a borrowed copy's key there may never have been any.
 func (c *Cache) MissedChanges(e *Entry) bool {
 	s := &c.sources[e.Source]
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return e.Born < s.heardSince.load() || s.retired && e.Born < c.resumed.load()
+	return e.Born < s.heardSince.load() || s.retired && e.Born < c.resumed.load() ||
+		e.Is(Borrowed) && (s.downAt == 0 || e.Born < s.lostAt.load())
 }
 
 // Heard reports that Redis has told of every change to the copy's key, up to a moment ago.
 func (c *Cache) Heard(e *Entry) bool {
-	return Now() < c.sources[e.Source].freshUntil.load() && !c.MissedChanges(e)
+	return c.Vouches(e.Source) && !c.MissedChanges(e)
 }
 
 // Unbroken reports that the copy's link has heard of every change since it confirmed the copy.
