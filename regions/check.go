@@ -20,7 +20,7 @@ func Check(ctx context.Context, cfg *conf.Config, report func(check.Result)) {
 				f := faultOf(err)
 				result.Err, result.Remedy = fmt.Errorf("%s: %w", f.cause, err), f.remedy
 			} else {
-				result.What += fmt.Sprintf(": a round trip takes %v", roundTrip.Round(100*time.Microsecond))
+				result.What += fmt.Sprintf(": a round trip takes %v", roundTrip.Round(time.Microsecond))
 			}
 			report(result)
 		}

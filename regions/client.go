@@ -46,7 +46,7 @@ func connect(ctx context.Context, cfg *conf.Region, addr, sender string) (_ *cli
 			}
 			return conn, err
 		},
-		Protocol: 2, DisableIdentity: true, PoolSize: 1, MaxRetries: -1, DialerRetries: 1,
+		Protocol: 2, DisableIdentity: true, PoolSize: 1, PipelineMinIdleConns: -1, MaxRetries: -1, DialerRetries: 1,
 		ReadTimeout: silence, WriteTimeout: 10 * silence, // a backlog may meet back-pressure
 	})}
 	// go-redis would pause for a round trip each time that it gave the connection back to its pool.
