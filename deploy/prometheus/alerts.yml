@@ -98,6 +98,30 @@ groups:
           summary: 'The change stream of {{ $labels.database }} is over 5 seconds or watch_max_lag behind'
           description: Changed rows are served old for that long.
 
+      - alert: TiercacheRegionCutOff
+        expr: tiercache_region_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} cannot reach region {{ $labels.region }}'
+          description: Deletes wait for that region, which serves old values meanwhile. The node's log has the cause.
+
+      - alert: TiercacheRegionLagging
+        expr: max by (job, region) (tiercache_region_lag_seconds) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Deletes take over 5 seconds to reach region {{ $labels.region }}'
+          description: That region serves old values for so long. The nodes' logs say whether it refuses some.
+
+      - alert: TiercacheRegionBacklogLarge
+        expr: max by (job, region) (tiercache_region_backlog) > 50000 or sum by (job, region) (increase(tiercache_region_overflows_total[10m])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The backlog for region {{ $labels.region }} is near its bound, or has passed it'
+          description: Past 100,000 deletes a loader is purged in that region, whose database must then reload it.
+
       - alert: TiercacheMemberLagging
         expr: tiercache_members_lagging > 0
         for: 2m

@@ -175,6 +175,69 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'tiercache_region_up{job="t",instance="a",region="us"}', values: 0x30}
+    alert_rule_test:
+      - alertname: TiercacheRegionCutOff
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: 'a', job: 't', region: 'us'}
+            exp_annotations:
+              summary: a cannot reach region us
+              description: Deletes wait for that region, which serves old values meanwhile. The node's log has the cause.
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_region_up{job="t",instance="a",region="us"}', values: 1x30}
+    alert_rule_test: [{alertname: TiercacheRegionCutOff, eval_time: 20m}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_region_lag_seconds{job="t",instance="a",region="us"}', values: 9x30}
+    alert_rule_test:
+      - alertname: TiercacheRegionLagging
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: 't', region: 'us'}
+            exp_annotations:
+              summary: Deletes take over 5 seconds to reach region us
+              description: That region serves old values for so long. The nodes' logs say whether it refuses some.
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_region_lag_seconds{job="t",instance="a",region="us"}', values: 0.1x30}
+    alert_rule_test: [{alertname: TiercacheRegionLagging, eval_time: 20m}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_region_backlog{job="t",instance="a",region="us"}', values: 60000x30}
+    alert_rule_test:
+      - alertname: TiercacheRegionBacklogLarge
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: 't', region: 'us'}
+            exp_annotations:
+              summary: The backlog for region us is near its bound, or has passed it
+              description: Past 100,000 deletes a loader is purged in that region, whose database must then reload it.
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_region_overflows_total{job="t",instance="a",region="us"}', values: 0x15 1x15}
+    alert_rule_test:
+      - alertname: TiercacheRegionBacklogLarge
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: 't', region: 'us'}
+            exp_annotations:
+              summary: The backlog for region us is near its bound, or has passed it
+              description: Past 100,000 deletes a loader is purged in that region, whose database must then reload it.
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_region_backlog{job="t",instance="a",region="us"}', values: 100x30}
+    alert_rule_test: [{alertname: TiercacheRegionBacklogLarge, eval_time: 20m}]
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_region_overflows_total{job="t",instance="a",region="us"}', values: 1x30}
+    alert_rule_test: [{alertname: TiercacheRegionBacklogLarge, eval_time: 20m}]
+
+  - interval: 1m
+    input_series:
       - {series: 'tiercache_members_lagging{instance="a"}', values: 1x30}
     alert_rule_test:
       - alertname: TiercacheMemberLagging

@@ -51,7 +51,9 @@ func TestDashboardThroughARedisOutage(t *testing.T) {
 	t.Parallel()
 	const markup = `<img id="injected" src=x onerror="document.title='run'">`
 	redis := testbed.StartRedis(t)
-	node := testbed.StartNode(t, shopConfig(redis, stock(testbed.SQLite(t)))+`computed: {pages: {key: "page:<name:text>"}}`)
+	node := testbed.StartNode(t, shopConfig(redis, stock(testbed.SQLite(t)))+`    settle: 0s
+computed: {pages: {key: "page:<name:text>", settle: 0s}}
+regions: {us: {addrs: [`+testbed.StartNode(t, "").Addr+`]}}`)
 	node.WaitInfo("tiercache_upstream", "up")
 	p := openPage(t, "http://"+node.Admin+"/")
 	conn := node.Dial()
@@ -64,6 +66,7 @@ func TestDashboardThroughARedisOutage(t *testing.T) {
 	p.waitText("diagnosis", "All is well")
 	p.waitText("loaders", "product:<id:int>")
 	p.waitText("computed", "page:<name:text>")
+	p.waitText("regions", "usup0")
 	p.waitText("biggest", "page:homecomputed: pages")
 
 	redis.Kill()
@@ -136,6 +139,13 @@ func TestSentenceNamesTheChangeStream(t *testing.T) {
 	t.Parallel()
 	node := testbed.StartNode(t, shopConfig(testbed.StartRedis(t), stock(testbed.Postgres(t)))+"    watch: [{table: products, params: {id: id}}]\n")
 	waitDiagnosis(t, node.Admin, "The change stream of database shop is down (there is no publication named tiercache), so loader product", nil)
+}
+
+func TestSentenceNamesARegionThatIsCutOff(t *testing.T) {
+	t.Parallel()
+	node := testbed.StartNode(t, `computed: {pages: {key: "page:<name:text>", settle: 0s}}`+"\nregions: {us: {addrs: ["+testbed.FreeAddr(t)+"]}}")
+	node.Do("DEL", "page:a", "page:b")
+	waitDiagnosis(t, node.Admin, "Region us is cut off (it cannot be reached), so it may serve old values: its backlog is 2", nil)
 }
 
 func TestSentenceNamesALaggingNode(t *testing.T) {

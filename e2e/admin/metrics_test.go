@@ -23,7 +23,9 @@ func TestMetrics(t *testing.T) {
 	node := testbed.StartNode(t, shopConfig(redis, db)+`    bloom: {keys: SELECT id FROM products, verify_rate: 0}
     warm: {keys: SELECT id FROM products WHERE id = 1}
     watch: [{table: products, params: {id: id}}]
-computed: {pages: {key: "page:<name:text>"}}
+    settle: 0s
+computed: {pages: {key: "page:<name:text>", settle: 0s}}
+regions: {us: {addrs: [`+testbed.FreeAddr(t)+`]}}
 `)
 	node.WaitInfo("tiercache_upstream", "up")
 	waitReady(t, node)
@@ -53,6 +55,7 @@ computed: {pages: {key: "page:<name:text>"}}
 		`tiercache_watch_up{database="shop"} 1`,
 		`tiercache_answers_total{loader="pages",source="lease"} 1`+"\n",
 		`tiercache_computed_leases_total{pattern="pages"} 1`+"\n",
+		`tiercache_region_up{region="us"} 0`,
 		"tiercache_members 1",
 	)
 	lacks(t, metrics, "private-", "product:2")
@@ -79,7 +82,7 @@ computed: {pages: {key: "page:<name:text>"}}
 		names = append(names, found[1]+found[2])
 	}
 	for field := range node.Info() {
-		names = append(names, strings.Replace(strings.TrimPrefix(field, "tiercache_"), "_shop", "_NAME", 1))
+		names = append(names, regexp.MustCompile(`_(shop|us)$`).ReplaceAllString(strings.TrimPrefix(field, "tiercache_"), "_NAME"))
 	}
 	for _, name := range names {
 		if !strings.Contains(readFile(t, manual), "`"+name+"`") {

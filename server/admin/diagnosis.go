@@ -49,6 +49,7 @@ var findings = []struct {
 	{fault, streamTrouble},
 	{fault, laggingNode},
 	{fault, redisRefusing},
+	{fault, regionTrouble},
 	{notice, loadingTraffic},
 	{notice, discardedFills},
 	{notice, unfilledLeases},

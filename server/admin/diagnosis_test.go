@@ -47,6 +47,19 @@ func TestDiagnosis(t *testing.T) {
 		{"a Sentinel's refusal", func(st *status, _, _ *loaderStatus) { st.RefusedLogins = []refusedLogin{{"s1:26379", true}} }, fault,
 			"The Sentinel at s1:26379 refuses the node's login: correct the credentials in upstream.sentinel"},
 
+		{"a region that keeps up", func(st *status, _, _ *loaderStatus) {
+			st.Regions = []regionStatus{{Name: "us", Up: true, Backlog: 60, LagSeconds: 0.06}}
+		}, well, "All is well"},
+		{"a region that is cut off", func(st *status, _, _ *loaderStatus) {
+			st.Regions = []regionStatus{{Name: "us", Cause: "it does not answer", Backlog: 4200, LagSeconds: 90, Late: true}}
+		}, fault, "Region us is cut off (it does not answer), so it may serve old values: its backlog is 4,200, and 90 seconds old."},
+		{"a region that refuses some keys", func(st *status, _, _ *loaderStatus) {
+			st.Regions = []regionStatus{{Name: "us", Up: true, Cause: "its user may not", Backlog: 1}}
+		}, fault, "Region us refuses deletes (its user may not)"},
+		{"a region that is behind", func(st *status, _, _ *loaderStatus) {
+			st.Regions = []regionStatus{{Name: "us", Up: true, Backlog: 9000, LagSeconds: 7, Late: true}}
+		}, fault, "Region us is behind"},
+
 		{"a flood that the filter absorbs", func(_ *status, _, u *loaderStatus) {
 			u.Answers["bloom"], u.Absent, u.Filter.State = 4000, 33, bloom.Active
 		}, notice, "A flood of absent keys is hitting loader user: 4,233 a second, of which 33 reach the database."},

@@ -9,6 +9,7 @@ import (
 	"tiercache/conf"
 	"tiercache/loader"
 	"tiercache/loader/watch"
+	"tiercache/regions"
 	"tiercache/server"
 	"tiercache/tiers"
 	"tiercache/tiers/local"
@@ -34,6 +35,7 @@ type snapshot struct {
 	filters   []bloom.Stats
 	warmUps   []warm.Stats
 	streams   []watch.Stats
+	regions   []regions.Stats
 
 	members        []cluster.Member
 	budgetMembers  int
@@ -56,7 +58,7 @@ func (s *Server) snapshot() *snapshot {
 		Stats: t.Stats(), at: time.Now(), version: s.version, cfg: t.Config(), ready: s.node.Ready(),
 		refusedLogins: t.Redis.RefusedLogins(),
 		l1:            t.L1.Stats(), clients: s.clients.Stats(),
-		filters: s.node.FilterStats(), warmUps: s.node.WarmUpStats(), streams: s.node.StreamStats(),
+		filters: s.node.FilterStats(), warmUps: s.node.WarmUpStats(), streams: s.node.StreamStats(), regions: t.Regions.Stats(),
 		members: t.Peers.Members(), budgetMembers: t.Peers.BudgetMembers(), inStep: t.Peers.InStep(), cutOff: t.CutOff(),
 	}
 	set := t.Loaders()

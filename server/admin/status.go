@@ -30,6 +30,7 @@ type status struct {
 	Databases []databaseStatus `json:"databases"`
 	Loaders   []loaderStatus   `json:"loaders"`
 	Computed  []computedStatus `json:"computed"`
+	Regions   []regionStatus   `json:"regions"`
 	// OpenKeys counts the computed keys with an unanswered nil, in the whole cluster.
 	OpenKeys int            `json:"open_keys"`
 	Members  []memberStatus `json:"members"`
@@ -299,6 +300,9 @@ func (p span) status() *status {
 	}
 	for _, c := range now.computed {
 		st.Computed = append(st.Computed, p.computed(c))
+	}
+	for _, r := range now.regions {
+		st.Regions = append(st.Regions, p.region(r))
 	}
 	for _, m := range now.members {
 		st.Members = append(st.Members, memberStatus{m.Addr, m.Self, m.Lagging})

@@ -117,6 +117,17 @@ const computedColumns = [
   }).map(([event, title]) => [title, (c) => [figure(c.leases[event])]]),
 ];
 
+const regionState = (r) => (r.up ? (r.cause ? "refuses deletes" : r.late ? "behind" : "") : r.cause ? "cut off" : "connecting");
+
+const regionColumns = [
+  ["Region", (r) => [el("b", "", r.name)], true],
+  ["State", (r) => (regionState(r) ? [el("span", "fault", regionState(r)), el("small", "", r.cause)] : ["up"]), true],
+  ["Backlog", (r) => [figure(r.backlog)]],
+  ["Lag", (r) => [r.lag_seconds ? duration(r.lag_seconds) : "–"]],
+  ["Round trip", (r) => [r.up && r.round_trip_seconds ? duration(r.round_trip_seconds) : "–"]],
+  ["Sent a second", (r) => [figure(r.sent)]],
+];
+
 function table(columns, rows) {
   const cell = (row, [title, content, text]) => {
     const td = el("td", text && "text", ...content(row));
@@ -170,6 +181,7 @@ function draw(s) {
   fillCard("computed", s.computed.length, () => [table(computedColumns, s.computed)]);
   fill("open", figure(s.open_keys));
   fillCard("loaders", !onlyComputes(s), () => loaders(s));
+  fillCard("regions", s.regions.length, () => [table(regionColumns, s.regions)]);
   fill("parts", ...parts(s));
   fill("hottest", ...keys(s.hottest, "rate", figure, "l1"));
   fill("biggest", ...keys(s.biggest, "bytes", bytes, "redis"));
