@@ -1,0 +1,99 @@
+package regions_test
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"tiercache/e2e/internal/shop"
+	"tiercache/internal/testbed"
+)
+
+const patterns = `computed:
+  page: {key: "page:<id:int>", settle: 0s}
+  card: {key: "card:<id:int>", settle: 0s}
+`
+
+func TestLoginsAndWrongAddresses(t *testing.T) {
+	t.Parallel()
+	certs, redis, loop := testbed.NewCerts(t), testbed.StartRedis(t), testbed.StartProxy(t, testbed.FreeAddr(t))
+	receiver := func(rules string) string {
+		return patterns + fmt.Sprintf("password: admin\ntls: {cert: %s, key: %s}\nusers: {eu: {password: right-secret, rules: %q}}\n", certs.Cert, certs.Key, rules)
+	}
+	us := testbed.StartNode(t, receiver("~* +get"), testbed.TLS(certs), testbed.Password("admin"))
+	login := func(password string) string {
+		return fmt.Sprintf("addrs: [%s], username: eu, password: %s, tls: {ca: %s}", us.Addr, password, certs.CA)
+	}
+	sender := func(fields string) string { return patterns + "regions: {us: {" + fields + "}}\n" }
+	eu := testbed.StartNode(t, sender("addrs: ["+testbed.FreeAddr(t)+"]"))
+	loop.Retarget(eu.Addr)
+	run(t, us, "SET page:1 old", "SET card:1 old")
+	run(t, eu, "DEL page:1 card:1")
+
+	// A node of the released version answers an unknown subcommand as Redis does.
+	old := testbed.StartRedis(t, testbed.Args("--rename-command", "OBJECT", "TIERCACHE"))
+	for _, c := range []struct {
+		fields, cause string
+		checked       bool
+	}{
+		{"addrs: [" + redis.Addr + "]", "its address is that of a Redis", true},
+		{"addrs: [" + old.Addr + "]", "its node is too old", false},
+		{"addrs: [" + loop.Addr + "]", "its address leads to this very cluster", false},
+		{"addrs: [" + us.Addr + "], tls: {}", "its certificate is not trusted", false},
+		{login("wrong-secret"), "it refuses the login", true},
+		{login("right-secret"), "its user may not run TIERCACHE REGION", false},
+	} {
+		eu.Reload(sender(c.fields))
+		eu.WaitLog(c.cause)
+		if c.checked {
+			output, err := exec.Command(testbed.NodeBinary(t), "check", "--config", eu.ConfigFile).CombinedOutput()
+			if err == nil || !strings.Contains(string(output), c.cause) || strings.Contains(string(output), "-secret") {
+				t.Errorf("check does not say that %s: %s", c.cause, output)
+			}
+		}
+	}
+	if backlog := state(eu, "us", "backlog"); backlog != "2" {
+		t.Fatalf("the backlog is %s after those reloads", backlog)
+	}
+
+	us.Reload(receiver("%W~page:* +tiercache|region"))
+	eu.WaitLog("its user may not delete some of the keys")
+	awaitState(t, eu, "us", "backlog", "1")
+	shop.Want(t, us, "0", "EXISTS", "page:1")
+	shop.Want(t, us, "1", "EXISTS", "card:1")
+	asUser := us.Dial()
+	shop.Want(t, asUser, "OK", "AUTH", "eu", "right-secret")
+	shop.Want(t, asUser, "NOPERM", "TIERCACHE", "REGION", "eu", "PURGE", "0", "*", "page:*")
+	shop.Want(t, asUser, "OK", "TIERCACHE", "REGION", "eu", "PURGE", "0", "page:*", "*")
+	shop.Want(t, us, "1", "EXISTS", "card:1")
+	for _, wrong := range []string{"DEL", "DEL 0", "DEL x page:1", "DEL -1 page:1", "DEL 99999999 page:1", "PURGE 0 *", "SET 0 page:1 v"} {
+		shop.Want(t, us, "ERR", append([]string{"TIERCACHE", "REGION", "eu"}, strings.Fields(wrong)...)...)
+	}
+
+	us.Reload(receiver("%W~* +tiercache|region"))
+	awaitState(t, eu, "us", "backlog", "0")
+	shop.Want(t, us, "0", "EXISTS", "card:1")
+	awaitState(t, eu, "us", "cause", "")
+	if output, err := exec.Command(testbed.NodeBinary(t), "check", "--config", eu.ConfigFile).CombinedOutput(); err != nil {
+		t.Errorf("check: %s", output)
+	}
+	if strings.Contains(eu.Log(), "-secret") {
+		t.Error("a password is in the log")
+	}
+}
+
+func TestSilentAddressIsPassedOver(t *testing.T) {
+	t.Parallel()
+	us := testbed.StartNode(t, patterns)
+	first, second := testbed.StartProxy(t, us.Addr), testbed.StartProxy(t, us.Addr)
+	second.Cut()
+	eu := testbed.StartNode(t, patterns+fmt.Sprintf("regions: {us: {addrs: [%s, %s]}}\n", first.Addr, second.Addr))
+	awaitState(t, eu, "us", "up", "1")
+	run(t, us, "SET page:1 old")
+	first.Hold(testbed.Both)
+	second.Heal()
+	run(t, eu, "DEL page:1")
+	shop.Await(t, us, "0", "EXISTS", "page:1")
+	eu.WaitLog("it does not answer")
+}
