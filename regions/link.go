@@ -21,7 +21,7 @@ const (
 	// mostUnanswered commands, a gather apart, cover a round trip of half a second.
 	mostUnanswered = 512
 	// refusedRetry is how often the changes are tried again that the region's user may not make.
-	refusedRetry = 5 * time.Second
+	refusedRetry = 2 * time.Second
 	// The pause after every address has been tried.
 	firstRetry, lastRetry = 100 * time.Millisecond, time.Second
 	// logAgain is how often a lasting fault is logged.
@@ -32,19 +32,19 @@ var errReconfigured = errors.New("the region's settings have changed")
 
 // link is how this node stands with the region.
 type link struct {
-	cfg       *conf.Region
-	hangUp    context.CancelCauseFunc // ends the present connection
-	upSince   time.Time               // zero while it is down
-	cause     string
-	roundTrip time.Duration
-	logged    map[string]time.Time // when each cause last was
+	cfg         *conf.Region
+	reconfigure context.CancelCauseFunc // ends the present connection, or the pause before the next
+	upSince     time.Time               // zero while it is down
+	cause       string
+	roundTrip   time.Duration
+	logged      map[string]time.Time // when each cause last was
 }
 
 func (r *region) configure(cfg *conf.Region) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !reflect.DeepEqual(cfg, r.cfg) && r.hangUp != nil {
-		r.hangUp(errReconfigured)
+	if !reflect.DeepEqual(cfg, r.cfg) && r.reconfigure != nil {
+		r.reconfigure(errReconfigured)
 	}
 	r.cfg = cfg
 }
@@ -53,24 +53,23 @@ func (r *region) configure(cfg *conf.Region) {
 func (r *region) keepSending(ctx context.Context) {
 	retry := firstRetry
 	for turn, failures := rand.IntN(1<<16), 1; ctx.Err() == nil; turn, failures = turn+1, failures+1 {
-		session, hangUp := context.WithCancelCause(ctx)
+		configured, reconfigure := context.WithCancelCause(ctx)
 		r.mu.Lock()
 		cfg := r.cfg
-		r.hangUp = hangUp
+		r.reconfigure = reconfigure
 		r.mu.Unlock()
 
 		addr := cfg.Addrs[turn%len(cfg.Addrs)]
+		session, hangUp := context.WithCancelCause(configured)
 		r.sendTo(session, hangUp, cfg, addr)
-		if ctx.Err() != nil {
-			return
-		}
-		if r.wentDown(addr, context.Cause(session)) > lastRetry {
+		if ctx.Err() == nil && r.wentDown(addr, context.Cause(session)) > lastRetry {
 			retry, failures = firstRetry, 0
 		}
 		if failures >= len(cfg.Addrs) {
-			pause(ctx, retry)
+			pause(configured, retry)
 			retry, failures = min(2*retry, lastRetry), 0
 		}
+		reconfigure(nil)
 	}
 }
 

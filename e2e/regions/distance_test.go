@@ -69,8 +69,8 @@ func timeDeletes(t *testing.T, eu, us *region) {
 	}
 	stop()
 	slices.Sort(took)
-	t.Logf("from the DEL to the new row in the other region, %v away each way: p50 %v, p99 %v, longest %v",
-		*distance/2, took[len(took)/2], took[len(took)*99/100], took[len(took)-1])
+	t.Logf("from the DEL to the new row in the other region, %v away each way: shortest %v, p50 %v, p99 %v, longest %v",
+		*distance/2, took[0], took[len(took)/2], took[len(took)*99/100], took[len(took)-1])
 
 	// A connection that a slow machine loses may cost a second send of what was on it.
 	if sent, made := eu.flush(t), *samples+background; sent < made || sent >= 2*made {
