@@ -1,0 +1,212 @@
+package replica
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"tiercache/e2e/internal/shop"
+	"tiercache/internal/testbed"
+)
+
+func TestReadsGoOnWithoutTheMaster(t *testing.T) {
+	s := newScene(t, patient)
+	s.Redis.Do("MSET", "k:unread", "v", "k:written", "old", "k:read", "old", "k:tried", "v", "price:1", "5", "price:2", "5")
+	s.Redis.Do("RPUSH", "k:list", "x")
+	s.Redis.Do("SET", "k:large", strings.Repeat("x", 2<<20))
+	s.start(2)
+	a := s.Nodes[0]
+	s.pause()
+	s.want(a, "5", "APPEND", "k:written", "er")
+	s.want(a, "5", "APPEND", "k:read", "er")
+	s.everywhere("older", "GET", "k:read")
+	s.want(a, "1", "DEL", "price:2")
+	s.cutOff()
+
+	s.want(a, "LOADING", "SET", "k:tried", "never")
+	check := func() {
+		t.Helper()
+		s.everywhere("v", "GET", "k:unread")
+		s.everywhere("v", "GET", "k:tried")
+		s.everywhere("x", "LINDEX", "k:list", "0")
+		s.everywhere(shop.Nil, "GET", "k:none")
+		s.everywhere("5", "GET", "price:1")
+		s.everywhere("10", "GET", "price:2")
+		s.everywhere("LOADING", "GET", "k:written")
+		s.everywhere("LOADING", "STRLEN", "k:written")
+	}
+	check()
+	s.everywhere("older", "GET", "k:read")
+	for range 2 {
+		if got := len(a.Do("GET", "k:large").Bytes()); got != 2<<20 {
+			t.Errorf("a large value has %d bytes", got)
+		}
+	}
+	queuing := a.Dial()
+	s.want(queuing, "OK", "CLIENT", "SETINFO", "LIB-NAME", "ioredis")
+	s.want(queuing, "0", "SCARD", "k:none")
+
+	// A node that joins now inherits the markers, and they outlive those who had them.
+	old := s.Nodes
+	s.Nodes = []*testbed.Node{testbed.Join(t, old, s.Config())}
+	s.WaitInfo("in_step", "1")
+	s.WaitInfo("replica_serving", "1")
+	for _, n := range old {
+		n.Stop()
+	}
+	check()
+
+	// One that starts alone cannot know what the replica lacks.
+	alone := testbed.StartNode(t, s.Config())
+	s.want(alone, "LOADING", "GET", "k:written")
+}
+
+func TestKeyThatWasReadOnceOutlivesTheMaster(t *testing.T) {
+	s := newScene(t, patient)
+	s.start(2)
+	resume := s.pause()
+	s.want(s.Nodes[0], "OK", "SET", "k:1", "new")
+	s.everywhere("new", "GET", "k:1")
+	for _, n := range s.Nodes {
+		testbed.Eventually(t, "the node has seen the lag", func() bool { return n.Info()["tiercache_replica_lag_ms"] != "0" })
+	}
+	s.far.Cut()
+	s.WaitInfo("upstream", "down")
+	s.everywhere("new", "GET", "k:1")
+	resume() // the report removes the copy, and the position ends the marker
+	s.WaitInfo("replica_marked_keys", "0")
+	s.everywhere("new", "GET", "k:1")
+}
+
+func TestSilentMasterAndStaleIfError(t *testing.T) {
+	s := newScene(t, time.Second)
+	s.Redis.Do("MSET", "k:1", "v", "k:2", "v")
+	s.replicated()
+	node := testbed.StartNode(t, "upstream: {"+s.Upstream+"}\nl1: {stale_if_error: 1h}")
+	brief := testbed.StartNode(t, "upstream: {"+s.Upstream+"}\nl1: {stale_if_error: 100ms}")
+	s.Nodes = []*testbed.Node{node, brief}
+	s.settle()
+	s.pause()
+	s.far.Hold(testbed.Both)
+	for i := 0; node.Info()["tiercache_upstream"] == "up"; i++ {
+		s.want(node, shop.Nil, "GET", fmt.Sprint("k:none", i))
+	}
+	s.want(node, "v", "GET", "k:1")
+	s.far.Cut()
+	s.WaitInfo("upstream", "down")
+	brief.WaitInfo("tiercache_replica_serving", "0")
+	s.want(brief, "LOADING", "GET", "k:2")
+}
+
+func TestFaultyReplicaIsPassedOver(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		timeout time.Duration
+		cause   string
+		fault   func(s *scene) (mend func())
+	}{
+		"down": {patient, "it is down", func(s *scene) func() {
+			s.replica.Kill()
+			return func() { s.replica.Restart(); s.follow(s.stream.Addr) }
+		}},
+		"cut off": {2 * time.Second, "it has lost its master", func(s *scene) func() { s.stream.Cut(); return s.stream.Heal }},
+		"late": {time.Second, "it is more than upstream.timeout behind", func(s *scene) func() {
+			resume := s.pause()
+			s.Redis.Do("SET", "k:ahead", "1")
+			return resume
+		}},
+		"promoted": {2 * time.Second, "it is a master", func(s *scene) func() {
+			s.replica.Do("REPLICAOF", "NO", "ONE")
+			return func() { s.follow(s.stream.Addr) }
+		}},
+		"of another master": {2 * time.Second, "it follows another master", func(s *scene) func() {
+			other := testbed.StartRedis(s.t)
+			other.Do("MSET", "k:1", "foreign", "k:2", "foreign")
+			s.follow(other.Addr)
+			return func() { s.follow(s.stream.Addr) }
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t, c.timeout)
+			s.Redis.Do("MSET", "k:1", "old", "k:2", "old")
+			s.start(1)
+			node := s.Nodes[0]
+			s.want(node, "old", "GET", "k:1")
+			mend := c.fault(s)
+			s.want(node, "old", "GET", "k:2")
+			s.awaitCause(c.cause)
+			s.Redis.Do("SET", "k:1", "new")
+			shop.Await(t, node, "new", "GET", "k:1")
+			testbed.Eventually(t, "the master vouches for a copy", func() bool {
+				s.want(node, "new", "GET", "k:1")
+				return strings.HasPrefix(shop.Explain(t, node, "k:1", "l1"), "fresh")
+			})
+			if name == "down" { // the next look at it would be a fifth of the timeout away
+				return
+			}
+			mend()
+			s.settle()
+			s.Redis.Do("SET", "k:1", "newer")
+			shop.Await(t, node, "newer", "GET", "k:1")
+		})
+	}
+}
+
+func TestMasterThatRestartsEmpty(t *testing.T) {
+	s := newScene(t, 2*time.Second)
+	s.Redis.Do("MSET", "k:1", "old", "k:2", strings.Repeat("so that the old offset is the higher", 100))
+	s.start(1)
+	node := s.Nodes[0]
+	s.stream.Cut()
+	s.Redis.Kill()
+	s.Redis.Restart()
+	shop.Await(t, node, "OK", "SET", "k:1", "new")
+	s.WaitInfo("replica_in_use", "0")
+	s.want(node, "3", "STRLEN", "k:1")
+	s.want(node, shop.Nil, "GET", "k:2")
+	s.stream.Heal()
+	s.settle()
+	s.want(node, "new", "GET", "k:1")
+}
+
+func TestChainedReplicaThroughASentinelFailover(t *testing.T) {
+	t.Parallel()
+	group := testbed.StartSentinel(t, testbed.Password("secret"))
+	last := testbed.StartReplica(t, group.Replica, testbed.Password("secret"))
+	last.Do("ACL", "SETUSER", "near", "on", ">own", "~*", "&*", "+@all")
+	node := testbed.StartNode(t, fmt.Sprintf("upstream: {sentinel: {master: %s, addrs: [%q]}, password: secret, replica: \"redis://near:own@%s\", timeout: 2s}",
+		group.Name, group.Addrs()[0], last.Addr), testbed.Password("secret"))
+	readsThere := func(key string) {
+		t.Helper()
+		shop.Await(t, node, "OK", "SET", key, "v")
+		testbed.Eventually(t, "the replica answers", func() bool {
+			before := last.Calls("getrange")
+			return shop.Text(node.Do("GETRANGE", key, "0", fmt.Sprint(time.Now().UnixNano()))) == "v" && last.Calls("getrange") > before
+		})
+	}
+	readsThere("k:1")
+	group.Failover()
+	node.WaitLog("the Redis masters have changed")
+	readsThere("k:2")
+}
+
+func TestNodeThatLaggedInheritsTheMarkers(t *testing.T) {
+	s := newScene(t, time.Second)
+	s.Redis.Do("MSET", "k:copied", "old", "k:unread", "old")
+	s.start(2)
+	writer, lagged := s.Nodes[0], s.Nodes[1]
+	s.want(lagged, "old", "GET", "k:copied")
+	lagged.Freeze()
+	s.pause()
+	s.want(writer, "OK", "SET", "k:first", "1")
+	writer.WaitInfo("tiercache_lagging_members", "1")
+	s.want(writer, "OK", "MSET", "k:copied", "new", "k:unread", "new")
+	s.far.Cut()
+	lagged.Thaw()
+	writer.WaitInfo("tiercache_lagging_members", "0")
+	lagged.WaitInfo("tiercache_in_step", "1")
+	lagged.WaitInfo("tiercache_upstream", "down")
+	s.want(lagged, "LOADING", "GET", "k:copied")
+	s.want(lagged, "LOADING", "GET", "k:unread")
+}
