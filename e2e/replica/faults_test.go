@@ -179,15 +179,14 @@ func TestChainedReplicaThroughASentinelFailover(t *testing.T) {
 		group.Name, group.Addrs()[0], last.Addr), testbed.Password("secret"))
 	readsThere := func(key string) {
 		t.Helper()
-		shop.Await(t, node, "OK", "SET", key, "v")
+		testbed.Eventually(t, "a write is taken", func() bool { return !node.Do("SADD", key, "v").IsError() })
 		testbed.Eventually(t, "the replica answers", func() bool {
-			before := last.Calls("getrange")
-			return shop.Text(node.Do("GETRANGE", key, "0", fmt.Sprint(time.Now().UnixNano()))) == "v" && last.Calls("getrange") > before
+			before := last.Calls("srandmember")
+			return shop.Text(node.Do("SRANDMEMBER", key)) == "v" && last.Calls("srandmember") > before
 		})
 	}
 	readsThere("k:1")
-	group.Failover()
-	node.WaitLog("the Redis masters have changed")
+	node.WaitLog("masters=[" + group.Failover().Addr + "]")
 	readsThere("k:2")
 }
 
