@@ -30,6 +30,7 @@ func (c *Config) withBareURL() *Config {
 	}
 	bare, upstream := *c, *c.Upstream
 	bare.Upstream, upstream.URL = &upstream, Secret(upstream.Network+" "+upstream.Addr)
+	upstream.Replica = c.bareReplica()
 	return &bare
 }
 

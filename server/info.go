@@ -202,6 +202,7 @@ func tiercacheInfo(s *session) section {
 		first := refusals[0]
 		fields = append(fields, field{"upstream_refusal", fmt.Sprintf("addr=%s,sentinel=%s,reply=%s", first.Addr, bit("", first.Sentinel).value, withinField.Replace(first.Reply))})
 	}
+	fields = append(fields, replicaInfo(t.Redis.ReplicaStats())...)
 	if layout := t.Slots().Layout(); layout != nil {
 		fields = append(fields, text("slots", layout.Own.Len()), text("slots_stage", layout.Stage), text("slot_holders", len(layout.Holders)),
 			bit("slots_own_loads", layout.Universal))

@@ -153,7 +153,7 @@ func awaitedLink(s *session, r *request) *upstream.Link {
 	case s.tiers.Redis.AllUp():
 		s.patience.spentOn = 0
 		return nil
-	case memoryTakes(s, r), s.watch == nil && hasStandIn(s, r.command, r.args):
+	case memoryTakes(s, r), s.transaction == nil && replicaAnswers(s, r), s.watch == nil && hasStandIn(s, r.command, r.args):
 		return nil
 	case name == "exec" && s.transaction != nil:
 		for i := range s.transaction.queued {

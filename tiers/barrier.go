@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"tiercache/cluster"
+	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
 )
 
@@ -23,9 +24,34 @@ type barrier struct {
 	mu      sync.Mutex
 	asking  bool
 	waiting []func()
+	// at includes all that wait, unless it is unknown.
+	at upstream.Position
 }
 
-// afterReportsHere runs then once this node has had the reports of every write acknowledged so far.
+// awaitReports adds the two waits of a script: for this node, and for the others.
+//
+// Before a replica they need the master's position. If the master goes first, no node can tell whether its replica has the
+// script's writes, so the script is not acknowledged, as if the master had gone a moment earlier.
+func (c *Command) awaitReports() {
+	c.waits.Add(2)
+	c.t.Redis.Locate(func(at upstream.Position, lost bool) {
+		if lost && c.Rest == nil {
+			c.Reply, c.Failed = ErrUncertain, true
+			c.readEarlierSets()
+			c.finish()
+			return
+		}
+		c.t.afterScriptHere(at, c.readEarlierSets)
+		c.t.afterReportsElsewhere(at, c.finish)
+	})
+}
+
+// afterScriptHere runs then once this node can serve nothing older than a script that has ended.
+func (t *Tiers) afterScriptHere(at upstream.Position, then func()) {
+	t.Redis.AfterReplica(at, func() { t.afterReportsHere(then) })
+}
+
+// afterReportsHere runs then once this node has had the reports of every write so far.
 func (t *Tiers) afterReportsHere(then func()) {
 	if !t.Config().Upstream.Tracking { // there are none, so any copy may be outdated
 		t.L1.Reconfirm()
@@ -59,7 +85,7 @@ func (c *Command) readEarlierSets() {
 }
 
 // afterReportsElsewhere is the same for the other nodes.
-func (t *Tiers) afterReportsElsewhere(then func()) {
+func (t *Tiers) afterReportsElsewhere(at upstream.Position, then func()) {
 	if t.Peers.Alone() {
 		then()
 		return
@@ -67,6 +93,12 @@ func (t *Tiers) afterReportsElsewhere(then func()) {
 	b := &t.barrier
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	switch {
+	case len(b.waiting) == 0 || at.Includes(b.at):
+		b.at = at
+	case !b.at.Includes(at):
+		b.at = upstream.Position{}
+	}
 	if b.waiting = append(b.waiting, then); !b.asking {
 		b.asking = true
 		go t.askForReports()
@@ -76,24 +108,24 @@ func (t *Tiers) afterReportsElsewhere(then func()) {
 func (t *Tiers) askForReports() {
 	for b := &t.barrier; ; {
 		b.mu.Lock()
-		round := b.waiting
+		round, at := b.waiting, b.at
 		b.waiting, b.asking = nil, len(round) > 0
 		b.mu.Unlock()
 		if len(round) == 0 {
 			return
 		}
-		t.askPeersForReports()
+		t.askPeersForReports(at)
 		for _, then := range round {
 			then()
 		}
 	}
 }
 
-func (t *Tiers) askPeersForReports() {
+func (t *Tiers) askPeersForReports(at upstream.Position) {
 	ctx, cancel := context.WithTimeout(t.ctx, t.Peers.Timeout())
 	defer cancel()
 	others := slices.DeleteFunc(t.Peers.Members(), func(m cluster.Member) bool { return m.Self || m.Lagging })
-	for _, answer := range t.Peers.AskEach(ctx, cluster.Barrier, others, nil) {
+	for _, answer := range t.Peers.AskEach(ctx, cluster.Barrier, others, appendPosition(nil, at)) {
 		// One that cannot say so has had the reports by the timeout, or else has no fresh copies.
 		if errors.Is(answer.Err, cluster.ErrUnreachable) {
 			<-ctx.Done()
@@ -101,9 +133,10 @@ func (t *Tiers) askPeersForReports() {
 	}
 }
 
-func (t *Tiers) serveBarrier(context.Context, []byte) ([]byte, error) {
+func (t *Tiers) serveBarrier(_ context.Context, request []byte) ([]byte, error) {
 	heard := make(chan struct{})
-	t.afterReportsHere(func() { close(heard) })
+	d := decoder{rest: request}
+	t.afterScriptHere(d.position(), func() { close(heard) })
 	<-heard
 	return nil, nil
 }

@@ -286,6 +286,8 @@ func (c *Command) invalidationKind(k writtenKey) byte {
 	switch {
 	case k.changed && !c.doubtsSets:
 		return changeNoted
+	case k.binding == nil && c.unapplied:
+		return notApplied
 	case !k.binding.queries():
 		return noFence
 	case c.refused.Load():

@@ -14,7 +14,7 @@ import (
 func (t *Tiers) Explain(key local.Key) string {
 	var text strings.Builder
 	line := func(label, format string, args ...any) {
-		fmt.Fprintf(&text, "%-8s%s\n", label+":", fmt.Sprintf(format, args...))
+		fmt.Fprintf(&text, "%-7s %s\n", label+":", fmt.Sprintf(format, args...))
 	}
 	line("key", "%q in database %d", key.Name(), key.DB())
 	if layout := t.Slots().Layout(); layout != nil {
@@ -42,6 +42,9 @@ func (t *Tiers) Explain(key local.Key) string {
 	}
 	line("l1", "%s", t.explainCopy(key, b))
 	line("redis", "%s", t.l2.explain(key, b))
+	if t.Redis.HasReplica() {
+		line("replica", "%s", t.explainReplica(key))
+	}
 	return text.String()
 }
 

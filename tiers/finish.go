@@ -90,7 +90,7 @@ func (f *flight) finishFound(found *upstream.Found, origin Origin) {
 // likely of a write just before, and the key would otherwise not outlive Redis.
 func (f *flight) refetch(answer Answer) {
 	lookup := f.lookUpAgain()
-	lookup.Largest = f.t.L1.Largest() + largestHeld
+	lookup.Largest, lookup.Nearby = f.t.L1.Largest()+largestHeld, f.t.nearby(f.key) != nil
 	f.link.ReadAll([]*upstream.Lookup{lookup}, false)
 	f.finish(answer, func() {
 		if lookup.Found != nil {

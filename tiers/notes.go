@@ -104,6 +104,7 @@ func (t *Tiers) notedFrom(from string, note []byte) {
 	if t.isStrayMaster(from, note) {
 		return
 	}
+	t.markNoted(note)
 	t.noted(from, note)
 	if t.rules.Load().anySettle && len(note) > 0 && note[0] == noteInvalidate {
 		t.repeatFor(from, note[1:])

@@ -106,6 +106,9 @@ func New(cfg *conf.Config, set *loader.Set, parts Parts, log *slog.Logger) (t *T
 	} else if t.Redis, err = upstream.New(cfg.Upstream, t.L1, redisEvents{t}, log); err != nil {
 		return nil, err
 	}
+	if err := t.useReplica(cfg); err != nil {
+		return nil, err
+	}
 	t.Redis.Configure(cfg)
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.rules.Store(newRules(cfg, set, nil))

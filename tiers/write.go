@@ -35,6 +35,7 @@ func (t *Tiers) forward(c *Command, account *quota.Account, done Notifier) {
 // Received invalidates the keys on this node, whatever the outcome.
 func (c *Command) Received(replies []resp.Value, err error) {
 	c.takeReply(replies, err)
+	c.mark()
 	if c.Asked.Question != nil {
 		c.storeReply(replies)
 	}
@@ -69,9 +70,7 @@ func (c *Command) callEnded() {
 	c.announceDeletes()
 	c.waits.Store(1)
 	if c.Undeclared && !c.Failed {
-		c.waits.Add(2)
-		c.t.afterReportsHere(c.readEarlierSets)
-		c.t.afterReportsElsewhere(c.finish)
+		c.awaitReports()
 	}
 	switch {
 	case len(c.keys) == 0 && !c.Flush || c.t.Peers.Alone():

@@ -36,6 +36,14 @@ groups:
           summary: 'Redis or a Sentinel refuses the login of {{ $labels.instance }}'
           description: Open connections may still work, but no new one can be made. Correct the credentials, and reload.
 
+      - alert: TiercacheReplicaUnused
+        expr: max_over_time(tiercache_replica_unused[2m]) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} passes over its replica'
+          description: Its misses go to the master. Its log gives the cause.
+
       - alert: TiercacheRedisNotWritable
         expr: min without (db) (tiercache_redis_writable == 0 and tiercache_redis_up == 1)
         for: 5m

@@ -337,3 +337,19 @@ tests:
     input_series:
       - {series: 'tiercache_redis_logins_refused{instance="a"}', values: 0x19 1 0x10}
     alert_rule_test: [{alertname: TiercacheLoginRefused, eval_time: 20m}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_replica_unused{instance="a"}', values: 1x30}
+    alert_rule_test:
+      - alertname: TiercacheReplicaUnused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: 'a'}
+            exp_annotations:
+              summary: a passes over its replica
+              description: Its misses go to the master. Its log gives the cause.
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_replica_unused{instance="a"}', values: 0x18 1 0x10}
+    alert_rule_test: [{alertname: TiercacheReplicaUnused, eval_time: 20m}]

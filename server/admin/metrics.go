@@ -16,7 +16,7 @@ import (
 )
 
 // families is every metric of ours. docs/monitoring.md lists them, and a test keeps it in step.
-var families = slices.Concat(readFamilies, loadFamilies, computedFamilies, backgroundFamilies, regionFamilies, nodeFamilies, userFamilies)
+var families = slices.Concat(readFamilies, loadFamilies, computedFamilies, backgroundFamilies, regionFamilies, nodeFamilies, replicaFamilies, userFamilies)
 
 var readFamilies = []family{
 	{counter, "answers_total", "Keys read, by what answered. The loader is a computed key's pattern, and empty for plain keys.", []string{"loader", "source"},

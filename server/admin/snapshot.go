@@ -26,6 +26,7 @@ type snapshot struct {
 	ready   bool
 
 	refusedLogins []upstream.RefusedLogin
+	replica       *upstream.ReplicaStats
 
 	l1        local.Stats
 	clients   server.Stats
@@ -56,8 +57,8 @@ func (s *Server) snapshot() *snapshot {
 	t := s.tiers
 	now := &snapshot{
 		Stats: t.Stats(), at: time.Now(), version: s.version, cfg: t.Config(), ready: s.node.Ready(),
-		refusedLogins: t.Redis.RefusedLogins(),
-		l1:            t.L1.Stats(), clients: s.clients.Stats(),
+		refusedLogins: t.Redis.RefusedLogins(), replica: t.Redis.ReplicaStats(),
+		l1: t.L1.Stats(), clients: s.clients.Stats(),
 		filters: s.node.FilterStats(), warmUps: s.node.WarmUpStats(), streams: s.node.StreamStats(), regions: t.Regions.Stats(),
 		members: t.Peers.Members(), budgetMembers: t.Peers.BudgetMembers(), inStep: t.Peers.InStep(), cutOff: t.CutOff(),
 	}
