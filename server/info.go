@@ -229,6 +229,9 @@ func tiercacheInfo(s *session) section {
 		text("bloom_bytes", bytes), text("bloom_verified", verified), text("bloom_found_by_verify", found), text("bloom_false_positives", falsePositives),
 		text("held_bytes", s.srv.quota.Used()), text("goroutines", runtime.NumGoroutine()),
 	)
+	for event := range tiers.CopyEvents {
+		fields = append(fields, text("copies_"+event.String(), stats.Copies[event]))
+	}
 	for event := range tiers.LeaseEvents {
 		var count uint64
 		for _, counts := range stats.Leases {

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"slices"
+
 	"tiercache/tiers"
 	"tiercache/tiers/local"
 	"tiercache/tiers/value"
@@ -50,7 +52,10 @@ func readKept(s *session, r *request) outcome {
 	switch {
 	case reply != nil:
 		return s.reply(reply)
-	case !room || !s.tiers.Caches(view(name)) || s.tiers.Loaders().Match(s.db, view(name)) != nil || !s.cache.WorthACopy(hash):
+	case q == nil || s.tiers.Loaders().Match(s.db, view(name)) != nil:
+		return s.srv.backend.run(s, r)
+	case mayBorrow(s, name, hash):
+	case !room || !s.tiers.Caches(view(name)) || !s.cache.WorthACopy(hash):
 		return s.srv.backend.run(s, r)
 	}
 	return s.srv.backend.readForReply(s, r, q)
@@ -62,19 +67,28 @@ func (b noUpstream) readForReply(s *session, r *request, _ value.Question) outco
 
 func (redisBackend) readForReply(s *session, r *request, q value.Question) outcome {
 	f, key := newForwarded(s, r), local.KeyOf(s.db, r.args[1])
-	asked := tiers.Asked{Key: key, Question: q, OfList: r.is(readsList)}
-	if r.read != nil {
-		asked.Fields = r.afterKeys()
-	}
+	asked := askedBy(r.command, r.args[2:])
+	asked.Key, asked.Question = key, q
 	s.cache.Ask(&f.Command, asked)
 	f.Wire, f.Count, f.ReadOnly = encode(f.Wire, r.args), f.Count+1, true
-	if f.Asked.Question == nil || s.tiers.StandIn(key, q) == nil {
+	if q = f.Asked.Question; mayBorrow(s, r.args[1], s.tiers.L1.Hash(key)) {
+		q = slices.Clone(asked.Question)
+	} else if q == nil || s.tiers.StandIn(key, q) == nil {
 		return sendMiss(f)
 	}
 	if err := do(s, &f.Command); err != nil {
 		return unsent(s, err)
 	}
-	return startRead(s, r, standInFor(s, key, f.Asked.Question), f)
+	return startRead(s, r, standInFor(s, key, q), f)
+}
+
+// askedBy is what a row says of a read, given the arguments after its key.
+func askedBy(cmd *command, args [][]byte) tiers.Asked {
+	asked := tiers.Asked{OfList: cmd.is(readsList)}
+	if cmd.read != nil {
+		asked.Fields = args
+	}
+	return asked
 }
 
 // standInFor is the read that has a stale reply take the place of a Redis that does not answer.

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -170,7 +171,7 @@ func awaitedLink(s *session, r *request) *upstream.Link {
 	for _, at := range r.keys {
 		key := local.KeyOf(s.db, r.args[at])
 		answerable := r.read != nil && s.tiers.CanReadInOutage(key, r.read.want) || r.is(loadsFirst) && s.tiers.Loaders().Match(s.db, key.Name()) != nil
-		if link := downLink(s.tiers.Redis.Link(key)); link != nil && !answerable {
+		if link := downLink(s.tiers.Redis.Link(key)); link != nil && !answerable && !peerAnswers(s, r, at) {
 			return link
 		}
 	}
@@ -199,24 +200,35 @@ func downLink(link *upstream.Link) *upstream.Link {
 
 // answerableWaits looks behind the command at hand for a read that the node can answer, or a computed key's write.
 func answerableWaits(s *session) bool {
-	var parser resp.Parser
-	for i, input := 0, s.sock.Unread(); i < mostPeeked; i++ {
-		n, _ := parser.Next(input, len(input))
-		if n == 0 {
-			return false
+	for cmd, args := range commandsBehind(s) {
+		if s.tiers.ComputedOf(s.db, view(args[1])) != nil || hasStandIn(s, cmd, args) || cmd.read != nil && s.tiers.CanReadInOutage(local.KeyOf(s.db, args[1]), cmd.read.want) {
+			return true
 		}
-		input = input[n:]
-		if args := parser.Args; i > 0 && len(args) > 1 {
-			cmd := commands[string(lower(nil, args[0]))]
-			if cmd != nil && cmd.rows != nil && cmd.own.Accepts(len(args)) && answeredFromRows(s, cmd, args) {
-				cmd = cmd.twin
+	}
+	return peerAnswersBehind(s)
+}
+
+// commandsBehind yields the rows and arguments of those that have arrived behind the command at hand, and have a key.
+func commandsBehind(s *session) iter.Seq2[*command, [][]byte] {
+	return func(yield func(*command, [][]byte) bool) {
+		var parser resp.Parser
+		for i, input := 0, s.sock.Unread(); i < mostPeeked; i++ {
+			n, _ := parser.Next(input, len(input))
+			if n == 0 {
+				return
 			}
-			if cmd != nil && (s.tiers.ComputedOf(s.db, view(args[1])) != nil || hasStandIn(s, cmd, args) || cmd.read != nil && s.tiers.CanReadInOutage(local.KeyOf(s.db, args[1]), cmd.read.want)) {
-				return true
+			input = input[n:]
+			if args := parser.Args; i > 0 && len(args) > 1 {
+				cmd := commands[string(lower(nil, args[0]))]
+				if cmd != nil && cmd.rows != nil && cmd.own.Accepts(len(args)) && answeredFromRows(s, cmd, args) {
+					cmd = cmd.twin
+				}
+				if cmd != nil && !yield(cmd, args) {
+					return
+				}
 			}
 		}
 	}
-	return false
 }
 
 // pause is a place in the queue that gives no reply. It is over once there is any reason to look at a held command again.

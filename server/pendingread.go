@@ -29,6 +29,8 @@ type pendingRead struct {
 	reading route.Reading
 	// beside is the command itself, as it has gone to Redis. Then the read only keeps a copy, or has one stand in.
 	beside *forwarded
+	// question is set in an outage, if a peer may have kept the reply to that command.
+	question value.Question
 
 	// computed is those of the keys that it may be told nil for: see waitingread.go.
 	computed         []local.Key
@@ -109,7 +111,7 @@ func (p *pendingRead) startReads(missed int, done tiers.Bell) {
 		default:
 			leasing := p.leasingOf(key, true)
 			p.rereads = p.rereads || leasing == tiers.AfterEarlyNil
-			p.started = append(p.started, tiers.Read{Key: key, Want: p.read.wantOf(s, key), Account: s.replies, Leasing: leasing})
+			p.started = append(p.started, tiers.Read{Key: key, Want: p.read.wantOf(s, key), Question: p.question, Account: s.replies, Leasing: leasing})
 			s.cache.Read(&p.started[len(p.started)-1], done)
 		}
 	}
@@ -131,7 +133,8 @@ func (p *pendingRead) Ready() bool {
 func (p *pendingRead) copyStandsIn() bool {
 	m, f := &p.started[0], p.beside
 	answered := f.Ready() && !f.Failed && !upstream.NotServing(f.Reply)
-	return m.Origin == tiers.FromStale && p.read.accepts(&m.Answer) && !answered && !p.s.cache.BehindWrite(p.s.tiers.L1.Hash(m.Key))
+	fromCopy := m.Origin == tiers.FromStale || m.Origin == tiers.FromPeer
+	return fromCopy && (m.IsReply || p.read.accepts(&m.Answer)) && !answered && !p.s.cache.BehindWrite(p.s.tiers.L1.Hash(m.Key))
 }
 
 // Render reads what is still missing, and sends the reply.
@@ -147,6 +150,11 @@ func (p *pendingRead) Render() {
 	} else if f != nil {
 		f.Abandon()
 		s.cache.Finish(&f.Command, true)
+		if a := &p.started[0].Answer; a.IsReply {
+			s.cache.Count(a)
+			s.out.Send(a.Body)
+			return
+		}
 	}
 	if p.answers == nil {
 		p.answers = p.soleAnswer[:]

@@ -102,11 +102,12 @@ func (redisBackend) readPlain(s *session, r *request) outcome {
 		(r.read.onMiss != forwardOnly || s.tiers.L1.Peek(local.KeyOf(s.db, name)) != nil)
 	oversized := s.tiers.Oversized(hash)
 	keepsCopy := mayCopy && !oversized && s.cache.WorthACopy(hash)
-	if keepsCopy && r.read.onMiss == fetch && !s.cache.ReadsInLine() {
+	borrows := mayBorrow(s, name, hash)
+	if r.read.onMiss == fetch && (borrows || keepsCopy && !s.cache.ReadsInLine()) {
 		return startRead(s, r, r.read, nil)
 	}
 	f := prepare(s, r, r.args)
-	if f.Large = oversized && r.read.passesValues; keepsCopy {
+	if f.Large = oversized && r.read.passesValues; keepsCopy || borrows {
 		if err := s.cache.Do(&s.out, &f.Command); err != nil {
 			return unsent(s, err)
 		}
@@ -131,7 +132,9 @@ func sendMiss(f *forwarded) outcome {
 // startRead has the command's one key take the read path. beside, unless nil, is the command as it has gone to Redis.
 func startRead(s *session, r *request, read *cachedRead, beside *forwarded) outcome {
 	p := newPendingRead(s, read)
-	p.beside = beside
+	if p.beside = beside; beside != nil && s.tiers.InOutageWithPeers() {
+		p.question = slices.Clone(questionOf(s, r.command, r.args))
+	}
 	if rest := r.afterKeys(); len(rest) > 0 {
 		p.args = cloneArgs(rest)
 	}

@@ -19,6 +19,7 @@ const (
 	FromRedis                  // read from Redis
 	FromSQL                    // a load, by this node or the key's owner
 	FromStale                  // a copy that Redis does not vouch for
+	FromPeer                   // another node's copy, while Redis is down
 	FromAbsent                 // a remembered "no such key"
 	FromBloom                  // the Bloom filter's "no such row"
 	FromFallback               // the loader's fallback
@@ -28,7 +29,7 @@ const (
 )
 
 func (o Origin) String() string {
-	return [Origins]string{"l1", "redis", "sql", "stale", "absent", "bloom", "fallback", "lease", "error"}[o]
+	return [Origins]string{"l1", "redis", "sql", "stale", "peer", "absent", "bloom", "fallback", "lease", "error"}[o]
 }
 
 // Withheld is why a read must be made again when its reply is due.
@@ -54,8 +55,10 @@ type Answer struct {
 	// InRedis says that Redis was seen to hold what the answer does.
 	InRedis bool
 	// Early says that a nil hides a value which is near its end.
-	Early  bool
-	Origin Origin
+	Early bool
+	// IsReply says that Body is the whole reply to the read's Question.
+	IsReply bool
+	Origin  Origin
 	// Withheld says why there is no answer yet. Nothing else is then set.
 	Withheld Withheld
 	loader   uint16

@@ -104,6 +104,8 @@ func (c *Client) Count(a *Answer) { c.tally.count(a.loader, a.Origin) }
 type Read struct {
 	Key  local.Key
 	Want value.Want
+	// Question, if set, is the command whose reply a peer may have kept.
+	Question value.Question
 	// Account, if set, pays for a large value, which is Withheld if it cannot.
 	Account *quota.Account
 	// Whole says that no value is Withheld.
@@ -121,6 +123,8 @@ type Read struct {
 	next     *Read // the flight's next waiter
 	finished atomic.Bool
 	waits    atomic.Bool
+	// sought is whether the peers have been asked for a copy that can stand in for Redis.
+	sought bool
 	leasing
 }
 

@@ -45,11 +45,30 @@ func (t *Tiers) Explain(key local.Key) string {
 	if t.Redis.HasReplica() {
 		line("replica", "%s", t.explainReplica(key))
 	}
+	if t.MayBorrow(key) {
+		line("peers", "%s", t.explainHolders(key))
+	}
 	return text.String()
 }
 
 func (t *Tiers) explainOwner(key local.Key, b *binding) string {
-	name := t.owner(key, b, nil)
+	return t.explainNode(t.owner(key, b, nil))
+}
+
+func (t *Tiers) explainHolders(key local.Key) string {
+	w, _ := t.wishFor(Sought{Key: key, Want: value.WantTTL})
+	ctx, cancel := t.borrowingTime()
+	defer cancel()
+	switch holders, sure := t.search(ctx, []wish{w.entire()}); {
+	case holders[0] != "":
+		return "a copy can be borrowed from " + t.explainNode(holders[0])
+	case sure:
+		return "none has a copy to lend"
+	}
+	return "none that answered has a copy to lend"
+}
+
+func (t *Tiers) explainNode(name string) string {
 	if name == t.Peers.Name() {
 		return "this node"
 	}
@@ -102,6 +121,10 @@ func (t *Tiers) explainCopy(key local.Key, b *binding) string {
 		state = "fresh"
 	case e.Doubted():
 		state = "stale since a purge"
+	case e.Is(local.Borrowed) && t.L1.MissedChanges(e):
+		state = "not served (from a peer, in an outage that has ended)"
+	case e.Is(local.Borrowed):
+		state = "stale (from a peer)"
 	case e.Unconfirmed:
 		state = "stale (not confirmed by Redis)"
 	}

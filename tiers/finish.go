@@ -48,6 +48,7 @@ func (f *flight) answer(waiters *Read, answer Answer) {
 			answer.Origin == FromRedis && f.wantsCopyRead(r):
 			f.t.read(r)
 			defer f.t.startLoads()
+		case answer.Err != nil && f.borrowsAfter(r, answer):
 		default:
 			r.finish(answer, answer.Origin == FromRedis && r.Account == f.call.Account)
 		}

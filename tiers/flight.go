@@ -172,7 +172,7 @@ func (f *flight) Stalled() {
 			}
 			return Answer{}, false
 		})
-		if f.stalled {
+		if f.stalled || f.turnsToPeers() {
 			f.call.Account = nil
 		}
 	}

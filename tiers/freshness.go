@@ -26,6 +26,9 @@ func (t *Tiers) worthOf(e *local.Entry, b *binding, now local.Time) worth {
 	if t.L1.Fresh(e, now) {
 		return fresh
 	}
+	if e.Is(local.Borrowed) && t.L1.MissedChanges(e) {
+		return worthless
+	}
 	if b == nil {
 		if t.L1.Outlives(e, now) {
 			return standIn

@@ -88,14 +88,18 @@ func (t *Tiers) purgeAndRepeat(l *loader.Loader, glob string, keepStale bool) {
 // announcePurge begins a purge on every node, in two rounds as an invalidation does.
 func (t *Tiers) announcePurge(p *purge) (pending []*pendingPurge) {
 	for range 2 {
-		pending = t.beginPurge(p)
-		if t.Peers.Alone() {
+		var round sync.WaitGroup
+		var alone bool
+		t.lastRound(func() {
+			pending = t.beginPurge(p)
+			if alone = t.Peers.Alone(); !alone {
+				round.Add(1)
+				t.Peers.Broadcast(cluster.Tiers, encodePurge(p), round.Done)
+			}
+		})
+		if round.Wait(); alone {
 			break
 		}
-		var round sync.WaitGroup
-		round.Add(1)
-		t.Peers.Broadcast(cluster.Tiers, encodePurge(p), round.Done)
-		round.Wait()
 	}
 	return pending
 }

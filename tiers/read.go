@@ -12,6 +12,9 @@ import (
 
 // read answers from a copy, or joins or starts the key's flight.
 func (t *Tiers) read(r *Read) {
+	if t.borrowsFirst(r) { // Redis is down, and a peer may have the copy that this node lacks
+		return
+	}
 	switch f := t.copyOrFlight(r); {
 	case f == nil:
 	case f.refreshes, f.old != nil:

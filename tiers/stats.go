@@ -96,6 +96,7 @@ type counts struct {
 	coalesced atomic.Uint64
 	waits     [Origins]histogram
 	forwards  histogram
+	copies    [CopyEvents]atomic.Uint64
 
 	mu      sync.Mutex
 	live    map[*tally]struct{}
@@ -133,6 +134,8 @@ type Stats struct {
 	// Leases counts by the name of a pattern of computed keys. OpenLeases is the keys with unanswered nils, in the whole cluster.
 	Leases     map[string][LeaseEvents]uint64
 	OpenLeases int
+	// Copies counts what has passed between this node and its peers.
+	Copies [CopyEvents]uint64
 	// Links is empty with no upstream.
 	Links []upstream.LinkState
 }
@@ -176,6 +179,9 @@ func (t *Tiers) Stats() Stats {
 			}
 			stats.Leases[b.Name] = counts
 		}
+	}
+	for event := range stats.Copies {
+		stats.Copies[event] = t.counts.copies[event].Load()
 	}
 	stats.Links = t.Redis.Links()
 	return stats

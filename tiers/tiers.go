@@ -83,6 +83,7 @@ type Tiers struct {
 	verified       verified
 	groups         groups
 	hotKeys        hotKeys
+	copies         sharedCopies
 	unpin          func() // see pinPrefixes
 
 	ctx        context.Context
@@ -130,6 +131,7 @@ func New(cfg *conf.Config, set *loader.Set, parts Parts, log *slog.Logger) (t *T
 	t.Peers.Register(cluster.Loads, cluster.Service{OnRequest: t.serveLoads})
 	t.Peers.Register(cluster.Barrier, cluster.Service{OnRequest: t.serveBarrier})
 	t.Peers.Register(cluster.Groups, cluster.Service{OnRequest: t.serveGroups})
+	t.Peers.Register(cluster.Copies, t.copiesService())
 	t.Peers.Register(cluster.Purge, cluster.Service{OnRequest: scanner.serve})
 	return t, nil
 }

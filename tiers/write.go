@@ -76,18 +76,23 @@ func (c *Command) callEnded() {
 	case len(c.keys) == 0 && !c.Flush || c.t.Peers.Alone():
 		c.finish()
 	case !c.hasLoaderKeys && !c.Flush:
-		c.invalidateElsewhere(c.finish)
+		c.t.lastRound(func() {
+			c.dropBorrowed()
+			c.invalidateElsewhere(c.finish)
+		})
 	default:
 		// Why loader keys are invalidated twice:
 		//	B:     invalidates the key in the first round, and at once asks its owner again
 		//	owner: has not had its invalidation yet, and hands B the old answer
 		// See TestSecondRoundTakesBackTheOwnersOldAnswer.
 		c.invalidateElsewhere(func() {
-			if c.Flush {
-				c.t.outdate(everything)
-			}
-			c.invalidateHere()
-			c.invalidateElsewhere(c.finish)
+			c.t.lastRound(func() {
+				if c.Flush {
+					c.t.outdate(everything)
+				}
+				c.invalidateHere()
+				c.invalidateElsewhere(c.finish)
+			})
 		})
 	}
 }

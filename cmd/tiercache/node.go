@@ -66,6 +66,7 @@ func (n *node) start() error {
 	if err := n.cluster.Start(); err != nil {
 		return err
 	}
+	n.tiers.Arrive(server.KeptRead)
 	n.follow(n.tiers.Loaders())
 	if n.admin != nil {
 		n.admin.Started()
@@ -117,6 +118,7 @@ func (n *node) close() {
 	n.warmer.Close()
 	n.filters.Close()
 	n.tiers.Drain()
+	n.tiers.HandOver()
 	n.cluster.Close()
 	n.tiers.Close()
 	n.retiring.Wait()
@@ -128,7 +130,7 @@ func (n *node) close() {
 }
 
 func (n *node) Ready() bool {
-	return n.tiers.Ready() && n.warmer.Ready() && n.filters.Ready() && n.watcher.Ready()
+	return n.tiers.Ready() && n.tiers.Arrived() && n.warmer.Ready() && n.filters.Ready() && n.watcher.Ready()
 }
 
 func (n *node) FilterStats() []bloom.Stats { return n.filters.Stats() }

@@ -37,6 +37,12 @@ var readFamilies = []family{
 		func(s *snapshot, out series) {
 			out.histogram(tiers.LatencyBuckets[:], s.Forwards.Counts[:], s.Forwards.Sum)
 		}},
+	{counter, "peer_copies_total", "Keys whose copies passed between this node and its peers, or were sought there.", []string{"event"},
+		func(s *snapshot, out series) {
+			for event := range tiers.CopyEvents {
+				out.add(float64(s.Copies[event]), event.String())
+			}
+		}},
 	single(counter, "coalesced_total", "Reads and loads that joined one already under way.", func(s *snapshot) uint64 { return s.Coalesced }),
 
 	{gauge, "l1_bytes", "Memory that L1 uses, for values and for remembered absent keys.", []string{"kind"},

@@ -3,7 +3,7 @@
 import { bar, bytes, chart, duration, el, figure, percent, sum } from "./draw.js";
 
 const sources = Object.entries({
-  l1: "Fresh copy", redis: "Redis", sql: "SQL", lease: "Nil, to compute", stale: "Stale copy",
+  l1: "Fresh copy", redis: "Redis", sql: "SQL", lease: "Nil, to compute", stale: "Stale copy", peer: "Peer's copy",
   absent: "Known absent", bloom: "Bloom filter", fallback: "Fallback", error: "Error",
 });
 const outcomes = [

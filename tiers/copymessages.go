@@ -1,0 +1,148 @@
+package tiers
+
+import (
+	"bytes"
+	"encoding/binary"
+	"time"
+
+	"tiercache/internal/resp"
+	"tiercache/tiers/local"
+	"tiercache/tiers/value"
+)
+
+// What nodes say to each other about copies. Each record is a text, so fields may be added at its end.
+
+func appendWishes(b []byte, wishes []wish) []byte {
+	var record []byte
+	for _, w := range wishes {
+		record = appendText(append(appendText(record[:0], w.key), byte(w.want), byte(w.use)), w.question)
+		record = binary.AppendUvarint(binary.AppendUvarint(record, w.pattern), w.database)
+		b = appendText(b, record)
+	}
+	return b
+}
+
+// wishes reads to the end.
+func (d *decoder) wishes() (wishes []wish) {
+	for d.more() {
+		r := decoder{rest: d.text()}
+		wishes = append(wishes, wish{
+			key: r.key(), want: value.Want(r.upTo(byte(value.Wants - 1))), use: use(r.upTo(byte(toBeLeft))),
+			question: string(r.text()), pattern: r.number(), database: r.number(),
+		})
+		d.bad = d.bad || r.bad
+	}
+	return wishes
+}
+
+func appendNames(b []byte, names []string) []byte {
+	b = binary.AppendUvarint(b, uint64(len(names)))
+	for _, name := range names {
+		b = appendText(b, name)
+	}
+	return b
+}
+
+func (d *decoder) names() (names []string) {
+	for n := d.count(); n > 0 && !d.bad; n-- {
+		names = append(names, string(d.text()))
+	}
+	return names
+}
+
+// appendTime writes a time, which may be past, as its distance from now.
+func appendTime(b []byte, at, now local.Time) []byte {
+	switch {
+	case at == 0:
+		return append(b, 0, 0)
+	case at == local.Never:
+		return append(b, 1, 0)
+	case at < now:
+		return appendDuration(append(b, 2), now.Sub(at))
+	}
+	return appendDuration(append(b, 3), at.Sub(now))
+}
+
+// time counts from when the peer was asked, which errs on the early side.
+func (d *decoder) time(asked local.Time) local.Time {
+	form, distance := d.upTo(3), d.duration()
+	return [...]local.Time{0, local.Never, asked.Add(-distance), asked.Add(distance)}[form]
+}
+
+func encodeLent(l *lent, now local.Time) []byte {
+	b := appendBool(appendBool(append(make([]byte, 0, len(l.body)+len(l.replies)+32), byte(l.kind)), l.isReply), l.fieldsExpire)
+	b = appendDuration(appendTime(appendTime(b, l.expires, now), l.ends, now), now.Sub(l.heardUntil))
+	b = binary.AppendUvarint(appendText(b, value.Flat(l.kind, l.body)), uint64(l.replies.Len()))
+	for q, reply := range l.replies.All {
+		b = appendText(appendText(b, []byte(q)), reply)
+	}
+	return b
+}
+
+// decodeLent is nil for a malformed or an empty record, and keeps no reference to it.
+func decodeLent(record []byte, asked local.Time) *lent {
+	d := decoder{rest: record}
+	l := &lent{
+		kind: value.Kind(d.upTo(byte(value.Kinds - 1))), isReply: d.bool(), fieldsExpire: d.bool(),
+		expires: d.time(asked), ends: d.time(asked), heardUntil: asked.Add(-min(d.duration(), longestOutage)),
+	}
+	flat := bytes.Clone(d.text())
+	hasBody := l.isReply || !l.kind.OnlyTTL()
+	if d.bad || l.kind == value.Absent || hasBody != isOneValue(flat) || l.kind == value.String && flat[0] != '$' {
+		return nil
+	}
+	if l.body = value.Indexed(l.kind, flat); hasBody && l.body == nil {
+		return nil
+	}
+	for n := d.count(); n > 0; n-- {
+		q, reply := d.text(), d.text()
+		if _, size := value.ParseQuestion(q); d.bad || size != len(q) || size == 0 || !isOneValue(reply) {
+			return nil
+		}
+		l.replies = withReply(l.replies, q, reply)
+	}
+	if d.bad {
+		return nil
+	}
+	return l
+}
+
+// longestOutage keeps the arithmetic on times from overflowing.
+const longestOutage = 10 * 365 * 24 * time.Hour
+
+func isOneValue(encoded []byte) bool {
+	_, rest, err := resp.ParseValue(encoded)
+	return len(encoded) > 0 && err == nil && len(rest) == 0
+}
+
+// withReply leaves the replies as they are if they have no room or need for one more.
+func withReply(replies value.Replies, q value.Question, reply []byte) value.Replies {
+	if more := replies.With(q, reply); more != nil {
+		return more
+	}
+	return replies
+}
+
+func appendHotKey(b []byte, e *local.Entry) []byte {
+	record := binary.AppendUvarint(append(appendText(nil, e.Key()), byte(wantFor(e))), uint64(len(e.Body())+len(e.Replies())))
+	var questions []string
+	for q := range e.Replies().All {
+		if questions = append(questions, string(q)); len(questions) == mostHotQuestions {
+			break
+		}
+	}
+	return appendText(b, appendNames(record, questions))
+}
+
+// hotKeys reads to the end, or to the first that is malformed.
+func (d *decoder) hotKeys(holder string) (keys []hotKey) {
+	for d.more() {
+		r := decoder{rest: d.text()}
+		k := hotKey{key: r.key(), want: value.Want(r.upTo(byte(value.Wants - 1))), size: r.count(), questions: r.names(), holder: holder}
+		if r.bad {
+			break
+		}
+		keys = append(keys, k)
+	}
+	return keys
+}

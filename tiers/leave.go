@@ -1,0 +1,163 @@
+package tiers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"time"
+
+	"tiercache/cluster"
+	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
+	"tiercache/tiers/value"
+)
+
+// A node that stops while Redis is down first has its peers adopt the copies that only it holds.
+
+const (
+	// longestLeaving fits in the grace periods of deploy/, beside the wait for clients.
+	longestLeaving = 10 * time.Second
+	mostLeft       = 2 << 20
+	leftAtOnce     = 2048
+)
+
+// HandOver does that, the most read first and one batch at a time. It comes before the node leaves the cluster.
+func (t *Tiers) HandOver() {
+	if t.copies.leaving.Store(true); !t.InOutageWithPeers() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(t.ctx, longestLeaving)
+	defer cancel()
+	now := local.Now()
+	entries := t.L1.ByHeat(mostLeft, func(e *local.Entry) bool {
+		return e.Kind != value.Absent && t.link(e.Key()).Down() && t.fitFor(toKeep, e, t.bindingOf(e.Key()), now)
+	})
+	h, unlooked := handOver{t: t}, len(entries)
+	for batch := range inBatches(entries, leftAtOnce, lentAtOnce, func(e *local.Entry) int { return len(e.Key()) + len(e.Body()) + len(e.Notes()) }) {
+		if ctx.Err() != nil || t.sameRedis().Heir("", h.refusing...) == "" {
+			break
+		}
+		h.offer(ctx, t.heldOnlyHere(ctx, batch), nil)
+		unlooked -= len(batch)
+	}
+	if h.lost+unlooked > 0 {
+		t.log.Warn("stopping with copies that no other node may hold", "handed_over", h.taken, "left", h.lost+unlooked, "cause", cmp.Or(ctx.Err(), h.cause))
+	} else if len(entries) > 0 {
+		t.log.Info("handed over the copies that only this node held", "keys", h.taken)
+	}
+}
+
+// inBatches yields at most so many items at a time, and ends a batch once it has so many bytes.
+func inBatches[T any](items []T, most, bytes int, size func(T) int) iter.Seq[[]T] {
+	return func(yield func([]T) bool) {
+		for len(items) > 0 {
+			n := 0
+			for room := bytes; n < min(most, len(items)) && room > 0; n++ {
+				room -= size(items[n])
+			}
+			if !yield(items[:n]) {
+				return
+			}
+			items = items[n:]
+		}
+	}
+}
+
+// heldOnlyHere counts in every copy with kept replies, since a peer's may have others.
+func (t *Tiers) heldOnlyHere(ctx context.Context, entries []*local.Entry) (sole []wish) {
+	wishes := make([]wish, len(entries))
+	for i, e := range entries {
+		wishes[i], _ = t.wishFor(Sought{Key: e.Key(), Want: wantFor(e)})
+		wishes[i].use = toBeLeft
+	}
+	holders, _ := t.search(ctx, wishes)
+	for i, e := range entries {
+		if holders[i] == "" || e.Replies().Len() > 0 {
+			sole = append(sole, wishes[i].entire())
+		}
+	}
+	return sole
+}
+
+type handOver struct {
+	t           *Tiers
+	refusing    []string // the nodes that take nothing
+	cause       error    // of the latest such refusal
+	taken, lost int
+}
+
+// offer gives each copy to its key's next owner, or failing that to the one after.
+func (h *handOver) offer(ctx context.Context, wishes []wish, declined []string) {
+	t, passOver := h.t, slices.Concat(h.refusing, declined)
+	for heir, theirs := range groupBy(wishes, func(w wish) string { return t.sameRedis().Heir(string(w.key), passOver...) }) {
+		if heir == "" || ctx.Err() != nil {
+			h.lost += len(theirs)
+			continue
+		}
+		kept, err := t.Peers.AskOwner(ctx, cluster.Copies, heir, appendWishes(t.copiesRequest(askAdopt), theirs))
+		if h.cause = cmp.Or(err, h.cause); refusesForGood(err) {
+			h.refusing = append(h.refusing, heir)
+		}
+		var rest []wish
+		for i, w := range theirs {
+			if i < len(kept) && kept[i] == 1 {
+				h.taken++
+			} else if t.offer(w, local.Now()) != nil { // or it has been invalidated meanwhile
+				rest = append(rest, w)
+			}
+		}
+		h.offer(ctx, rest, append(slices.Clip(declined), heir))
+	}
+}
+
+var (
+	errLeavingToo = errors.New("it is stopping too")
+	errRedisIsUp  = errors.New("it reaches Redis")
+)
+
+// serveAdopt takes wishes for the asker's copies, and replies with a byte for each: 1 if this node now holds it.
+func (t *Tiers) serveAdopt(ctx context.Context, from string, d *decoder) (reply []byte, _ error) {
+	wishes := d.wishes()
+	switch {
+	case d.bad || len(wishes) == 0:
+		return nil, errMalformed
+	case t.copies.leaving.Load():
+		return nil, errLeavingToo
+	}
+	var batch, wanted []*adoption
+	for link := range groupBy(wishes, func(w wish) *upstream.Link { return t.link(w.key) }) {
+		if !t.awaitLink(ctx, link.Down) { // this node may be a moment later to find out
+			return nil, errRedisIsUp
+		}
+	}
+	for _, theirs := range wishes {
+		w, ok := t.wishFor(Sought{Key: theirs.key})
+		a := &adoption{wish: w.entire(), holder: from}
+		if batch = append(batch, a); ok {
+			wanted = append(wanted, a)
+		}
+	}
+	switch err := t.adopt(ctx, wanted); {
+	case t.copies.leaving.Load(): // it may have listed its own copies before these came
+		return nil, errLeavingToo
+	case errors.Is(err, errNotNow):
+		return nil, errNotNow
+	case err != nil:
+		return nil, err
+	}
+	for _, a := range batch {
+		reply = appendBool(reply, a.kept)
+	}
+	return reply, nil
+}
+
+// awaitLink gives a link a moment to reach some state, and reports whether it has.
+func (t *Tiers) awaitLink(ctx context.Context, reached func() bool) bool {
+	ctx, cancel := context.WithTimeout(ctx, min(2*t.timeout, 2*time.Second))
+	defer cancel()
+	for !reached() && pause(ctx, time.Millisecond, nil) {
+	}
+	return reached()
+}
