@@ -24,6 +24,7 @@ const (
 	nothingEvicted  claim = "Redis evicts nothing"
 	staysRevoked    claim = "1 no return after a partition"
 	writesSeen      claim = "1 writes are seen"
+	borrowedCurrent claim = "1 no replaced value is lent"
 	noStaleFill     claim = "2 no stale fill"
 	noStaleSet      claim = "2 no stale computed value"
 	commitsSeen     claim = "2 watch sees commits"
@@ -40,7 +41,7 @@ const (
 )
 
 var claims = []claim{
-	nothingEvicted, writesSeen, staysRevoked, noStaleFill, noStaleSet, commitsSeen, oneQuery, readsOutlive,
+	nothingEvicted, writesSeen, staysRevoked, borrowedCurrent, noStaleFill, noStaleSet, commitsSeen, oneQuery, readsOutlive,
 	computedOutlive, noFalseAnswer, notPastTTL, notPastItsEnd, fillExpires, appliedOnce, withinBudget, redisIsOrdinary,
 }
 

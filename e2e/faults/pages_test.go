@@ -258,12 +258,15 @@ func (l *workload) checkPages(tiers map[string]*testbed.Conn) {
 	}
 }
 
-// countComputed adds what the nodes have counted since the last call. A restart loses some, so the sums are low if anything.
-func (w *world) countComputed() {
+// addUpCounts adds what the nodes have counted since the last call. A restart loses some, so the sums are low if anything.
+func (w *world) addUpCounts() {
 	for _, n := range w.nodes {
 		info, counted := n.Info(), map[string]int{}
-		for field, sum := range map[string]*int{"discarded": &w.discarded, "fills_in_memory": &w.inMemory, "early_leases": &w.earlyNils} {
-			counted[field], _ = strconv.Atoi(info["tiercache_computed_"+field])
+		for field, sum := range map[string]*int{
+			"computed_discarded": &w.discarded, "computed_fills_in_memory": &w.inMemory, "computed_early_leases": &w.earlyNils,
+			"answers_peer": &w.borrowed, "copies_adopted": &w.adopted,
+		} {
+			counted[field], _ = strconv.Atoi(info["tiercache_"+field])
 			if *sum += counted[field]; counted[field] >= n.counted[field] {
 				*sum -= n.counted[field]
 			}

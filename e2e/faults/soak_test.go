@@ -54,9 +54,13 @@ func TestSoak(t *testing.T) {
 	defer func() { s.report(seed) }()
 	load.start()
 	defer load.stop()
-	for end := now() + *soak; now() < end && !w.check.failed(); {
+	for end, round := now()+*soak, 0; now() < end && !w.check.failed(); round++ {
+		if round%8 == 0 {
+			s.checkLoans()
+			w.addUpCounts()
+		}
 		s.round(end-now() < *soak/4) // a restart near the end would hide a leak
-		w.countComputed()
+		w.addUpCounts()
 	}
 	load.finish()
 	load.checkAgreement()
@@ -192,8 +196,12 @@ func (s *schedule) report(seed uint64) {
 		}
 	}
 	fmt.Fprintf(&text, "computed keys: %d SETs discarded, %d kept in memory, %d early refreshes\n", s.discarded, s.inMemory, s.earlyNils)
+	fmt.Fprintf(&text, "peers' copies: %d answers borrowed, %d copies adopted\n", s.borrowed, s.adopted)
 	if !s.t.Failed() && len(c.violations) == 0 {
 		s.checkPagesWereTested()
+		if s.borrowed < loanCount/4 {
+			s.t.Errorf("only %d answers were borrowed", s.borrowed)
+		}
 	}
 	s.t.Logf("seed %d: %d faults, %d operations\n%s", seed, faults, c.operations, &text)
 	for _, violation := range c.violations {

@@ -95,7 +95,7 @@ type member struct {
 	fromPeers      *testbed.PeerProxy
 	configWith     func(settings) string
 	variant        int
-	counted        map[string]int // its part of the counts of computed keys, when they were last read
+	counted        map[string]int // its part of the world's counts, when they were last read
 	// frozen keeps writers away, or all of them would soon be waiting for this node.
 	frozen atomic.Bool
 }
@@ -108,6 +108,8 @@ type world struct {
 	check *checker
 	// What the nodes have counted of computed keys.
 	discarded, inMemory, earlyNils int
+	// borrowed counts the answers that came from a peer's copy, and adopted the copies that were kept.
+	borrowed, adopted int
 	// recovering, if a fault has set it, waits for a part of the recovery that no sign shows.
 	recovering func()
 }
