@@ -19,6 +19,7 @@ var drills = []drill{
 	{"hot-key", "A hot key expires", hotKey},
 	{"mass-expiry", "Keys that were warmed together expire", massExpiry},
 	{"outage", "Redis dies under full load, and returns empty", outage},
+	{"regions", "Rows change while the link to a region is cut", cutRegion},
 	{"absent-keys", "A flood of absent ids", absentKeys},
 }
 

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"time"
 
 	"tiercache/internal/testbed"
 )
@@ -185,42 +184,6 @@ func startTwemproxy(s *scope, redis *testbed.Redis) (peer side, addr string) {
 		program, "--conf-file", file, "--stats-addr", "127.0.0.1", "--stats-port", strconv.Itoa(testbed.FreePorts(s, 1)),
 	}, s.cores.server.pin())
 	return side{name: name, pids: []int{process.PID()}}, addr
-}
-
-// regional reads from a distant Redis, through a node and directly.
-type regional struct{ missing bool }
-
-const regionalRoundTrip = 30 * time.Millisecond
-
-func (regional) layout(cores) string {
-	return fmt.Sprintf("`regional`: a relay in the generator adds %v to each round trip to Redis. Nothing is pinned", regionalRoundTrip)
-}
-
-func (r regional) start(s *scope) match {
-	w, l1 := workload{uniform: r.missing}.withDefaults(), tinyL1
-	if !r.missing {
-		w.keys, l1 = s.keys(w.keys), ampleL1
-	}
-	redis := testbed.StartRedis(s, testbed.Binary(s.redis))
-	playOnce(s, redis.Endpoint, w.everyKey(w.write))
-	distance := testbed.StartProxy(s, redis.Addr)
-	node := startNodes(s, 1, plainConfig(distance.Addr, l1))[0]
-	audit := auditMisses(s, node)
-	if !r.missing {
-		playOnce(s, node.Endpoint, w.everyKey(w.read))
-		audit = auditHits(s, redis)
-	}
-	traffic := w.traffic()
-	connect := func(addr string) player {
-		return generator{script: traffic, servers: []testbed.Endpoint{testbed.At(s, addr)}, conns: w.conns}.connectPortably(s)
-	}
-	m := match{
-		ours:  side{name: "tiercache", pids: []int{node.PID()}, play: connect(node.Addr), audit: audit},
-		peers: []side{{name: "a direct client", pids: []int{redis.PID()}, play: connect(distance.Addr)}},
-		node:  node, rate: 1000,
-	}
-	distance.Delay(testbed.Both, regionalRoundTrip/2)
-	return m
 }
 
 // plainConfig has a max_age that no row outlasts.

@@ -93,4 +93,6 @@ var rows = []row{
 
 	{"regional/hit", "GET of a key that the node has read before", goal{p50, 0}, regional{}},
 	{"regional/miss", "GET that misses L1", goal{p50, 0}, regional{missing: true}},
+	{"regional/replica-miss", "The same, with a local replica", goal{p50, 0}, regional{missing: true, replica: true}},
+	{"regional/load", "GET that loads a row", goal{p50, 0}, regionalLoad{}},
 }
