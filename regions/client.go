@@ -66,24 +66,37 @@ func connect(ctx context.Context, cfg *conf.Region, addr, sender string) (_ *cli
 
 func (c *client) close() { _ = c.redis.Close() } // nothing is lost with it
 
-func (c *client) do(args ...any) error {
+func (c *client) do(words ...string) error {
+	args := append(make([]any, 0, 3+len(words)), "TIERCACHE", "REGION", c.sender)
+	for _, word := range words {
+		args = append(args, word)
+	}
 	ctx := context.Background() // the connection's end ends the command
-	return c.duplex.Process(ctx, redis.NewStatusCmd(ctx, append([]any{"TIERCACHE", "REGION", c.sender}, args...)...))
+	if err := c.duplex.Process(ctx, redis.NewStatusCmd(ctx, args...)); err != nil {
+		return unquoted{err}
+	}
+	return nil
 }
 
 func (c *client) probe() error { return c.do() }
 
 // send returns once the batch is safe in the region.
 func (c *client) send(batch []line) error {
-	act, pattern := batch[0].Act, batch[0].Pattern.Value()
-	args := []any{act.String(), pattern.DB}
-	if act != Delete {
-		return c.do(append(args, pattern.Glob, batch[0].Name)...)
-	}
+	order := Order{Act: batch[0].Act, Pattern: batch[0].Pattern.Value()}
 	for _, n := range batch {
-		args = append(args, n.Name)
+		order.Names = append(order.Names, n.Name)
 	}
-	return c.do(args...)
+	return c.do(order.words()...)
+}
+
+// unquoted leaves out the arguments that a server quotes of a command that it does not know, since that may be AUTH.
+type unquoted struct{ error }
+
+func (e unquoted) Unwrap() error { return e.error }
+
+func (e unquoted) Error() string {
+	text, _, _ := strings.Cut(e.error.Error(), ", with args beginning with")
+	return text
 }
 
 // fault is a reason for which a region takes no deletes.
@@ -99,11 +112,13 @@ var (
 	oldNode          = fault{"its node is too old to have TIERCACHE REGION", "upgrade that region's nodes"}
 	notANode         = fault{"its address is that of a Redis, and not of a tiercache node", "set its addrs to where that region's nodes listen"}
 	sameCluster      = fault{"its address leads to this very cluster", "list only the other regions"}
+	tooLarge         = fault{"its limits.max_request is less than a batch", "raise that, though smaller batches are sent from now on"}
 	refusing         = fault{"its node cannot take deletes now", "see that node's log"}
 )
 
 func faultOf(err error) fault {
-	if _, isReply := errors.AsType[redis.Error](err); !isReply {
+	reply, isReply := errors.AsType[redis.Error](err)
+	if !isReply {
 		if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 			return badCertificate
 		}
@@ -114,9 +129,9 @@ func faultOf(err error) fault {
 	}
 	for text, f := range map[string]fault{
 		"WRONGPASS": loginRefused, "NOAUTH": loginRefused, "ERR AUTH": loginRefused, "NOPERM": notPermitted,
-		"ERR unknown subcommand": oldNode, "ERR unknown command": notANode, SameCluster: sameCluster,
+		"ERR unknown subcommand": oldNode, "ERR unknown command": notANode, "ERR Protocol error": tooLarge, SameCluster: sameCluster,
 	} {
-		if strings.Contains(err.Error(), text) {
+		if strings.HasPrefix(reply.Error(), text) {
 			return f
 		}
 	}

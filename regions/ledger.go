@@ -3,6 +3,7 @@ package regions
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 	"unique"
@@ -16,6 +17,8 @@ import (
 const (
 	// usualName is the length up to which a change counts as one against the bound. A longer one counts as several.
 	usualName = 256
+	// purgeWeight is how many a purge counts as, since the region takes them one at a time, each with a scan.
+	purgeWeight = 100
 	// batchBytes bounds the names in a batch. A purge stands for a change that would not fit by itself.
 	batchBytes = 64 << 10
 )
@@ -37,6 +40,7 @@ type region struct {
 	// These are parts of own. The rest of it is on its way.
 	unsent, refused map[Change]struct{}
 	link
+	progressed      bool // the region has answered a batch since the peers were last shown that
 	sent, overflows uint64
 }
 
@@ -47,6 +51,8 @@ type ledger struct {
 	weight int
 	// orphaned is when its node was found to be gone or lagging; zero while it is well.
 	orphaned time.Time
+	// moved is when it was begun, or its node last showed progress.
+	moved time.Time
 }
 
 // line is one change of a ledger.
@@ -61,10 +67,16 @@ func newRegion(name string, cfg *conf.Region, peers Peers, log *slog.Logger) *re
 	return r
 }
 
-func (c Change) weight() int { return 1 + len(c.Name)/usualName }
+func (c Change) weight() int {
+	if c.Act.purges() {
+		return purgeWeight + len(c.Name)/usualName
+	}
+	return 1 + len(c.Name)/usualName
+}
 
-// doubtOf stands for any changes of a pattern's keys. It covers more than they did, so values stay as the fallback.
-func doubtOf(pattern unique.Handle[Pattern]) Change { return Change{pattern, Doubt, "*"} }
+// purgeOf stands for any changes of a pattern's keys. It is no Doubt: the loads that follow it
+// are the likeliest to be refused, and would fall back on the very rows that were deleted.
+func purgeOf(pattern unique.Handle[Pattern]) Change { return Change{pattern, Purge, "*"} }
 
 func (l *ledger) put(n line) line {
 	if _, waiting := l.Get(n.Change); !waiting {
@@ -82,7 +94,8 @@ func (l *ledger) remove(lines ...line) {
 }
 
 // lines lists those that wanted reports.
-func (l *ledger) lines(wanted func(line) bool) (lines []line) {
+func (l *ledger) lines(wanted func(line) bool) []line {
+	lines := make([]line, 0, l.Len())
 	for c, e := range l.All() {
 		if wanted(line{c, e}) {
 			lines = append(lines, line{c, e})
@@ -97,7 +110,7 @@ func (r *region) add(changes []Change, now time.Time) {
 	lines := make([]line, len(changes))
 	for i, c := range changes {
 		if len(c.Name) > batchBytes {
-			c = doubtOf(c.Pattern)
+			c = purgeOf(c.Pattern)
 		}
 		lines[i] = line{c, backlog.Entry{Since: now}}
 	}
@@ -160,7 +173,7 @@ func (r *region) weight() (sum int) {
 
 // tradeLargest lets one purge stand for this node's changes of the pattern that has most.
 func (r *region) tradeLargest() (traded bool) {
-	tradable := func(c Change) bool { return c.Act == Delete || c.Name != "*" }
+	tradable := func(c Change) bool { return c != purgeOf(c.Pattern) }
 	weights := make(map[unique.Handle[Pattern]]int)
 	var largest unique.Handle[Pattern]
 	for c := range r.own.Keys() {
@@ -174,13 +187,18 @@ func (r *region) tradeLargest() (traded bool) {
 	if len(weights) == 0 {
 		return false
 	}
-	now := time.Now()
 	lines := r.own.lines(func(n line) bool { return n.Pattern == largest && tradable(n.Change) })
-	r.enter([]line{{doubtOf(largest), backlog.Entry{Since: now.Add(-r.own.Age(now))}}}) // first, in case this node dies between the two
-	r.strike(r.peers.Name(), lines)
-	r.overflows++
+	r.trade(lines)
 	r.log.Warn("too many deletes are waiting for the region, so their loader will be purged there", "keys", largest.Value().Glob, "deletes", len(lines))
 	return true
+}
+
+// trade lets a purge stand for some of this node's lines of one pattern. It needs mu.
+func (r *region) trade(lines []line) {
+	oldest := slices.MinFunc(lines, func(a, b line) int { return a.Since.Compare(b.Since) })
+	r.enter([]line{{purgeOf(oldest.Pattern), oldest.Entry}}) // first, in case this node dies between the two
+	r.strike(r.peers.Name(), lines)
+	r.overflows++
 }
 
 // tell needs mu.

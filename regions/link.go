@@ -22,6 +22,8 @@ const (
 	mostUnanswered = 512
 	// refusedRetry is how often the changes are tried again that the region's user may not make.
 	refusedRetry = 2 * time.Second
+	// smallBatch bytes of names fit the least limits.max_request, with the rest of the command. Each takes nameOverhead more.
+	smallBatch, nameOverhead = 512, 16
 	// The pause after every address has been tried.
 	firstRetry, lastRetry = 100 * time.Millisecond, time.Second
 	// logAgain is how often a lasting fault is logged.
@@ -37,6 +39,7 @@ type link struct {
 	upSince     time.Time               // zero while it is down
 	cause       string
 	roundTrip   time.Duration
+	small       bool                 // it has refused a batch for its size
 	logged      map[string]time.Time // when each cause last was
 }
 
@@ -46,7 +49,7 @@ func (r *region) configure(cfg *conf.Region) {
 	if !reflect.DeepEqual(cfg, r.cfg) && r.reconfigure != nil {
 		r.reconfigure(errReconfigured)
 	}
-	r.cfg = cfg
+	r.cfg, r.small = cfg, false
 }
 
 // keepSending tries the addresses in turn, until ctx ends. Nodes start at different ones.
@@ -122,7 +125,7 @@ func (r *region) keepProbing(ctx context.Context, c *client) error {
 	}
 }
 
-// nextBatches waits for unsent changes. A batch is one purge, or deletes of one pattern, so that a refusal holds up no other.
+// nextBatches waits for unsent changes. A batch is one purge, or deletes or groups of one pattern, so that a refusal holds up no other.
 func (r *region) nextBatches(ctx context.Context) (batches [][]line) {
 	select {
 	case <-r.added:
@@ -131,23 +134,25 @@ func (r *region) nextBatches(ctx context.Context) (batches [][]line) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	batchOf, taken, bytes := make(map[Change]int), 0, 0
+	type place struct{ batch, bytes int }
+	open, taken, bytes := make(map[Change]place), 0, 0
 	for c := range r.unsent {
 		if taken == backlog.AtOnce || bytes >= batchBytes {
 			change.Poke(r.added)
 			return batches
 		}
 		delete(r.unsent, c)
-		kind := c
-		if c.Act == Delete {
+		kind, size := c, len(c.Name)+nameOverhead
+		if !c.Act.purges() {
 			kind.Name = ""
 		}
-		if _, begun := batchOf[kind]; !begun {
-			batchOf[kind], batches = len(batches), append(batches, nil)
+		at, begun := open[kind]
+		if !begun || r.small && at.bytes+size > smallBatch {
+			at, batches = place{batch: len(batches)}, append(batches, nil)
 		}
 		e, _ := r.own.Get(c)
-		batches[batchOf[kind]] = append(batches[batchOf[kind]], line{c, e})
-		taken, bytes = taken+1, bytes+len(c.Name)
+		batches[at.batch], open[kind] = append(batches[at.batch], line{c, e}), place{at.batch, at.bytes + size}
+		taken, bytes = taken+1, bytes+size
 	}
 	r.unsent = nil // a map never shrinks
 	return batches
@@ -169,9 +174,16 @@ func (r *region) answered(addr string, batch []line, err error) error {
 			}
 		}
 		r.noteFault(keysNotPermitted, err, "addr", addr, "keys", batch[0].Pattern.Value().Glob)
+	case faultOf(err) == tooLarge:
+		if r.small { // so it will never fit
+			r.trade(batch)
+		}
+		r.small = true
+		return err
 	default:
 		return err
 	}
+	r.progressed = true
 	return nil
 }
 

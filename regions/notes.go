@@ -18,7 +18,7 @@ type noteKind uint8
 const (
 	noteAdded   noteKind = 1
 	noteRemoved noteKind = 2
-	noteReset   noteKind = 3 // every line up to the serial number is removed; those that still wait are added next
+	noteReset   noteKind = 3 // every line up to the serial number is removed; a handover then adds those that still wait
 )
 
 type section struct {
@@ -46,6 +46,9 @@ func (r *region) apply(s section) {
 			l = new(ledger)
 			r.ledgers[s.node] = l
 		}
+		if l.Len() == 0 {
+			l.moved = time.Now()
+		}
 		for _, n := range s.lines {
 			l.put(n)
 		}
@@ -53,22 +56,32 @@ func (r *region) apply(s section) {
 		r.forget(l, s.lines)
 	case s.kind == noteReset && l != nil && l != r.own:
 		l.remove(l.lines(func(n line) bool { return n.Serial <= s.serial })...)
+		l.moved = time.Now()
 	}
 }
 
 // handover has every ledger, since a node may have died that is not yet known to have.
 func (rs *Regions) handover() (b []byte) {
 	for _, r := range *rs.all.Load() {
-		r.mu.Lock()
-		b, _ = appendSection(b, section{kind: noteReset, region: r.name, node: rs.peers.Name(), serial: r.own.Serial()}, time.Now())
-		for node, l := range r.ledgers {
-			for lines := l.lines(anyLine); len(lines) > 0; {
-				b, lines = appendSection(b, section{kind: noteAdded, region: r.name, node: node, lines: lines}, time.Now())
+		for _, s := range r.sections() {
+			for more := true; more; more = len(s.lines) > 0 {
+				b, s.lines = appendSection(b, s, time.Now())
 			}
 		}
-		r.mu.Unlock()
 	}
 	return b
+}
+
+func (r *region) sections() []section {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	all := []section{{kind: noteReset, region: r.name, node: r.peers.Name(), serial: r.own.Serial()}}
+	for node, l := range r.ledgers {
+		if l.Len() > 0 {
+			all = append(all, section{kind: noteAdded, region: r.name, node: node, lines: l.lines(anyLine)})
+		}
+	}
+	return all
 }
 
 // appendSection returns the lines that did not fit.

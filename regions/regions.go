@@ -1,6 +1,6 @@
 // Package regions sends a cluster's deletes and purges to other clusters. It knows nothing of Redis, SQL or the tiers.
 //
-// Start with [Regions]. The node that takes a delete sends it, as a client of the other region (link.go). It tells its
+// Start with [Regions]. The node that takes a delete sends it, as a client of the other region (link.go, order.go). It tells its
 // peers first, and again once the region has it (notes.go), so every node knows what each has yet to send (ledger.go).
 // If that node goes, or makes no progress, another takes its deletes over (takeover.go). A delete may arrive twice.
 package regions
@@ -28,11 +28,15 @@ const (
 	Delete Act = iota
 	Purge
 	Doubt // a purge that leaves values as the fallback
+	Gap   // a Doubt after a change stream was lost, for a region with no stream of its own
+	Group // a delete of the keys that have certain parameters, which each region must find for itself
 	acts
 )
 
 // String is the act's word in the command.
-func (a Act) String() string { return [acts]string{"DEL", "PURGE", "DOUBT"}[a] }
+func (a Act) String() string { return [acts]string{"DEL", "PURGE", "DOUBT", "GAP", "GROUP"}[a] }
+
+func (a Act) purges() bool { return a != Delete && a != Group }
 
 // Pattern names the keys of a loader or a computed pattern. Its name is left out, since regions need not agree on it.
 type Pattern struct {
@@ -44,7 +48,7 @@ type Pattern struct {
 type Change struct {
 	Pattern unique.Handle[Pattern]
 	Act     Act
-	// Name is a key, or for a purge a glob.
+	// Name is a key, a group, or for a purge a glob.
 	Name string
 }
 
@@ -125,6 +129,7 @@ func (rs *Regions) Run(ctx context.Context) {
 		case <-rs.membersChanged:
 		}
 		for _, r := range *rs.all.Load() {
+			r.showProgress()
 			r.takeOver(rs.peers.Members(), time.Now())
 		}
 	}

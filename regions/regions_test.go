@@ -2,6 +2,7 @@ package regions
 
 import (
 	"bufio"
+	"bytes"
 	"log/slog"
 	"net"
 	"reflect"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 	"unique"
 
@@ -60,6 +62,7 @@ func (n *node) among(now time.Time, names ...string) {
 	for _, name := range names {
 		members = append(members, cluster.Member{Name: name, Self: name == n.name})
 	}
+	n.showProgress()
 	n.takeOver(members, now)
 }
 
@@ -70,7 +73,7 @@ func (n *node) wantOwn(t *testing.T, want ...string) {
 		got = append(got, c.Act.String()+" "+c.Name)
 	}
 	if slices.Sort(got); !slices.Equal(got, want) {
-		t.Fatalf("%s is to send %.10q, want %q", n.name, got[:min(len(got), 10)], want)
+		t.Fatalf("%s is to send %q, want %q", n.name, got[:min(len(got), 10)], want)
 	}
 }
 
@@ -121,6 +124,53 @@ func TestNodeThatReachesTheRegionRelievesOneThatDoesNot(t *testing.T) {
 	}
 }
 
+func TestLedgerIsLeftToANodeThatTheRegionAnswers(t *testing.T) {
+	for name, answer := range map[string]error{"it has much to send": nil, "it is refused": noPerm} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				a, b := newNode("a"), newNode("b")
+				a.cameUp("")
+				b.cameUp("")
+				var batches [][]line
+				for id := range 30 {
+					a.Send(price(id))
+					batches = append(batches, a.nextBatches(t.Context())...)
+				}
+				for _, batch := range batches {
+					time.Sleep(stalled / 2)
+					_ = a.answered("", batch, answer)
+					a.among(time.Now(), "b", "a")
+					a.deliver(b)
+					b.among(time.Now(), "b", "a")
+					b.wantOwn(t)
+				}
+			})
+		})
+	}
+}
+
+var noPerm = replyError("NOPERM No permissions to access a key")
+
+type replyError string
+
+func (e replyError) Error() string { return string(e) }
+func (replyError) RedisError()     {}
+
+func TestHandoverThatIsOvertakenLeavesNoBacklog(t *testing.T) {
+	a, joiner := newNode("a"), newNode("joiner")
+	a.Send(price(1))
+	a.notes = nil
+	handover := a.handover()
+	_ = a.answered("", a.nextBatches(t.Context())[0], nil)
+	a.Send(price(2))
+	a.deliver(joiner)
+	joiner.noted("a", handover)
+	a.among(time.Now(), "a", "joiner")
+	a.deliver(joiner)
+	joiner.among(time.Now(), "joiner")
+	joiner.wantOwn(t, "DEL price:2")
+}
+
 func TestHandoverHasEveryLedgerAndMendsMissedNotes(t *testing.T) {
 	a, b, joiner := newNode("a"), newNode("b"), newNode("joiner")
 	a.Send(price(1))
@@ -136,9 +186,9 @@ func TestHandoverHasEveryLedgerAndMendsMissedNotes(t *testing.T) {
 	}
 }
 
-func TestDeletesPastTheirBoundBecomeAGentlePurgeOfTheirLoader(t *testing.T) {
+func TestDeletesPastTheirBoundBecomeAPurgeOfTheirLoader(t *testing.T) {
 	a, b := newNode("a"), newNode("b")
-	many := []Change{{stocks, Delete, "stock:1"}, {prices, Purge, "*"}}
+	many := []Change{{stocks, Delete, "stock:1"}}
 	for id := len(many); id < backlog.Most; id++ {
 		many = append(many, price(id))
 	}
@@ -148,13 +198,21 @@ func TestDeletesPastTheirBoundBecomeAGentlePurgeOfTheirLoader(t *testing.T) {
 	a.deliver(b)
 	b.Send(price(0))
 	b.wantOwn(t, "DEL price:0") // it is within its share
-	a.Send(price(1))
-	a.wantOwn(t, "DEL stock:1", "DOUBT *", "PURGE *")
-	if a.deliver(b); b.stats().Backlog != 4 || len(a.unsent) != 3 {
+	a.Send(price(0))
+	a.wantOwn(t, "DEL stock:1", "PURGE *")
+	if a.deliver(b); b.stats().Backlog != 3 || len(a.unsent) != 2 {
 		t.Errorf("past the bound, a has %d to send, and b has %+v", len(a.unsent), b.stats())
 	}
 	b.Send(Change{stocks, Delete, strings.Repeat("x", batchBytes+1)})
-	b.wantOwn(t, "DEL price:0", "DOUBT *")
+	b.wantOwn(t, "DEL price:0", "PURGE *")
+}
+
+func TestManyNarrowPurgesBecomeOne(t *testing.T) {
+	a := newNode("a")
+	for id := 0; id <= backlog.Most/purgeWeight; id++ {
+		a.Send(Change{prices, Purge, price(id).Name + "*"})
+	}
+	a.wantOwn(t, "PURGE *")
 }
 
 // The region here answers nothing after the first probe, so every delete must come while those before it are unanswered.
@@ -193,6 +251,22 @@ func TestBatchDoesNotWaitForTheLastOnesReply(t *testing.T) {
 		id++
 		rs.Send(price(id))
 		return most.Load() >= 5
+	})
+}
+
+func FuzzOrder(f *testing.F) {
+	for _, seed := range []string{"DEL 0 a b", "group 3 a:*:* x y", "PURGE 0 a:* *", "GAP 0 a:*", "DOUBT -1 a:* a:1* more"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		order, ok := ParseOrder(bytes.Split(text, []byte(" ")))
+		if !ok {
+			return
+		}
+		again, ok := ParseOrder(bytes.Split([]byte(strings.Join(order.words(), " ")), []byte(" ")))
+		if !ok || !reflect.DeepEqual(again, order) || len(order.Names) == 0 || order.Pattern.DB < 0 {
+			t.Errorf("%+v came back as %+v", order, again)
+		}
 	})
 }
 

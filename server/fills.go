@@ -108,7 +108,7 @@ type computedPlan struct {
 // add takes a command, given its arguments as adjusted, and returns those that Redis is sent.
 func (p *computedPlan) add(s *session, db int, r *request, args [][]byte) [][]byte {
 	if s.tiers.Regions.Any() {
-		noteAbroad(&p.abroad, s, db, r)
+		p.noteAbroad(s, db, r)
 	}
 	keys := computedKeys(s, db, r)
 	if len(keys) == 0 || r.onlyReads() {
@@ -209,9 +209,6 @@ func (p *computedPlan) addExpire(s *session, key local.Key, args [][]byte) [][]b
 		return args
 	}
 	change := p.lastChange(key)
-	if s.tiers.Regions.Any() && (change != nil || s.tiers.FillLacksTTL(key)) {
-		p.abroad.Spare(key)
-	}
 	if change == nil || change.Act != tiers.ActSet {
 		p.needsRedis = true
 		return args

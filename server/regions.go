@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"tiercache/cluster"
 	"tiercache/internal/acl"
@@ -14,13 +15,13 @@ import (
 	"tiercache/tiers/local"
 )
 
-// The commands of other regions' nodes, and what of a client's command is news for them.
-//
-//	TIERCACHE REGION sender                              a probe
-//	TIERCACHE REGION sender DEL db key...
-//	TIERCACHE REGION sender PURGE|DOUBT db loader-glob glob
+// The commands of other regions' nodes (see regions.Order), and what of a client's command is news for them.
 
-const regionKeysAt = 5
+const (
+	orderAt = 3 // after TIERCACHE REGION sender
+	// slidingTTL is the least that an EXPIRE leaves a key which it is meant to keep. One that leaves less stands for a delete.
+	slidingTTL = time.Minute
+)
 
 var (
 	errSameCluster = resp.Error(regions.SameCluster + " the sender is a member of this cluster, so this is no other region")
@@ -41,65 +42,45 @@ func fromRegion(s *session, r *request) outcome {
 	switch {
 	case slices.ContainsFunc(t.Peers.Members(), func(m cluster.Member) bool { return m.Name == view(r.args[2]) }):
 		return s.reply(errSameCluster)
-	case len(r.args) == 3:
+	case len(r.args) == orderAt:
 		return s.reply(t.RegionReply())
 	}
-	apply := parseRegionChange(t, r.args)
-	if apply == nil {
+	order, ok := regions.ParseOrder(r.args[orderAt:])
+	if !ok || order.Pattern.DB > local.MaxDB {
 		return s.reply(errSyntax)
 	}
 	call, size := &regionCall{s: s}, 0
 	for _, arg := range r.args {
 		size += len(arg) + 16
 	}
-	if s.out.Add(call, 1); size > quota.Free || !isWord(r.args[3], regions.Delete.String()) {
+	if s.out.Add(call, 1); size > quota.Free || order.Act != regions.Delete && order.Act != regions.Group {
 		s.out.Suspend()
 	}
 	s.srv.serving.Go(func() {
-		apply()
+		t.Obey(order)
 		call.reply.Store(new(t.RegionReply()))
 		s.out.Notify()
 	})
 	return done
 }
 
-// parseRegionChange returns nil if the arguments are wrong. apply keeps no reference to them.
-func parseRegionChange(t *tiers.Tiers, args [][]byte) (apply func()) {
-	if len(args) <= regionKeysAt {
-		return nil
-	}
-	db, ok := integer(args[4])
-	switch act, rest := args[3], args[regionKeysAt:]; {
-	case !ok || db < 0 || db > local.MaxDB:
-	case isWord(act, regions.Delete.String()):
-		keys := make([]local.Key, len(rest))
-		for i, name := range rest {
-			keys[i] = local.KeyOf(int(db), name)
-		}
-		return func() { t.DeleteForRegion(keys) }
-	case len(rest) == 2 && (isWord(act, regions.Purge.String()) || isWord(act, regions.Doubt.String())):
-		pattern, only, keepStale := regions.Pattern{DB: int(db), Glob: string(rest[0])}, string(rest[1]), isWord(act, regions.Doubt.String())
-		return func() { t.PurgeForRegion(pattern, only, keepStale) }
-	}
-	return nil
-}
-
-// regionRights asks for each key of a delete, and for all the keys of a purge's loader.
+// regionRights asks for each key of a delete, and otherwise for all the keys of the loader.
 func regionRights(asked *acl.Request, args [][]byte) {
-	if asked.Categories, asked.Keys = regionCategory, asked.Keys[:0]; len(args) <= regionKeysAt {
-		return
-	}
-	names, isPurge := args[regionKeysAt:], !isWord(args[3], regions.Delete.String())
-	if isPurge {
-		names = names[:1]
-	}
-	for _, name := range names {
-		asked.Keys = append(asked.Keys, acl.Key{Name: view(name), Needs: acl.Write, IsGlob: isPurge})
+	asked.Categories, asked.Keys = regionCategory, asked.Keys[:0]
+	switch order, ok := regions.ParseOrder(args[orderAt:]); {
+	case !ok:
+	case order.Act != regions.Delete:
+		asked.Keys = append(asked.Keys, acl.Key{Name: order.Pattern.Glob, Needs: acl.Write, IsGlob: true})
+	default:
+		for _, name := range order.Names {
+			asked.Keys = append(asked.Keys, acl.Key{Name: name, Needs: acl.Write})
+		}
 	}
 }
 
-// noteAbroad narrows what other regions are told of a command to what it changes. The fills are spared in fills.go.
-func noteAbroad(a *tiers.Abroad, s *session, db int, r *request) {
+// noteAbroad narrows what other regions are told of a command to what it changes. The SETs that fill are spared in addSet.
+func (p *computedPlan) noteAbroad(s *session, db int, r *request) {
+	a := &p.abroad
 	var read []int
 	switch name := r.spec.Name; {
 	case name == "flushdb":
@@ -112,7 +93,7 @@ func noteAbroad(a *tiers.Abroad, s *session, db int, r *request) {
 		a.FlushesAll()
 	case r.is(flushes): // of an index
 		a.Flushes()
-	case name == "getex" && !removes(r), r.is(writesAnyway): // or a sliding TTL would delete the key at each read
+	case r.is(writesAnyway), p.keepsValue(s, db, r):
 		read = r.keys
 	case name == "copy" && len(r.keys) > 0:
 		read = r.keys[:1]
@@ -122,6 +103,23 @@ func noteAbroad(a *tiers.Abroad, s *session, db int, r *request) {
 	for _, at := range read {
 		a.Spare(local.KeyOf(db, r.args[at]))
 	}
+}
+
+// keepsValue reports a command that only gives a key its TTL. If one that follows each
+// read or fill were news, two regions would delete each other's value for ever.
+func (p *computedPlan) keepsValue(s *session, db int, r *request) bool {
+	switch {
+	case r.spec.Name == "getex":
+		return !removes(r)
+	case r.effect != tiers.SetsTTL || !r.is(mayRemove):
+		return r.spec.Name == "persist"
+	}
+	now, key := local.Now(), local.KeyOf(db, r.args[1])
+	expires, refusal := deadline(unitOf(r.args), r.args[2], "", true)
+	if refusal != nil || expires <= local.Now() {
+		return false
+	}
+	return expires.Sub(now) >= slidingTTL || p.lastChange(key) != nil || s.tiers.FillLacksTTL(key)
 }
 
 // removes reports a GETEX whose deadline has passed.

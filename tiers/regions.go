@@ -59,7 +59,11 @@ func (t *Tiers) TellRegions(c *Changes, a *Abroad) {
 	if !t.Regions.Any() {
 		return
 	}
-	var news []regions.Change
+	var (
+		news    []regions.Change
+		last    *binding
+		pattern unique.Handle[regions.Pattern]
+	)
 	spared := make(map[local.Key]int, len(a.spared))
 	for _, key := range a.spared {
 		spared[key]++
@@ -68,7 +72,10 @@ func (t *Tiers) TellRegions(c *Changes, a *Abroad) {
 		if spared[key] > 0 {
 			spared[key]--
 		} else if b := t.bindingOf(key); b != nil {
-			news = append(news, regions.Change{Pattern: patternOf(b.Loader), Act: regions.Delete, Name: key.Name()})
+			if b != last {
+				last, pattern = b, patternOf(b.Loader)
+			}
+			news = append(news, regions.Change{Pattern: pattern, Act: regions.Delete, Name: key.Name()})
 		}
 	}
 	if c.Flush {
@@ -81,15 +88,27 @@ func (t *Tiers) TellRegions(c *Changes, a *Abroad) {
 	t.Regions.Send(news...)
 }
 
-func (t *Tiers) sendDeletes(l *loader.Loader, names []string) {
+func (t *Tiers) tellRegionsOf(l *loader.Loader, act regions.Act, names ...string) {
 	if !t.Regions.Any() {
 		return
 	}
 	news, pattern := make([]regions.Change, len(names)), patternOf(l)
 	for i, name := range names {
-		news[i] = regions.Change{Pattern: pattern, Act: regions.Delete, Name: name}
+		news[i] = regions.Change{Pattern: pattern, Act: act, Name: name}
 	}
 	t.Regions.Send(news...)
+}
+
+// tellRegionsOfGroups sends the groups themselves, since another region may hold keys of them that this one has never seen.
+func (t *Tiers) tellRegionsOfGroups(l *loader.Loader, groups []loader.Group) {
+	if !t.Regions.Any() {
+		return
+	}
+	names := make([]string, len(groups))
+	for i, g := range groups {
+		names[i] = g.Name()
+	}
+	t.tellRegionsOf(l, regions.Group, names...)
 }
 
 func patternOf(l *loader.Loader) unique.Handle[regions.Pattern] {
@@ -113,31 +132,66 @@ func (t *Tiers) RegionReply() resp.Value {
 	return resp.OK
 }
 
-// DeleteForRegion is another region's DEL of keys in one database. It leaves alone those that are plain here.
-func (t *Tiers) DeleteForRegion(keys []local.Key) {
-	keys = slices.DeleteFunc(keys, func(key local.Key) bool { return t.bindingOf(key) == nil })
+// Obey returns once another region's order has been carried out, or is remembered. It leaves alone the keys that are plain here.
+func (t *Tiers) Obey(o regions.Order) {
+	if o.Act == regions.Delete {
+		t.deleteForRegion(o.Pattern.DB, o.Names)
+		return
+	}
+	loaders, same := t.loadersLike(o.Pattern)
+	for _, l := range loaders {
+		keepStale := o.Act == regions.Doubt || o.Act == regions.Gap
+		switch {
+		case o.Act == regions.Gap && len(l.Conf.Watch) > 0: // its own stream says what has changed
+		case !same:
+			t.purgeAndRepeat(l, o.Pattern.Glob, keepStale)
+		case o.Act == regions.Group:
+			t.deleteGroupsForRegion(l, o.Names)
+		default:
+			t.purgeAndRepeat(l, o.Names[0], keepStale)
+		}
+	}
+}
+
+func (t *Tiers) deleteForRegion(db int, names []string) {
+	var keys []local.Key
+	for _, name := range names {
+		if key := local.KeyOf(db, name); t.bindingOf(key) != nil {
+			keys = append(keys, key)
+		}
+	}
 	for keys := range slices.Chunk(keys, deletesAtOnce) {
 		t.l2.delete(keys, false)
 	}
 }
 
-// PurgeForRegion is another region's purge of those keys of one of its loaders that match only.
-// If no loader here has the same pattern, it is of every loader key that might be that loader's.
-func (t *Tiers) PurgeForRegion(pattern regions.Pattern, only string, keepStale bool) {
-	var same, alike []*loader.Loader
+func (t *Tiers) deleteGroupsForRegion(l *loader.Loader, names []string) {
+	groups := make([]loader.Group, len(names))
+	for i, name := range names {
+		var ok bool
+		if groups[i], ok = l.GroupNamed(name); !ok {
+			t.purgeAndRepeat(l, "*", false)
+			return
+		}
+	}
+	t.repeatGroups(l, groups)
+	t.deleteGroups(l, groups)
+}
+
+// loadersLike lists the loaders that have another region's pattern, or if there is none, those that might share keys with it.
+func (t *Tiers) loadersLike(pattern regions.Pattern) (_ []*loader.Loader, same bool) {
+	var equal, alike []*loader.Loader
 	for _, l := range t.Loaders().Patterns() {
 		switch {
 		case l.Conf.DB != pattern.DB:
 		case l.Glob() == pattern.Glob:
-			same = append(same, l)
+			equal = append(equal, l)
 		case glob.MayShare(pattern.Glob, l.Prefix()):
 			alike = append(alike, l)
 		}
 	}
-	if len(same) == 0 {
-		same, only = alike, pattern.Glob
+	if len(equal) > 0 {
+		return equal, true
 	}
-	for _, l := range same {
-		t.purgeAndRepeat(l, only, keepStale)
-	}
+	return alike, false
 }

@@ -36,6 +36,10 @@ type repeatQueue struct {
 	// put off the next, or a steady flood of deletes would never be repeated.
 	purgeAt []local.Time
 	narrow  []narrowPurge // in order
+	// Groups are looked for again, since the load from the replica may be of a key that no tier held at first.
+	groups       []loader.Group
+	groupsDue    []local.Time
+	deleteGroups func([]loader.Group)
 }
 
 // narrowPurge is of only some of a loader's keys.
@@ -44,18 +48,18 @@ type narrowPurge struct {
 	due  local.Time
 }
 
-// tradeForPurge lets one purge stand for the keys.
+// tradeForPurge lets one purge stand for the keys and the groups.
 func (q *repeatQueue) tradeForPurge(due local.Time) {
+	q.groups, q.groupsDue = nil, nil
 	q.keys, q.due, q.purgeAt = nil, nil, append(q.purgeAt[:min(len(q.purgeAt), 1)], due)
 }
 
 func (q *repeatQueue) next() local.Time {
 	next := local.Never
-	if len(q.due) > 0 {
-		next = q.due[0]
-	}
-	if len(q.purgeAt) > 0 {
-		next = min(next, q.purgeAt[0])
+	for _, due := range [...][]local.Time{q.due, q.purgeAt, q.groupsDue} {
+		if len(due) > 0 {
+			next = min(next, due[0])
+		}
 	}
 	if len(q.narrow) > 0 {
 		next = min(next, q.narrow[0].due)
@@ -79,6 +83,17 @@ func (r *repeats) addPurge(l *loader.Loader, glob string) {
 			q.tradeForPurge(due)
 		} else {
 			q.narrow = append(q.narrow, narrowPurge{glob, due})
+		}
+	})
+}
+
+func (r *repeats) addGroups(l *loader.Loader, groups []loader.Group, deleteGroups func([]loader.Group)) {
+	r.schedule(l, func(q *repeatQueue, due local.Time) {
+		if len(q.groups)+len(groups) > maxRepeats {
+			q.tradeForPurge(due)
+		} else {
+			q.groups, q.deleteGroups = append(q.groups, groups...), deleteGroups
+			q.groupsDue = append(q.groupsDue, slices.Repeat([]local.Time{due}, len(groups))...)
 		}
 	})
 }
@@ -114,6 +129,7 @@ func (r *repeats) repeatDue(now local.Time) (next local.Time) {
 	var (
 		batches [][]local.Key
 		purges  []purge
+		groups  []func()
 	)
 	next = local.Never
 	r.mu.Lock()
@@ -127,6 +143,10 @@ func (r *repeats) repeatDue(now local.Time) (next local.Time) {
 		for ; len(q.narrow) > 0 && q.narrow[0].due < now; q.narrow = q.narrow[1:] {
 			purges = append(purges, purge{loader: name, glob: q.narrow[0].glob})
 		}
+		if n, _ := slices.BinarySearch(q.groupsDue, now); n > 0 {
+			due, deleteGroups := q.groups[:n], q.deleteGroups
+			q.groups, q.groupsDue, groups = q.groups[n:], q.groupsDue[n:], append(groups, func() { deleteGroups(due) })
+		}
 		next = min(next, q.next())
 	}
 	r.mu.Unlock()
@@ -135,6 +155,9 @@ func (r *repeats) repeatDue(now local.Time) (next local.Time) {
 	}
 	for _, p := range purges {
 		r.purge(p.loader, p.glob)
+	}
+	for _, deleteGroups := range groups {
+		deleteGroups()
 	}
 	return next
 }

@@ -2,10 +2,12 @@ package tiers
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"tiercache/loader"
 	"tiercache/loader/watch"
+	"tiercache/regions"
 	"tiercache/tiers/local"
 )
 
@@ -17,22 +19,59 @@ func (t *Tiers) WatchSink() watch.Sink { return watchSink{t} }
 
 func (s watchSink) Delete(l *loader.Loader, names []string) {
 	if len(names) > 0 {
-		s.t.sendDeletes(l, names)
+		s.t.tellRegionsOf(l, regions.Delete, names...)
 		s.t.l2.delete(keysOf(l, names), false)
 	}
 }
 
 func (s watchSink) Purge(l *loader.Loader, glob string, keepStale, onlyGap bool) {
-	if !onlyGap { // or each start of one region would purge them all
-		s.t.Regions.Send(purgeAbroad(l, glob, keepStale))
+	switch {
+	case onlyGap:
+		s.t.tellRegionsOf(l, regions.Gap, glob)
+	case keepStale:
+		s.t.tellRegionsOf(l, regions.Doubt, glob)
+	default:
+		s.t.tellRegionsOf(l, regions.Purge, glob)
 	}
 	s.t.purgeAndRepeat(l, glob, keepStale)
 }
 
 func (s watchSink) KeysOf(ctx context.Context, l *loader.Loader, given loader.ParamSet, groups []loader.Group, found func([]string)) bool {
-	s.t.Filters.AddGroups(l, groups)
-	b := s.t.rules.Load().named(l.Name, l.Conf.Key)
-	return b != nil && s.t.findGroups(ctx, b, given, groups, found)
+	s.t.tellRegionsOfGroups(l, groups)
+	if l.Conf.Debounce == 0 { // or each change would be followed by a delete after all
+		s.t.repeatGroups(l, groups)
+	}
+	return s.t.keysOfGroups(ctx, l, given, groups, found)
+}
+
+// keysOfGroups reports false if they cannot be listed.
+func (t *Tiers) keysOfGroups(ctx context.Context, l *loader.Loader, given loader.ParamSet, groups []loader.Group, found func([]string)) bool {
+	t.Filters.AddGroups(l, groups)
+	b := t.rules.Load().named(l.Name, l.Conf.Key)
+	return b != nil && t.findGroups(ctx, b, given, groups, found)
+}
+
+// repeatGroups has them deleted after their loader's settle.
+func (t *Tiers) repeatGroups(l *loader.Loader, groups []loader.Group) {
+	if l.Conf.Settle > 0 && len(groups) > 0 {
+		t.repeats.addGroups(l, groups, func(due []loader.Group) { t.deleteGroups(l, due) })
+	}
+}
+
+// deleteGroups deletes the groups' keys once, or else purges them.
+func (t *Tiers) deleteGroups(l *loader.Loader, groups []loader.Group) {
+	deleteKeys := func(names []string) {
+		for names := range slices.Chunk(names, deletesAtOnce) {
+			t.l2.delete(keysOf(l, names), true)
+		}
+	}
+	for given, groups := range groupBy(groups, func(g loader.Group) loader.ParamSet { return g.Given }) {
+		if !t.keysOfGroups(t.ctx, l, given, groups, deleteKeys) {
+			for _, glob := range l.GlobsOf(groups) {
+				t.announcePurge(newPurge(l.Name, glob, false))
+			}
+		}
+	}
 }
 
 func (s watchSink) Current(times map[*loader.Loader]time.Time) {

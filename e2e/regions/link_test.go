@@ -32,13 +32,14 @@ func TestLoginsAndWrongAddresses(t *testing.T) {
 	run(t, eu, "DEL page:1 card:1")
 
 	// A node of the released version answers an unknown subcommand as Redis does.
-	old := testbed.StartRedis(t, testbed.Args("--rename-command", "OBJECT", "TIERCACHE"))
+	old := testbed.StartRedis(t, testbed.Args("--rename-command", "OBJECT", "TIERCACHE", "--rename-command", "HELLO", "", "--rename-command", "AUTH", ""))
 	for _, c := range []struct {
 		fields, cause string
 		checked       bool
 	}{
-		{"addrs: [" + redis.Addr + "]", "its address is that of a Redis", true},
+		{"addrs: [" + redis.Addr + "]", "its address is that of a Redis", false},
 		{"addrs: [" + old.Addr + "]", "its node is too old", false},
+		{"addrs: [" + old.Addr + "], password: echoed-secret", "its address is that of a Redis", true},
 		{"addrs: [" + loop.Addr + "]", "its address leads to this very cluster", false},
 		{"addrs: [" + us.Addr + "], tls: {}", "its certificate is not trusted", false},
 		{login("wrong-secret"), "it refuses the login", true},
@@ -96,4 +97,23 @@ func TestSilentAddressIsPassedOver(t *testing.T) {
 	run(t, eu, "DEL page:1")
 	shop.Await(t, us, "0", "EXISTS", "page:1")
 	eu.WaitLog("it does not answer")
+}
+
+// The region is reached on its cluster port, and takes the smallest requests that a node can be set to.
+func TestBacklogFitsTheRegionsLargestRequest(t *testing.T) {
+	t.Parallel()
+	const long = "  long: {key: \"long:<rest:text>\", settle: 0s}\n"
+	redis, port := testbed.StartRedis(t), testbed.FreeAddr(t)
+	us := testbed.StartNode(t, patterns+long+fmt.Sprintf("upstream: {url: %q, timeout: 2s}\nlimits: {max_request: 1KB}\ncluster_mode: {listen: %s}\n", redis.URL(), port))
+	eu := testbed.StartNode(t, patterns+long+"regions: {us: {addrs: ["+port+"]}}\n")
+	us.WaitInfo("tiercache_upstream", "up")
+	run(t, us, "SET page:0 kept", "SET page:500 old", "SET long:short old")
+	del := "DEL long:" + strings.Repeat("x", 1020)
+	for id := 1; id <= 500; id++ {
+		del += " " + shop.Key("page", id)
+	}
+	run(t, eu, del)
+	awaitState(t, eu, "us", "backlog", "0")
+	shop.Want(t, us, "0", "EXISTS", "page:500", "long:short")
+	shop.Want(t, us, "1", "EXISTS", "page:0")
 }

@@ -15,16 +15,17 @@ import (
 func TestThreeRegions(t *testing.T) {
 	t.Parallel()
 	db := prices(t, 100)
-	db.Exec("CREATE TABLE watched (id int PRIMARY KEY, n int); INSERT INTO watched VALUES (1, 10), (2, 10); CREATE PUBLICATION tiercache FOR TABLE watched")
+	db.Exec("CREATE TABLE watched (id int PRIMARY KEY, n int); INSERT INTO watched VALUES (1, 10), (2, 10), (3, 10); CREATE PUBLICATION tiercache FOR TABLE watched")
 	eu, us, asia := newRegion(t, "eu", 1, db), newRegion(t, "us", 1, db), newRegion(t, "asia", 1, db)
 	const note = "  note: {key: \"note:<id:int>\", settle: 0s}\n"
-	const seen = "  seen: {key: \"seen:<id:int>\", settle: 0s%s}\n"
-	eu.extra = note + fmt.Sprintf(seen, ", watch: [{table: watched, params: {id: id}}]")
-	us.extra, asia.extra, asia.redis = note+fmt.Sprintf(seen, ""), fmt.Sprintf(seen, ""), nil
-	connect(t, eu, us, asia)
-	if sent := eu.flush(t); sent != 0 {
-		t.Fatalf("the first purge of a stream is no news, but %d changes were sent", sent)
+	const settle = 300 * time.Millisecond
+	watched := func(fields string, settle time.Duration) string {
+		return fmt.Sprintf("  seen: {key: \"seen:<id:int>\", settle: 0s%s}\n  label: {key: \"label:<id:int>:<lang:text>\", settle: %v%[1]s}\n", fields, settle)
 	}
+	eu.extra = note + watched(", watch: [{table: watched, params: {id: id}}]", 0)
+	us.extra, asia.extra, asia.redis = note+watched("", settle), watched("", 0), nil
+	connect(t, eu, us, asia)
+	eu.flush(t)
 
 	id := 0
 	for _, c := range []struct {
@@ -65,6 +66,8 @@ func TestThreeRegions(t *testing.T) {
 			{eu, "GET page:c; SET page:c 1; EXPIRE page:c 100; GETEX page:c EX 100"},
 			{eu, "GET page:d; MULTI; MSET page:d 1; EXPIRE page:d 100; EXEC"},
 			{eu, "SET page:lock 1 NX"},
+			{eu, "GET page:f; SET page:f 1 EX 100; GET page:f; EXPIRE page:f 100; PERSIST page:f; GET price:50; PEXPIRE price:50 100000"},
+			{eu, "GET page:g; SET page:g 1; EXPIRE page:g 5"},
 			{asia, "GET page:a; SET page:a 1; GET price:50; GETEX price:50 EX 100"},
 		} {
 			before := c.from.flush(t)
@@ -112,11 +115,34 @@ func TestThreeRegions(t *testing.T) {
 		us.nodes[0].WaitInfo("tiercache_pending_purges", "0")
 	})
 
+	t.Run("a group covers the keys that only the other regions hold", func(t *testing.T) {
+		// It is tried again if an earlier purge was repeated meanwhile, or the machine was too slow for settle.
+		attempt := 0
+		testbed.Eventually(t, "a group is deleted, with no purge", func() bool {
+			attempt++
+			early, late := fmt.Sprint("label:3:early", attempt), fmt.Sprint("label:3:late", attempt)
+			purges := shop.Sum("purges", us.nodes...)
+			for _, key := range []string{"label:2:kept", early} {
+				fill(t, us, key)
+			}
+			fill(t, asia, early)
+			began := time.Now()
+			db.Exec("UPDATE watched SET n = n + 1 WHERE id = 3")
+			us.await(t, "0", "EXISTS", early)
+			run(t, us.nodes[0], "GET "+late, "SET "+late+" 10") // as from a lagging replica
+			inTime := time.Since(began) < settle
+			if asia.await(t, "0", "EXISTS", early); inTime {
+				us.await(t, "0", "EXISTS", late)
+			}
+			kept := shop.Text(shop.Do(t, us.nodes[0], "EXISTS", "label:2:kept")) == "1"
+			return inTime && kept && shop.Sum("purges", us.nodes...) == purges
+		})
+	})
+
 	t.Run("watch reaches a region that has none", func(t *testing.T) {
 		for i, change := range []string{"UPDATE watched SET n = 12 WHERE id = 1", "TRUNCATE watched"} {
 			key := shop.Key("seen", i+1)
-			run(t, us.nodes[0], "GET "+key, "SET "+key+" 10")
-			us.want(t, "1", "EXISTS", key)
+			fill(t, us, key)
 			db.Exec(change)
 			us.await(t, "0", "EXISTS", key)
 		}
@@ -137,6 +163,30 @@ func TestThreeRegions(t *testing.T) {
 		us.nodes[0].WaitInfo("tiercache_upstream", "up")
 		us.nodes[0].WaitInfo("tiercache_owed_deletes", "0")
 		us.want(t, "12", "GET", "price:60")
+	})
+
+	t.Run("a gap in the stream purges only a region that has none of its own", func(t *testing.T) {
+		eu.redis.Restart()
+		eu.nodes[0].Stop()
+		fill(t, us, "seen:4")
+		db.Exec("INSERT INTO watched VALUES (4, 12)")
+		eu.nodes[0].Restart()
+		us.await(t, "0", "EXISTS", "seen:4")
+
+		eu.awaitReady(eu.nodes[0])
+		purges := shop.Sum("purges", eu.nodes...)
+		if eu.want(t, "OK", "TIERCACHE", "REGION", "us", "GAP", "0", "seen:*", "*"); shop.Sum("purges", eu.nodes...) != purges {
+			t.Error("eu was purged")
+		}
+	})
+}
+
+// fill returns once the key has a value, which a purge may put off.
+func fill(t *testing.T, r *region, key string) {
+	t.Helper()
+	testbed.Eventually(t, key+" is filled", func() bool {
+		run(t, r.nodes[0], "GET "+key, "SET "+key+" 10")
+		return shop.Text(shop.Do(t, r.nodes[0], "EXISTS", key)) == "1"
 	})
 }
 
