@@ -181,8 +181,8 @@ func (f *feed) connected(p *pipe) {
 	f.ask(false)
 	f.ping()
 	f.mu.Unlock()
-	if f.misplaced(p) {
-		p.close(errElsewhere)
+	if cause := f.misplaced(p); cause != nil {
+		p.close(cause)
 		return
 	}
 	for _, l := range *f.master.links.Load() {
@@ -231,7 +231,7 @@ func (f *feed) tick(p *pipe, _ time.Duration) error {
 	if p.began == 0 {
 		return nil
 	}
-	if f.misplaced(p) {
+	if f.misplaced(p) != nil {
 		return errMoved
 	}
 	f.mu.Lock()

@@ -39,14 +39,16 @@ func (p *pipe) reached(info resp.Value) {
 	}
 }
 
-// misplaced reports a feed's connection that is not where its reports are to come from.
-func (f *feed) misplaced(p *pipe) bool {
+// misplaced says why a feed's connection is not where its reports are to come from, or is nil.
+func (f *feed) misplaced(p *pipe) error {
 	if p.master != f.master.reporter() {
-		return true
+		return errMoved
 	}
 	if p.master == f.master {
-		return false
+		return nil
 	}
-	polled := f.master.redis.replica.standing.Load().server
-	return polled != "" && polled != p.runID()
+	if polled := f.master.redis.replica.standing.Load().server; polled != "" && polled != p.runID() {
+		return errElsewhere
+	}
+	return nil
 }
