@@ -221,8 +221,8 @@ func encode(wire []byte, args [][]byte) []byte {
 
 // hidePassword keeps the node's own credentials out of CONFIG GET.
 func hidePassword(s *session, reply resp.Value) resp.Value {
-	passwords, pairs := conf.Secrets{s.tiers.Config().Upstream.Password, s.tiers.Redis.Login().Password}, reply.Elements()
-	if passwords[0] == "" || len(pairs) == 0 {
+	passwords, pairs := append(s.tiers.Redis.Passwords(), s.tiers.Config().Upstream.Password), reply.Elements()
+	if passwords = slices.DeleteFunc(passwords, func(p conf.Secret) bool { return p == "" }); len(passwords) == 0 || len(pairs) == 0 {
 		return reply
 	}
 	out := s.proto.AppendMap(nil, len(pairs)/2)

@@ -8,9 +8,9 @@ import (
 	"tiercache/tiers/upstream"
 )
 
-// ofOneServer are the reads whose replies are not the same on a replica: cursors, and a key's use and size in memory.
+// ofOneServer are the reads whose replies are not the same on a replica: cursors, a key's use and size in memory, and its serialized form.
 var ofOneServer = []string{
-	"hscan", "sscan", "zscan", "touch", "object|encoding", "object|freq", "object|idletime", "object|refcount",
+	"dump", "hscan", "sscan", "zscan", "touch", "object|encoding", "object|freq", "object|idletime", "object|refcount",
 	"memory|usage", "xpending", "xinfo|consumers", "xinfo|groups", "xinfo|stream",
 }
 

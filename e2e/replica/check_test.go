@@ -11,6 +11,17 @@ import (
 	"tiercache/internal/testbed"
 )
 
+func TestConfigGetHidesTheReplicasPassword(t *testing.T) {
+	t.Parallel()
+	master := testbed.StartRedis(t)
+	master.Do("CONFIG", "SET", "masterauth", "own")
+	node := testbed.StartNode(t, fmt.Sprintf("upstream: {url: %q, replica: \"redis://:own@%s\"}", master.URL(), testbed.StartRedis(t, testbed.Password("own")).Addr))
+	node.WaitInfo("tiercache_upstream", "up")
+	if shown := node.Do("CONFIG", "GET", "masterauth").Elements(); len(shown) != 2 || shown[1].String() != "***" {
+		t.Errorf("CONFIG GET gave %q", shown)
+	}
+}
+
 func TestCheckTriesTheReplica(t *testing.T) {
 	t.Parallel()
 	master := testbed.StartRedis(t)

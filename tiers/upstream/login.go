@@ -125,6 +125,15 @@ func (r *Redis) Configure(cfg *conf.Config) {
 	r.replaced(r.keyring.now.Swap(next), next)
 }
 
+// Passwords are those that the node now logs in with, at Redis and at its replica.
+func (r *Redis) Passwords() conf.Secrets {
+	passwords := conf.Secrets{r.Login().Password}
+	if r.replica != nil {
+		passwords = append(passwords, r.replica.server.redis.Login().Password)
+	}
+	return passwords
+}
+
 // partOf is what a configuration says of this server. It has no address if that is nothing.
 func (r *Redis) partOf(cfg *conf.Config) *conf.Upstream {
 	if r.replicaOf != nil {
