@@ -27,12 +27,17 @@ func (p Position) Includes(other Position) bool {
 type replication struct {
 	Position
 	isMaster, linked, syncing bool
+	// emptied is a replica that has begun to load a snapshot, or has just started. If a load fails, it still shows its old position.
+	emptied bool
 	// refusal is its error reply; the rest is then unset.
 	refusal string
 
 	asked  local.Time
 	server string // see pipe.runID
 }
+
+// shows reports a replica that has every write up to a position. See TestReplicaThatAFailedSyncHasEmptiedIsNotRead.
+func (r *replication) shows(at Position) bool { return !r.isMaster && !r.emptied && r.Includes(at) }
 
 func parseReplication(reply resp.Value) replication {
 	if reply.IsError() {
@@ -44,6 +49,7 @@ func parseReplication(reply resp.Value) replication {
 		isMaster: infoField(info, "role") == "master",
 		linked:   infoField(info, "master_link_status") == "up",
 		syncing:  infoField(info, "master_sync_in_progress") == "1",
+		emptied:  infoField(info, "repl_backlog_active") == "0",
 	}
 	if !said.Known() || infoField(info, "master_repl_offset") == "" {
 		return replication{refusal: "the reply has no master_replid or no master_repl_offset"}

@@ -119,27 +119,28 @@ func (rp *replica) doubt() {
 // update makes a change under the lock, draws the conclusions, and releases whoever waited for them.
 func (rp *replica) update(change func(now local.Time)) {
 	rp.mu.Lock()
-	now := local.Now()
+	now, wasInUse := local.Now(), rp.inUse
 	change(now)
 	rp.advance()
 	rp.judge(now)
-	rp.publish()
 	released := rp.release(now)
+	rp.publish()
+	left := wasInUse && !rp.inUse
 	rp.mu.Unlock()
+	if left {
+		rp.redis.events.Unheard("")
+	}
 	runAll(released)
 }
 
 // advance takes the replica past the positions that it has shown.
 func (p *progress) advance() {
-	if p.ofReplica.isMaster {
-		return
-	}
-	for len(p.ahead) > 0 && p.ofReplica.Includes(p.ahead[0].Position) {
+	for len(p.ahead) > 0 && p.ofReplica.shows(p.ahead[0].Position) {
 		p.reached(p.ahead[0].Position)
 		p.caughtUp, p.ahead = p.ahead[0].last, p.ahead[1:]
 	}
 	switch {
-	case p.needs.ID == p.has.ID && p.ofReplica.Includes(p.needs):
+	case p.needs.ID == p.has.ID && p.ofReplica.shows(p.needs):
 		p.reached(p.needs)
 		p.needs = Position{}
 	case p.has.Known() && p.caughtUp > p.neededAt: // as after a failover, which may have lost it
@@ -164,12 +165,17 @@ func (rp *replica) require(at Position, now local.Time) {
 	}
 }
 
+// allMarked needs the lock.
+func (rp *replica) allMarked() bool {
+	return rp.needs.Known() || rp.markers.everything.since(rp.caughtUp)
+}
+
 // publish needs the lock.
 func (rp *replica) publish() {
 	old := rp.standing.Load()
 	next := standing{
 		inUse: rp.inUse, caughtUp: rp.caughtUp, server: rp.ofReplica.server, era: old.era,
-		sound: rp.has.Known() && !rp.needs.Known() && !rp.ofReplica.isMaster && rp.ofReplica.Includes(rp.has),
+		sound: !rp.needs.Known() && rp.ofReplica.shows(rp.has),
 	}
 	if old.sound && !next.sound || old.inUse != next.inUse || old.server != next.server {
 		next.era++
@@ -195,10 +201,12 @@ func (rp *replica) run() {
 	rp.server.Link(0)
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for {
+	for changed := r.Changed.Next(); ; {
 		select {
 		case <-r.ctx.Done():
 			return
+		case <-changed: // the master may be back
+			changed = r.Changed.Next()
 		case <-rp.wake:
 		case <-timer.C:
 		}
@@ -250,11 +258,11 @@ func (rp *replica) askMaster(pause time.Duration) {
 		return
 	}
 	m.Link(0).Send(&Call{Wire: replicationInfo, Count: 1, Stay: true, Receiver: ReceiverFunc(func(replies []resp.Value, err error) {
-		rp.update(func(local.Time) {
+		rp.update(func(ended local.Time) {
 			switch rp.asking--; {
-			case err != nil || m.retired():
-				rp.masterLost = max(rp.masterLost, now)
-			case !NotServing(replies[0]) && now > rp.ofMaster.asked:
+			case err != nil || m.retired() || NotServing(replies[0]):
+				rp.questionFailed(ended)
+			case now > rp.ofMaster.asked:
 				rp.ofMaster = parseReplication(replies[0])
 				rp.ofMaster.asked = now
 				rp.sighted(rp.ofMaster)

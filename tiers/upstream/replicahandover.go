@@ -27,7 +27,8 @@ func (r *Redis) Markers() Markers {
 }
 
 // Inherit takes another node's Markers. That node may read another replica. It needs a replica.
-func (r *Redis) Inherit(m Markers) {
+// It reports whether this node's may lack writes besides those in m's buckets.
+func (r *Redis) Inherit(m Markers) (allMarked bool) {
 	rp := r.replica
 	if m.Everything {
 		rp.mark(&rp.markers.everything)
@@ -45,6 +46,9 @@ func (r *Redis) Inherit(m Markers) {
 				rp.require(at, now)
 			}
 		}
+		rp.advance()
+		allMarked = rp.allMarked()
 	})
 	rp.hurry()
+	return allMarked
 }

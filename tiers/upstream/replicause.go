@@ -86,11 +86,22 @@ func (rp *replica) passOver(cause string, now local.Time) {
 		}
 		rp.trial = min(max(2*rp.trial, firstTrial), longestTrial)
 		rp.passedOver++
+		rp.missedReports(now)
 	}
 	if rp.inUse, rp.fitSince, rp.passedOverFor = false, 0, cause; rp.logged != cause {
 		rp.logged = cause
 		rp.redis.log.Warn("passing over the replica for the master", "addr", rp.server.addr, "cause", cause)
 		rp.redis.Changed.Notify()
+	}
+}
+
+// missedReports keeps the present copies from being served again, even if the master is lost before
+// the feed has reached it. See TestScriptThatOutlivesTheReplicaLeavesNoOldCopy.
+func (rp *replica) missedReports(now local.Time) {
+	for _, m := range rp.redis.Masters() {
+		for _, l := range *m.links.Load() {
+			l.source.Resume(now)
+		}
 	}
 }
 
@@ -135,7 +146,7 @@ func (r *Redis) ReplicaStats() *ReplicaStats {
 		return nil
 	}
 	link := r.AnyMaster().Link(0)
-	stats := &ReplicaStats{Addr: rp.server.addr, Serving: link.ReadsNearby(), Reads: rp.reads.Load()}
+	stats := &ReplicaStats{Addr: rp.server.addr, Serving: link.ReplicaServes(nil), Reads: rp.reads.Load()}
 	rp.mu.Lock()
 	stats.InUse, stats.PassedOver = rp.inUse, rp.passedOver
 	switch {
@@ -151,7 +162,7 @@ func (r *Redis) ReplicaStats() *ReplicaStats {
 		stats.Lag = local.Now().Sub(rp.ahead[0].first)
 	}
 	caughtUp := rp.caughtUp
-	stats.AllMarked = rp.needs.Known() || rp.markers.everything.since(caughtUp)
+	stats.AllMarked = rp.allMarked()
 	rp.mu.Unlock()
 	stats.Marked = len(rp.markers.listSince(caughtUp))
 	return stats

@@ -1,10 +1,6 @@
 package upstream
 
-import (
-	"slices"
-
-	"tiercache/tiers/local"
-)
+import "tiercache/tiers/local"
 
 // Waiting for the replica, for the writes of scripts, which have no markers.
 
@@ -12,7 +8,7 @@ import (
 type waits struct {
 	locating []locating
 	waiting  []waiter
-	// latestWait is when the last began that needs the master's position, and masterLost when the last question left that it never answered.
+	// latestWait is when the last began that needs the master's position, and masterLost when a question last failed.
 	latestWait, masterLost local.Time
 }
 
@@ -28,7 +24,7 @@ type waiter struct {
 }
 
 // Locate gives then a position that includes every write acknowledged so far, or an unknown one if no replica
-// is in use. lost says that the master has gone before it could give one. then never blocks.
+// is in use. lost says that the master has been away for the timeout, and has given none. then never blocks.
 func (r *Redis) Locate(then func(at Position, lost bool)) {
 	rp := r.replica
 	if rp == nil || !rp.standing.Load().inUse {
@@ -49,7 +45,7 @@ func (r *Redis) AfterReplica(at Position, then func()) {
 		return
 	}
 	rp.update(func(now local.Time) {
-		if !at.Known() && rp.inUse {
+		if rp.inUse && at.ID != rp.has.ID { // only this node's own question can end the wait
 			rp.latestWait = now
 		}
 		rp.waiting = append(rp.waiting, waiter{now, at, then})
@@ -57,47 +53,51 @@ func (r *Redis) AfterReplica(at Position, then func()) {
 	rp.hurry()
 }
 
-// release returns what is to run now that the lock is let go.
+// questionFailed has the master asked again as soon as it is up, if anyone waits for its position.
+func (w *waits) questionFailed(now local.Time) {
+	if w.masterLost = now; len(w.locating)+len(w.waiting) > 0 {
+		w.latestWait = now
+	}
+}
+
+// release returns what is to run now that the lock is let go. Waits end in their order, so it costs the same however many there are.
 func (rp *replica) release(now local.Time) (released []func()) {
-	closed := rp.redis.ctx.Err() != nil
-	rp.locating = slices.DeleteFunc(rp.locating, func(l locating) bool {
+	closed, timeout := rp.redis.ctx.Err() != nil, rp.redis.cfg.Timeout
+	rp.locating = dropWhile(rp.locating, func(l locating) bool {
 		var at Position
 		answered := rp.ofMaster.asked >= l.since
 		if answered && rp.ofMaster.isMaster {
 			at = rp.ofMaster.Position
 		}
-		over := answered || rp.masterLost >= l.since || closed
+		// The script has run, so it outlasts one lost connection. See TestScriptOutlivesTheConnectionThatAsksForItsPosition.
+		over := answered || rp.masterLost >= l.since.Add(timeout) || closed
 		if over {
 			released = append(released, func() { l.then(at, !answered) })
 		}
 		return over
 	})
-	rp.waiting = slices.DeleteFunc(rp.waiting, func(w waiter) bool {
+	rp.waiting = dropWhile(rp.waiting, func(w waiter) bool {
 		switch {
 		case rp.has.Known() && rp.caughtUp >= w.since:
-		case w.at.ID == rp.has.ID && !rp.ofReplica.isMaster && rp.ofReplica.Includes(w.at):
+		case w.at.ID == rp.has.ID && rp.ofReplica.shows(w.at):
 			rp.reached(w.at)
-		case rp.inUse && !closed && now.Sub(w.since) < rp.redis.cfg.Timeout/2: // the other half is for the node that asks
+		case rp.inUse && !closed && now.Sub(w.since) < timeout/2: // the other half is for the node that asks
 			return false
 		default:
-			if rp.require(w.at, now); rp.inUse {
+			if rp.require(w.at, now); rp.inUse && !closed {
 				rp.passOver("it is too far behind for a script's reply to wait", now)
-				rp.missedReports(now)
-				released = append(released, func() { rp.redis.events.Unheard("") })
 			}
 		}
 		released = append(released, w.then)
 		return true
 	})
-	rp.publish()
 	return released
 }
 
-// missedReports keeps the present copies from being served again, even in an outage.
-func (rp *replica) missedReports(now local.Time) {
-	for _, m := range rp.redis.Masters() {
-		for _, l := range *m.links.Load() {
-			l.source.Resume(now)
-		}
+func dropWhile[T any](queue []T, over func(T) bool) []T {
+	for len(queue) > 0 && over(queue[0]) {
+		clear(queue[:1])
+		queue = queue[1:]
 	}
+	return queue
 }
