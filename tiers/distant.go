@@ -34,10 +34,11 @@ func (f *flight) claimAs(role role) *claim {
 	return c
 }
 
-// giveHeadStart comes before the flight asks Redis. It passes over whatever could still stop the load once Redis has answered.
+// giveHeadStart comes before the flight asks Redis. It passes over whatever could still stop the load once
+// Redis has answered, and a key that a replica will answer for at once.
 func (f *flight) giveHeadStart() {
 	t := f.t
-	if f.hurries() && !f.link.ReadsNearby() && f.link.Fillable() && f.trustsRedis() && t.Config().Limits.ClientLoadRate == 0 &&
+	if f.hurries() && !t.replicaServes(f.key) && f.link.Fillable() && f.trustsRedis() && t.Config().Limits.ClientLoadRate == 0 &&
 		t.copyOf(f.key, f.binding, standIn) == nil && !t.Filters.Lacks(f.binding.Loader, f.key.Name()) {
 		t.queueHeadStart(f.claimAs(headStart))
 	}

@@ -52,6 +52,25 @@ func TestDistantLoadWaitsForOneRoundTripAndTheQuery(t *testing.T) {
 	}
 }
 
+func TestMarkedKeyHasAHeadStart(t *testing.T) {
+	r := newRigAt(t, 0, 6*time.Millisecond)
+	r.redis.Do("SET", product, "7")
+	n, stream := r.beforeReplica()
+	r.await("the node finds Redis distant", n.Redis.AnyMaster().Link(0).Distant)
+	n.get(product).is("7")
+	if scripts := r.redis.Calls("eval"); scripts != 0 {
+		t.Errorf("a read of the replica cost the master %d scripts", scripts)
+	}
+	stream.Hold(testbed.ToClient)
+	n.del(product).is("1")
+	query, miss := r.db.Pause(1, 10), n.proxy.HoldOn(testbed.ToClient, ":-2\r\n")
+	got := n.get(product)
+	query.Wait(1) // though the master has yet to say that it lacks the key
+	miss.Release()
+	query.Resume()
+	got.is("10")
+}
+
 func (n *node) claimsOn(name string) int {
 	key := local.KeyOf(0, name)
 	s := n.shardOf(key)

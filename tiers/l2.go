@@ -69,7 +69,7 @@ func (t redisL2) lookUp(f *flight) {
 	switch {
 	case !f.loads && t.awaitsDelete(f.key, f.binding):
 		f.finish(noSuchKey, nil)
-	case f.binding != nil && !f.trustsRedis() && !f.replicaStandsIn():
+	case f.binding != nil && !f.trustsRedis() && !t.replicaServes(f.key):
 		f.fromRedis(nil)
 	default:
 		f.link.Read(f.reader(), &f.call, f.key.Name(), f.want)

@@ -24,6 +24,7 @@ const (
 	noteChange       byte = 6
 	noteDestinations byte = 7 // then bits of the set, in a handover
 	noteDestination  byte = 8 // then a key
+	noteMarkers      byte = 9 // then what a replica may lack, at the end of a handover
 )
 
 const maxNote = 64 << 10

@@ -67,7 +67,7 @@ func (t *Tiers) handover() (notes []byte) {
 	for _, nils := range t.leases.All(local.Now()) {
 		notes = appendText(notes, encodeNils(nils))
 	}
-	return notes
+	return t.appendMarkers(notes)
 }
 
 func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
@@ -115,6 +115,7 @@ func (t *Tiers) catchUpFrom(from string, handover []byte, missedNotes bool) {
 	if d := (decoder{rest: handover}); t.isStrayMaster(from, d.text()) { // that note comes first
 		handover = d.rest
 	}
+	t.inheritMarkers(handover, missedNotes)
 	t.catchUp(handover, missedNotes)
 }
 

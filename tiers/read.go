@@ -12,7 +12,8 @@ import (
 
 // read answers from a copy, or joins or starts the key's flight.
 func (t *Tiers) read(r *Read) {
-	if t.borrowsFirst(r) { // Redis is down, and a peer may have the copy that this node lacks
+	// Redis is down, no replica stands in for it, and a peer may have the copy that this node lacks.
+	if t.InOutageWithPeers() && !t.replicaServes(r.Key) && t.borrowsFirst(r) {
 		return
 	}
 	switch f := t.copyOrFlight(r); {

@@ -1,12 +1,13 @@
 package tiers
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"slices"
 
-	"tiercache/cluster"
 	"tiercache/conf"
+	"tiercache/internal/glob"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 )
@@ -25,10 +26,6 @@ func (t *Tiers) useReplica(cfg *conf.Config) error {
 	if replica == nil {
 		return nil
 	}
-	t.Peers.Register(cluster.Replica, cluster.Service{
-		Handover: func() []byte { return encodeMarkers(t.Redis.Markers()) },
-		CatchUp:  func(_ string, handover []byte, missedNotes bool) { t.inheritMarkers(handover, missedNotes) },
-	})
 	return t.Redis.UseReplica(replica)
 }
 
@@ -76,12 +73,16 @@ func (t *Tiers) markNoted(note []byte) {
 // AppendNearby appends a key's bucket, and reports whether a replica could answer for the key. It keeps no reference to name.
 //
 // It cannot for a key whose writes leave no marker: one that is never invalidated, or a blocking move's
-// destination. Nor can it while the node is out of step, and so may lack markers.
+// destination. Nor can it for one that l1.exclude has see every write at once, or while the node is out of step, and so may lack markers.
 func (t *Tiers) AppendNearby(keys []upstream.Bucket, name string) (_ []upstream.Bucket, ok bool) {
-	if !t.Redis.HasReplica() || !cacheable(name) || t.destinations.has(name) || !t.inStep() {
+	if !t.Redis.HasReplica() || !cacheable(name) || t.destinations.has(name) || t.excludes(name) || !t.inStep() {
 		return nil, false
 	}
 	return append(keys, upstream.BucketOf(name)), true
+}
+
+func (t *Tiers) excludes(name string) bool {
+	return slices.ContainsFunc(t.Config().L1.Exclude, func(pattern string) bool { return glob.Match(pattern, name) })
 }
 
 // nearby is AppendNearby for one key, and nil in place of false.
@@ -102,10 +103,10 @@ func (f *flight) reader() upstream.Sender {
 	return f.link
 }
 
-// replicaStandsIn reports a loader key that the replica answers for while the master is down.
-func (f *flight) replicaStandsIn() bool {
-	keys := f.t.nearby(f.key)
-	return keys != nil && !f.t.awaitsDelete(f.key, f.binding) && f.link.ReplicaServes(keys)
+// replicaServes reports that a read of the key would go to the replica.
+func (t *Tiers) replicaServes(key local.Key) bool {
+	keys := t.nearby(key)
+	return keys != nil && !t.awaitsDelete(key, t.bindingOf(key)) && t.link(key).ReplicaServes(keys)
 }
 
 // needsReplica reports a read that only the replica can answer now. A large one then shares a connection to it.
@@ -119,18 +120,43 @@ func (c *Command) needsReplica() bool {
 
 func (c *Command) goNearby() { c.Through = c.Master.Link(c.DB).NearbyShared(c.Nearby, c.Proto) }
 
+// appendMarkers ends a handover. A delete or a purge that ends while that is being made is then in one of its parts.
+func (t *Tiers) appendMarkers(handover []byte) []byte {
+	if !t.Redis.HasReplica() {
+		return handover
+	}
+	return appendText(handover, append([]byte{noteMarkers}, encodeMarkers(t.Redis.Markers())...))
+}
+
 func (t *Tiers) inheritMarkers(handover []byte, missedNotes bool) {
-	m, ok := decodeMarkers(handover)
+	if !t.Redis.HasReplica() {
+		return
+	}
+	m, ok := decodeMarkers(markersIn(handover))
 	// A node with no replica keeps none. Nor does one that has died, whose notes this one may have missed.
 	m.Everything = m.Everything || !ok
-	t.Redis.Inherit(m)
-	// The reports that stand in for missed invalidations may be far behind. See TestNodeThatLaggedInheritsTheMarkers.
-	if missedNotes && t.Redis.AnyMaster().Link(0).ReportsLate() {
-		t.outdate(local.Rule{Keys: func(key local.Key) bool {
-			_, marked := slices.BinarySearch(m.Buckets, upstream.BucketOf(key.Name()))
-			return marked || (m.Everything || m.Needs.Known()) && t.bindingOf(key) == nil
-		}})
+	allMarked := t.Redis.Inherit(m)
+	if !missedNotes || !t.Redis.AnyMaster().Link(0).ReportsLate() {
+		return
 	}
+	// The reports that stand in for missed invalidations may be far behind. See TestNodeThatLaggedInheritsTheMarkers
+	// and TestNodeThatLaggedKeepsNoCopyThatItsOwnReplicaHasYetToReport.
+	t.outdate(local.Rule{Keys: func(key local.Key) bool {
+		_, marked := slices.BinarySearch(m.Buckets, upstream.BucketOf(key.Name()))
+		return marked || allMarked && t.bindingOf(key) == nil
+	}})
+	if allMarked {
+		t.outdate(local.Rule{Name: "unreported", Doubt: true})
+	}
+}
+
+func markersIn(handover []byte) []byte {
+	for d := (decoder{rest: handover}); d.more(); {
+		if encoded, found := bytes.CutPrefix(d.text(), []byte{noteMarkers}); found {
+			return encoded
+		}
+	}
+	return nil
 }
 
 func appendPosition(b []byte, at upstream.Position) []byte {
@@ -172,10 +198,9 @@ func decodeMarkers(encoded []byte) (_ upstream.Markers, ok bool) {
 // explainReplica says where a read of the key would go.
 func (t *Tiers) explainReplica(key local.Key) string {
 	stats := t.Redis.ReplicaStats()
-	keys := t.nearby(key)
 	state := fmt.Sprintf("%s, lag %v", stats.Addr, rounded(stats.Lag))
 	switch {
-	case keys != nil && t.link(key).ReplicaServes(keys):
+	case t.replicaServes(key):
 		return state + ", answers for this key"
 	case !stats.InUse:
 		return state + ", passed over: " + stats.Cause

@@ -1,7 +1,9 @@
 package replica
 
 import (
+	"bufio"
 	"fmt"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -208,4 +210,79 @@ func TestNodeThatLaggedInheritsTheMarkers(t *testing.T) {
 	lagged.WaitInfo("tiercache_upstream", "down")
 	s.want(lagged, "LOADING", "GET", "k:copied")
 	s.want(lagged, "LOADING", "GET", "k:unread")
+}
+
+func TestOutageTurnsToTheReplicaBeforeThePeers(t *testing.T) {
+	s := newScene(t, patient)
+	s.Redis.Do("MSET", "k:1", "v", "k:marked", "old")
+	s.start(2)
+	holder, asker := s.Nodes[0], s.Nodes[1]
+	s.want(holder, "v", "GET", "k:1")
+	s.pause()
+	s.want(holder, "OK", "SET", "k:marked", "new")
+	s.cutOff()
+
+	s.want(asker, "v", "GET", "k:1")
+	s.want(asker, "v", "GETRANGE", "k:1", "0", "-1")
+	s.want(asker, shop.Nil, "GET", "k:none")
+	if asked := shop.Sum("copies_searched", s.Nodes...) + shop.Sum("copies_lent", s.Nodes...); asked > 0 {
+		t.Errorf("the peers were asked %d times for what the replica holds", asked)
+	}
+	s.want(asker, "new", "GET", "k:marked")
+}
+
+// Redis empties a replica before it loads a snapshot. If that fails, the replica goes on showing its old offset.
+func TestReplicaThatAFailedSyncHasEmptiedIsNotRead(t *testing.T) {
+	s := newScene(t, patient)
+	s.Redis.Do("SET", "k:1", "v")
+	s.start(1)
+	s.cutOff()
+	s.point(masterWithAnUnreadableSnapshot(t))
+	shop.Await(t, s.replica, "0", "DBSIZE")
+	s.WaitInfo("replica_serving", "0")
+	s.want(s.Nodes[0], "LOADING", "GET", "k:1")
+}
+
+// masterWithAnUnreadableSnapshot serves one replica, as a master of a later version would.
+func masterWithAnUnreadableSnapshot(t *testing.T) (addr string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		conn, err := listener.Accept()
+		if listener.Close(); err != nil {
+			return
+		}
+		defer conn.Close()
+		for lines := bufio.NewScanner(conn); lines.Scan(); {
+			switch lines.Text() {
+			case "PING", "REPLCONF":
+				fmt.Fprint(conn, "+OK\r\n")
+			case "PSYNC":
+				fmt.Fprintf(conn, "+FULLRESYNC %s 0\r\n$9\r\nREDIS9999", strings.Repeat("f", 40))
+			}
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func TestScriptThatOutlivesTheReplicaLeavesNoOldCopy(t *testing.T) {
+	s := newScene(t, patient)
+	s.Redis.Do("SET", "k:1", "old")
+	s.start(1)
+	node := s.Nodes[0]
+	s.want(node, "old", "GET", "k:1")
+	s.pause()
+	s.far.HoldEachOn(testbed.ToServer, "tiercache-feed")
+	conn := node.Dial()
+	conn.Send("EVAL", "return redis.call('SET', 'k:1', 'new')", "0")
+	shop.Await(t, s.Redis, "new", "GET", "k:1")
+	s.replica.Kill()
+	if got := shop.Text(conn.Receive()); got != "OK" {
+		t.Fatalf("the script was answered %q", got)
+	}
+	s.cutOff()
+	s.want(node, "LOADING", "GET", "k:1")
 }

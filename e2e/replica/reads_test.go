@@ -179,7 +179,7 @@ func TestScriptDoesNotWaitForEverForTheReplica(t *testing.T) {
 }
 
 func TestScriptWhoseMasterGoesBeforeItsPositionIsKnownIsNotAcknowledged(t *testing.T) {
-	s := newScene(t, patient)
+	s := newScene(t, 2*time.Second)
 	s.Redis.Do("SET", "k:other", "kept")
 	s.start(1)
 	held, conn := s.far.HoldEachOn(testbed.ToServer, "replication"), s.Nodes[0].Dial()
@@ -191,6 +191,33 @@ func TestScriptWhoseMasterGoesBeforeItsPositionIsKnownIsNotAcknowledged(t *testi
 		t.Errorf("the script was answered %q", got)
 	}
 	s.everywhere("kept", "GET", "k:other")
+}
+
+func TestScriptOutlivesTheConnectionThatAsksForItsPosition(t *testing.T) {
+	s := newScene(t, patient)
+	s.start(1)
+	node := s.Nodes[0]
+	held, conn := s.far.HoldOn(testbed.ToServer, "replication"), node.Dial()
+	conn.Send("EVAL", "return redis.call('SET', 'k:1', 'new')", "0")
+	held.Wait()
+	shop.Await(t, s.Redis, "new", "GET", "k:1")
+	s.want(node, "OK", "SET", "k:behind", "1") // on the script's connection, so its reply has come
+	s.far.Reset()
+	if reply, err := conn.TryReceive(patient); err != nil || reply.String() != "OK" {
+		t.Fatalf("the script was answered %q, %v", reply, err)
+	}
+	s.want(node, "new", "GET", "k:1")
+}
+
+func TestExcludedKeyIsReadFromTheMaster(t *testing.T) {
+	s := newScene(t, patient)
+	node := testbed.StartNode(t, "upstream: {"+s.Upstream+"}\nl1: {exclude: ['lock:*']}")
+	s.Nodes = []*testbed.Node{node}
+	s.settle()
+	defer s.pause()()
+	s.Redis.Do("MSET", "lock:1", "taken", "k:1", "late")
+	s.want(node, "taken", "GET", "lock:1")
+	s.want(node, "1", "EXISTS", "lock:1", "k:1")
 }
 
 func TestOneReportOfASetAndALaterWriteIsNoEcho(t *testing.T) {

@@ -14,9 +14,6 @@ import (
 // HasReplica reports that upstream.replica is set.
 func (r *Redis) HasReplica() bool { return r.replica != nil }
 
-// ReadsNearby reports that the link's reads go to a replica, unless their keys are marked.
-func (l *Link) ReadsNearby() bool { return l.ReplicaServes(nil) }
-
 // ReplicaServes reports that a read of the keys would go to the replica.
 func (l *Link) ReplicaServes(keys []Bucket) bool {
 	rp := l.master.redis.replica
