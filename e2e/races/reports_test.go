@@ -153,7 +153,8 @@ func TestRedisReportsOnlyOnThePrefixesInUse(t *testing.T) {
 	shop.Want(t, redis, "OK", "SET", "user:read", "new")
 	redis.Kill()
 	n.WaitInfo("tiercache_upstream", "down")
-	shop.Want(t, n, "LOADING", "GET", "user:read")
+	// Redis may show the prefix gone a moment before the node has dropped its copies.
+	testbed.Eventually(t, "the copy under that prefix is gone", func() bool { return n.Do("GET", "user:read").Code() == "LOADING" })
 	shop.Want(t, n, "kept", "GET", "cart:set")
 }
 
