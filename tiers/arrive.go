@@ -51,9 +51,9 @@ func (t *Tiers) Arrive(describe KeptRead) {
 	}
 	t.copies.arriving.Store(true)
 	t.background.Go(func() {
-		defer t.copies.arriving.Store(false)
 		ctx, cancel := context.WithTimeout(t.ctx, longestArrival)
 		defer cancel()
+		context.AfterFunc(ctx, func() { t.copies.arriving.Store(false) }) // a read of a frozen Redis may outlast it
 		// Until then a peer's handover could take the copies away again.
 		if keys := t.askForHotKeys(ctx); len(keys) > 0 && t.Peers.AwaitInStep(ctx) {
 			t.takeHotKeys(ctx, keys, describe)
@@ -212,8 +212,11 @@ func (t *Tiers) preloadValues(link *upstream.Link, keys []hotKey) {
 		f.guard, f.hadCopy = s.hold(k.key), true
 		s.Unlock()
 		lookup := f.lookUpAgain()
-		lookup.Largest = 2*k.size + 4*preloadedBytes/len(keys)
+		lookup.Largest, lookup.Nearby = 2*k.size+4*preloadedBytes/len(keys), t.nearby(k.key) != nil
 		flights, lookups = append(flights, f), append(lookups, lookup)
+	}
+	if len(lookups) == 0 { // a call with no command would swallow the link's replies
+		return
 	}
 	link.ReadAll(lookups, false)
 	for i, f := range flights {
@@ -247,7 +250,7 @@ func (t *Tiers) preloadReplies(ctx context.Context, keys []hotKey, describe Kept
 				break
 			}
 			cmd.Wire = resp.AppendCommand(cmd.Wire, append([][]byte{[]byte(parsed.Name), []byte(k.key.Name())}, parsed.Args...)...)
-			cmd.Count++
+			cmd.Count, cmd.Nearby = cmd.Count+1, t.nearby(k.key)
 			answered.Add(1)
 			if client.Do(&answered, cmd) != nil {
 				answered.Notify()
