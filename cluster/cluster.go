@@ -87,6 +87,9 @@ type Service struct {
 	// OnLost says that a member is gone without having left. If it was cut off
 	// before it ended, its last notes never arrived. It must be quick.
 	OnLost func()
+	// OnRound follows each heartbeat's worth of time, and each peer's taking this node on.
+	// It is for what has no announcement of its own, such as Heard, and must be quick.
+	OnRound func()
 }
 
 // Cluster is this node's part in the cluster.

@@ -72,6 +72,9 @@ func (c *Cluster) announce() {
 		if s.OnStep != nil && stepChanged {
 			s.OnStep(inStep)
 		}
+		if s.OnRound != nil {
+			s.OnRound()
+		}
 	}
 	a.view, a.inStep, a.losses = members, inStep, losses
 	c.progress.Notify()

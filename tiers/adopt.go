@@ -41,9 +41,8 @@ type adopter struct {
 	toAdopt  map[wish]string // and its holder
 	adopting bool
 
-	metMu   sync.Mutex
-	met     []metNode // those that have taken this node on, the oldest first
-	returns int       // how often one has done so again
+	metMu sync.Mutex
+	met   []metNode // those that this node has ever heard, the oldest first
 }
 
 type metNode struct {
@@ -84,10 +83,6 @@ func (t *Tiers) awaitOwnDeliveries(ctx context.Context) error {
 
 // awaitDeliveries returns the nodes whose invalidations so far have been delivered: all that can be reached.
 func (t *Tiers) awaitDeliveries(ctx context.Context) (writers []string, _ error) {
-	a := &t.copies.adopter
-	a.metMu.Lock()
-	returns := a.returns
-	a.metMu.Unlock()
 	for _, answer := range t.Peers.AskEach(ctx, cluster.Copies, t.Peers.Members(), t.copiesRequest(askDelivered)) {
 		if answer.Err == nil {
 			writers = append(writers, answer.Node)
@@ -95,35 +90,42 @@ func (t *Tiers) awaitDeliveries(ctx context.Context) (writers []string, _ error)
 			return nil, fmt.Errorf("%s does not say that its invalidations have arrived: %w", answer.Node, answer.Err)
 		}
 	}
-	a.metMu.Lock()
-	defer a.metMu.Unlock()
-	if a.returns != returns {
+	if !includesAll(writers, t.heard()) { // one that cannot be asked is writing all the same
 		return nil, errNotNow
 	}
-	for i, m := range a.met {
-		a.met[i].passedOver = m.passedOver || !slices.Contains(writers, m.name)
-	}
+	t.copies.passOverAllBut(writers)
 	return writers, nil
 }
 
-// takenOnBy drops the copies that were adopted while a node was out of reach, when it returns. Their
-// holders may only now learn that they missed its invalidations. See TestAdoptedCopyEndsWhenAPartitionHeals.
-func (t *Tiers) takenOnBy(node string, handover []byte, missedNotes bool) {
-	if handover == nil && missedNotes { // it has gone
-		return
+func includesAll(nodes, some []string) bool {
+	return !slices.ContainsFunc(some, func(node string) bool { return !slices.Contains(nodes, node) })
+}
+
+func (a *adopter) passOverAllBut(writers []string) {
+	a.metMu.Lock()
+	defer a.metMu.Unlock()
+	for i, m := range a.met {
+		a.met[i].passedOver = m.passedOver || !slices.Contains(writers, m.name)
 	}
+}
+
+// heard is the cluster's Heard, once the copies are gone that were adopted while one of those was out of reach: their
+// holders may only now get its invalidations. It need not take this node on again. See TestAdoptedCopyEndsWhenAFrozenNodeReturns.
+func (t *Tiers) heard() []string {
 	a := &t.copies.adopter
 	a.metMu.Lock()
 	defer a.metMu.Unlock()
-	i := slices.IndexFunc(a.met, func(m metNode) bool { return m.name == node })
-	if i < 0 {
-		a.met = append(a.met[max(len(a.met)+1-mostMet, 0):], metNode{name: node})
-		return
+	nodes := t.Peers.Heard()
+	for _, node := range nodes {
+		switch i := slices.IndexFunc(a.met, func(m metNode) bool { return m.name == node }); {
+		case i < 0:
+			a.met = append(a.met[max(len(a.met)+1-mostMet, 0):], metNode{name: node})
+		case a.met[i].passedOver:
+			a.met[i].passedOver = false
+			t.outdate(local.Rule{Name: "borrowed", Copies: func(e *local.Entry) bool { return e.Is(local.Borrowed) }})
+		}
 	}
-	if a.returns++; a.met[i].passedOver {
-		a.met[i].passedOver = false
-		t.outdate(local.Rule{Name: "borrowed", Copies: func(e *local.Entry) bool { return e.Is(local.Borrowed) }})
-	}
+	return nodes
 }
 
 // adoptSoon follows a borrowing, so that the key's next reads are hits, and outlive its holder.
@@ -198,8 +200,7 @@ func (t *Tiers) adopt(ctx context.Context, batch []*adoption) (err error) {
 }
 
 func (t *Tiers) mayAdopt(key local.Key) bool {
-	link := t.link(key)
-	return link.Down() && (t.bindingOf(key) != nil || t.L1.DownFor(link.Source(), local.Now()) < t.Config().L1.StaleIfError)
+	return t.stranded(key) && (t.bindingOf(key) != nil || t.L1.DownFor(t.link(key).Source(), local.Now()) < t.Config().L1.StaleIfError)
 }
 
 func (t *Tiers) tryToAdopt(ctx context.Context, batch []*adoption) error {
@@ -260,10 +261,7 @@ func (t *Tiers) keepLent(a *adoption, l *lent, began local.Time) bool {
 	case l.kind.OnlyTTL() && t.destinations.has(a.key.Name()):
 		return false
 	case own != nil:
-		replies := own.Replies()
-		for q, reply := range l.replies.All {
-			replies = withReply(replies, q, reply)
-		}
+		replies := own.Replies().WithAll(l.replies.All)
 		if !own.Kind.OnlyTTL() || l.kind.OnlyTTL() {
 			if replies.Len() == own.Replies().Len() {
 				return true

@@ -53,9 +53,9 @@ type borrowingRead struct {
 
 func (r *Read) seeks() Sought { return Sought{r.Key, r.Want, r.Question} }
 
-// MayBorrow reports a key whose Redis is down, and of which a peer's copy would be used.
+// MayBorrow reports a key that Redis cannot answer for, and of which a peer's copy would be used.
 func (t *Tiers) MayBorrow(key local.Key) bool {
-	if !t.Peers.HasPeers() || !t.link(key).Down() {
+	if !t.Peers.HasPeers() || !t.stranded(key) {
 		return false
 	}
 	_, ok := t.wishFor(Sought{Key: key})
@@ -67,14 +67,14 @@ func (t *Tiers) InOutageWithPeers() bool {
 	return t.Peers.HasPeers() && t.l2.holdsPlainKeys() && !t.Redis.AllUp()
 }
 
-// lacks returns the wish for a read that Redis is down for, and that no copy of this node's answers.
+// lacks returns the wish for a read that neither Redis nor this node's memory answers.
 func (t *Tiers) lacks(s Sought) (w wish, lacks bool) {
 	w, ok := t.wishFor(s)
-	if !ok || !t.link(s.Key).Down() {
+	if !ok || !t.stranded(s.Key) {
 		return w, false
 	}
 	if b := t.bindingOf(s.Key); b != nil {
-		return w, t.copyOf(s.Key, b, whileReloading) == nil && t.L1.MaxAgeOf(b.number, local.Now()) == 0
+		return w, t.copyOf(s.Key, b, whileReloading) == nil && t.L1.MaxAgeOf(b.number, local.Now()) == 0 && !t.Filters.Lacks(b.Loader, s.Key.Name())
 	}
 	return w, t.offer(w, local.Now()) == nil
 }
@@ -171,7 +171,7 @@ func (q *borrower) nextBatch() []*borrowing {
 
 func (t *Tiers) runBorrowings() {
 	for batch := t.copies.nextBatch(); len(batch) > 0; batch = t.copies.nextBatch() {
-		ctx, cancel := context.WithTimeout(t.ctx, t.longestBorrowing()-local.Now().Sub(batch[len(batch)-1].began))
+		ctx, cancel := context.WithTimeout(t.ctx, t.longestBorrowing()-local.Now().Sub(batch[0].began))
 		t.borrowBatch(ctx, batch)
 		cancel()
 	}

@@ -13,7 +13,9 @@ import (
 
 	"tiercache/cluster"
 	"tiercache/conf"
+	"tiercache/tiers/local"
 	"tiercache/tiers/peers"
+	"tiercache/tiers/value"
 )
 
 // The nodes' copies are one memory. While Redis is down, a read that has none borrows one (borrow.go) from the peer
@@ -67,7 +69,7 @@ var (
 
 func (t *Tiers) copiesService() cluster.Service {
 	t.copies.searching = make(chan struct{}, 1)
-	return cluster.Service{OnRequest: t.serveCopies, Handover: func() []byte { return []byte{1} }, CatchUp: t.takenOnBy}
+	return cluster.Service{OnRequest: t.serveCopies, OnRound: func() { t.heard() }}
 }
 
 func (t *Tiers) serveCopies(ctx context.Context, request []byte) ([]byte, error) {
@@ -96,6 +98,11 @@ func (t *Tiers) serveCopies(ctx context.Context, request []byte) ([]byte, error)
 		return t.serveHotKeys(d)
 	}
 	return nil, errMalformed
+}
+
+// stranded reports a key for which neither Redis nor this node's replica answers.
+func (t *Tiers) stranded(key local.Key) bool {
+	return t.link(key).Down() && (!t.Redis.HasReplica() || !t.planFlight(key, value.WantTTL).replicaStandsIn())
 }
 
 // sharesCopiesWith wants proof that a node has this one's Redis. One that started

@@ -57,8 +57,8 @@ func newPartialOutage(t *testing.T) (r *rig, writer, asker, holder *lender) {
 	}
 	r.redis.Do("SET", plainKey, "old")
 	r.await("the holder has a copy", func() bool { holder.get(plainKey).is("old"); return holder.HasCopy(local.KeyOf(0, plainKey)) })
-	asker.loseRedis()
 	holder.loseRedis()
+	asker.loseRedis()
 	return r, writer, asker, holder
 }
 
@@ -68,6 +68,13 @@ func (l *lender) adopts(from *lender) <-chan error {
 	w := wish{key: local.KeyOf(0, plainKey)}.entire()
 	go func() { ended <- l.adopt(l.t.Context(), []*adoption{{wish: w, holder: from.Peers.Name()}}) }()
 	return ended
+}
+
+// borrows reports whether it is lent plainKey, when it says that it hears those writers.
+func (l *lender) borrows(from *lender, writers []string) (got bool) {
+	w := wish{key: local.KeyOf(0, plainKey), want: value.WantString}
+	_ = l.fetch(l.t.Context(), from.Peers.Name(), writers, []wish{w}, func(_ int, lent *lent) { got = lent != nil })
+	return got
 }
 
 func TestCopyIsNotAdoptedFromANodeThatAwaitsAnInvalidation(t *testing.T) {
@@ -113,28 +120,83 @@ func TestReadJoinsNoBorrowingThatHasLeft(t *testing.T) {
 
 func TestNodeThatMissedAWriteLendsNothing(t *testing.T) {
 	_, _, asker, holder := newPartialOutage(t)
-	lends := func(writers []string) (got bool) {
-		w := wish{key: local.KeyOf(0, plainKey), want: value.WantString}
-		_ = asker.fetch(t.Context(), holder.Peers.Name(), writers, []wish{w}, func(_ int, l *lent) { got = l != nil })
-		return got
-	}
-	if !lends(asker.Peers.Heard()) || lends(append(asker.Peers.Heard(), "a-writer-that-only-the-asker-hears")) {
+	if !asker.borrows(holder, asker.Peers.Heard()) || asker.borrows(holder, append(asker.Peers.Heard(), "a-writer-that-only-the-asker-hears")) {
 		t.Error("it must lend if it hears every node that the asker does, and only then")
 	}
 }
 
-func TestAdoptedCopyEndsWhenAPartitionHeals(t *testing.T) {
+func TestNodeLendsNothingThatItAdoptedWithoutAWritersWord(t *testing.T) {
 	_, writer, asker, holder := newPartialOutage(t)
-	const parted = "a-node-out-of-reach"
-	asker.takenOnBy(parted, []byte{1}, false)
 	asker.must(<-asker.adopts(holder))
-	key := local.KeyOf(0, plainKey)
-	if asker.takenOnBy(writer.Peers.Name(), []byte{1}, false); !asker.HasCopy(key) {
-		t.Fatal("a new session with a node that had given its word cost the copy")
+	if !holder.borrows(asker, holder.Peers.Heard()) {
+		t.Fatal("it does not lend an adopted copy")
 	}
-	if asker.takenOnBy(parted, []byte{1}, false); asker.HasCopy(key) {
+	asker.copies.passOverAllBut([]string{asker.Peers.Name(), holder.Peers.Name()})
+	if holder.borrows(asker, []string{writer.Peers.Name()}) || asker.HasCopy(local.KeyOf(0, plainKey)) {
 		t.Error("the copy has outlived the return of a node that was not asked")
 	}
+}
+
+func TestCopyIsNotAdoptedFromANodeThatReachesRedis(t *testing.T) {
+	r, writer, asker, _ := newPartialOutage(t)
+	r.await("the writer has a copy", func() bool { writer.get(plainKey).is("old"); return writer.HasCopy(local.KeyOf(0, plainKey)) })
+	asker.must(<-asker.adopts(writer))
+	r.redis.Do("SET", plainKey, "new") // of which only Redis tells, as of a script's undeclared key
+	if asker.HasCopy(local.KeyOf(0, plainKey)) {
+		t.Error("it keeps a copy that its holder could have kept current")
+	}
+}
+
+// Were it to, nodes that borrow from each other would soon refuse each other's copies.
+func TestOutageDoesNotAgeAsCopiesPassBetweenNodes(t *testing.T) {
+	_, _, asker, holder := newPartialOutage(t)
+	began := func(l *lender) local.Time {
+		return l.offer(wish{key: local.KeyOf(0, plainKey)}, local.Now()).heardUntil
+	}
+	first := began(holder)
+	asker.must(<-asker.adopts(holder))
+	if got := began(asker); got < first {
+		t.Errorf("it began %v earlier for the adopter", first.Sub(got))
+	}
+}
+
+func TestLaterReadDoesNotPutOffTheEndOfABorrowing(t *testing.T) {
+	_, _, asker, holder := newPartialOutage(t)
+	holder.replies.shut()
+	q := &asker.copies.borrower
+	q.batches = borrowingBatches // so both wait in the queue
+	first := asker.get(plainKey)
+	asker.get("plain:2")
+	q.queue[0].began = local.Now().Add(-asker.longestBorrowing())
+	go asker.runBorrowings()
+	first.is("LOADING")
+}
+
+// newArrival returns a node whose peer holds one kept reply and no value, and the start of its arrival.
+func newArrival(t *testing.T) (r *rig, n *node, arrive func()) {
+	r = newRig(t, 2)
+	peer, n, key := r.nodes[0], r.nodes[1], local.KeyOf(0, "list:1")
+	r.await("the nodes know each other", func() bool { return len(peer.lenders()) == 1 && len(n.lenders()) == 1 })
+	replies := value.Replies(nil).With(value.AppendQuestion(nil, 2, "llen", nil), []byte(":1\r\n"))
+	peer.L1.PutNoted(key, nil, replies, local.Facts{Born: local.Now(), Expires: local.Never, Source: peer.link(key).Source(), Kind: value.Exists}, local.Never)
+	return r, n, func() { n.Arrive(func(string, [][]byte) (Asked, bool) { return Asked{}, true }) }
+}
+
+func TestArrivalWithNoValueToReadLeavesTheLinkWorking(t *testing.T) {
+	r, n, arrive := newArrival(t)
+	r.redis.Do("SET", plainKey, "old")
+	arrive()
+	r.await("the node has arrived", n.Arrived)
+	n.get(plainKey).is("old")
+}
+
+func TestArrivalEndsOnTimeWhileRedisHoldsAReply(t *testing.T) {
+	r, n, arrive := newArrival(t)
+	held := n.proxy.HoldOn(testbed.ToServer, "llen")
+	arrive()
+	held.Wait()
+	n.cancel() // as at longestArrival
+	r.await("the node has given up", n.Arrived)
 }
 
 func TestAdoptedCopyEndsWithItsOutage(t *testing.T) {
@@ -179,11 +241,23 @@ func FuzzCopyMessages(f *testing.F) {
 		(&decoder{rest: message}).wishes()
 		(&decoder{rest: message}).hotKeys("")
 		value.ParseQuestion(message)
-		if l := decodeLent(message, 1); l != nil {
-			again := decodeLent(encodeLent(l, 1), 1)
+		if l := decodeLent(message, 1, 1); l != nil {
+			again := decodeLent(encodeLent(l, 1), 1, 1)
 			if again == nil || string(again.body) != string(l.body) || string(again.replies) != string(l.replies) {
 				t.Errorf("%+v became %+v", l, again)
 			}
 		}
 	})
+}
+
+func TestLentRepliesAreNotCopiedOnceForEach(t *testing.T) {
+	var replies value.Replies
+	for i := range value.MostReplies {
+		replies = replies.With(value.AppendQuestion(nil, 2, "lindex", [][]byte{fmt.Append(nil, i)}), []byte(":1\r\n"))
+	}
+	record := encodeLent(&lent{kind: value.Exists, replies: replies, expires: local.Never}, 1)
+	// Parsing a question takes two, and copying the others two more.
+	if each := testing.AllocsPerRun(1, func() { decodeLent(record, 1, 1) }) / value.MostReplies; each > 3 {
+		t.Errorf("%.1f allocations for each reply", each)
+	}
 }

@@ -66,6 +66,9 @@ func appendTime(b []byte, at, now local.Time) []byte {
 // time counts from when the peer was asked, which errs on the early side.
 func (d *decoder) time(asked local.Time) local.Time {
 	form, distance := d.upTo(3), d.duration()
+	if d.bad {
+		return 0
+	}
 	return [...]local.Time{0, local.Never, asked.Add(-distance), asked.Add(distance)}[form]
 }
 
@@ -80,11 +83,14 @@ func encodeLent(l *lent, now local.Time) []byte {
 }
 
 // decodeLent is nil for a malformed or an empty record, and keeps no reference to it.
-func decodeLent(record []byte, asked local.Time) *lent {
+//
+// The start of the outage errs on the late side. A node keeps the earliest that it is told of and passes
+// that on, so errors on the early side would add up. See TestOutageDoesNotAgeAsCopiesPassBetweenNodes.
+func decodeLent(record []byte, asked, answered local.Time) *lent {
 	d := decoder{rest: record}
 	l := &lent{
 		kind: value.Kind(d.upTo(byte(value.Kinds - 1))), isReply: d.bool(), fieldsExpire: d.bool(),
-		expires: d.time(asked), ends: d.time(asked), heardUntil: asked.Add(-min(d.duration(), longestOutage)),
+		expires: d.time(asked), ends: d.time(asked), heardUntil: answered.Add(-min(d.duration(), longestOutage)),
 	}
 	flat := bytes.Clone(d.text())
 	hasBody := l.isReply || !l.kind.OnlyTTL()
@@ -94,17 +100,22 @@ func decodeLent(record []byte, asked local.Time) *lent {
 	if l.body = value.Indexed(l.kind, flat); hasBody && l.body == nil {
 		return nil
 	}
-	for n := d.count(); n > 0; n-- {
-		q, reply := d.text(), d.text()
-		if _, size := value.ParseQuestion(q); d.bad || size != len(q) || size == 0 || !isOneValue(reply) {
-			return nil
-		}
-		l.replies = withReply(l.replies, q, reply)
-	}
+	l.replies = l.replies.WithAll(d.replies)
 	if d.bad {
 		return nil
 	}
 	return l
+}
+
+// replies yields the kept replies of a lent copy.
+func (d *decoder) replies(yield func(q value.Question, reply []byte) bool) {
+	for n := d.count(); n > 0; n-- {
+		q, reply := d.text(), d.text()
+		_, size := value.ParseQuestion(q)
+		if d.bad = d.bad || size != len(q) || size == 0 || !isOneValue(reply); d.bad || !yield(q, reply) {
+			return
+		}
+	}
 }
 
 // longestOutage keeps the arithmetic on times from overflowing.
@@ -113,14 +124,6 @@ const longestOutage = 10 * 365 * 24 * time.Hour
 func isOneValue(encoded []byte) bool {
 	_, rest, err := resp.ParseValue(encoded)
 	return len(encoded) > 0 && err == nil && len(rest) == 0
-}
-
-// withReply leaves the replies as they are if they have no room or need for one more.
-func withReply(replies value.Replies, q value.Question, reply []byte) value.Replies {
-	if more := replies.With(q, reply); more != nil {
-		return more
-	}
-	return replies
 }
 
 func appendHotKey(b []byte, e *local.Entry) []byte {

@@ -32,7 +32,7 @@ func (t *Tiers) HandOver() {
 	defer cancel()
 	now := local.Now()
 	entries := t.L1.ByHeat(mostLeft, func(e *local.Entry) bool {
-		return e.Kind != value.Absent && t.link(e.Key()).Down() && t.fitFor(toKeep, e, t.bindingOf(e.Key()), now)
+		return e.Kind != value.Absent && t.stranded(e.Key()) && t.fitFor(toKeep, e, t.bindingOf(e.Key()), now)
 	})
 	h, unlooked := handOver{t: t}, len(entries)
 	for batch := range inBatches(entries, leftAtOnce, lentAtOnce, func(e *local.Entry) int { return len(e.Key()) + len(e.Body()) + len(e.Notes()) }) {

@@ -2,7 +2,6 @@ package tiers
 
 import (
 	"context"
-	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -150,14 +149,14 @@ func (t *Tiers) serveLend(d *decoder) (reply []byte, _ error) {
 	if d.bad {
 		return nil, errMalformed
 	}
-	heard := t.Peers.Heard()
-	if !t.Peers.InStep() || slices.ContainsFunc(writers, func(node string) bool { return !slices.Contains(heard, node) }) {
+	if !includesAll(t.heard(), writers) || !t.Peers.InStep() {
 		return nil, errNotNow
 	}
 	for i := 0; i < len(wishes) && len(reply) < lentAtOnce; i++ {
 		var record []byte
 		now := local.Now()
-		if l := t.offer(wishes[i], now); l != nil {
+		// A copy that Redis still reports on is borrowed each time, since an adopted one would miss those reports.
+		if l := t.offer(wishes[i], now); l != nil && (wishes[i].use != toKeep || t.stranded(wishes[i].key)) {
 			record = encodeLent(l, now)
 			t.countCopies(CopiesLent, 1)
 		}
@@ -177,8 +176,8 @@ func (t *Tiers) fetch(ctx context.Context, holder string, writers []string, wish
 		if len(reply) == 0 {
 			return errMalformed
 		}
-		for d := (decoder{rest: reply}); d.more() && next < len(wishes); next++ {
-			l := decodeLent(d.text(), asked)
+		for d, answered := (decoder{rest: reply}), local.Now(); d.more() && next < len(wishes); next++ {
+			l := decodeLent(d.text(), asked, answered)
 			if l != nil && !t.accepts(wishes[next], l) {
 				l = nil
 			}

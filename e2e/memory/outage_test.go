@@ -222,3 +222,36 @@ func TestPeersCopySparesAQueryAnErrorAndAComputation(t *testing.T) {
 	shop.Want(t, holder, "LOADING", "DEL", key)
 	shop.Want(t, asker, "LOADFAILED", "GET", key)
 }
+
+func TestKeyThatTheBloomFilterLacksIsNotSought(t *testing.T) {
+	t.Parallel()
+	s := shop.New(t, testbed.Postgres(t)).Timeout(time.Second).Loader("product", "bloom: {keys: SELECT id FROM product, verify_rate: 0}")
+	n := s.Start(2)
+	s.WaitInfo("ready", "1")
+	s.Redis.Kill()
+	s.WaitInfo("upstream", "down")
+	id := 1_000_000
+	testbed.Eventually(t, "the filter answers, and no peer is asked first", func() bool {
+		sought, filtered := shop.Sum("copies_not_found", n), shop.Sum("answers_bloom", n)
+		id++
+		n.Do("GET", shop.Key("product", id))
+		return shop.Sum("answers_bloom", n) > filtered && shop.Sum("copies_not_found", n) == sought
+	})
+}
+
+// The freeze is too short to end the node's connections to its peers, so it takes nobody on again.
+func TestAdoptedCopyEndsWhenAFrozenNodeReturns(t *testing.T) {
+	t.Parallel()
+	r := &rig{t: t, redis: testbed.StartRedis(t)}
+	r.nodes = testbed.StartCluster(t, 3, fmt.Sprintf(`upstream: {url: "redis://%s", timeout: 1s}`, r.redis.Addr))
+	r.awaitCluster()
+	holder, asker, frozen := r.nodes[0], r.nodes[1], r.nodes[2]
+	r.redis.Do("SET", "a:1", "old")
+	hold(t, holder, "GET", "a:1")
+	r.killRedis()
+	frozen.Freeze()
+	adopted := func() bool { return strings.Contains(shop.Explain(t, asker, "a:1", "l1"), "from a peer") }
+	testbed.Eventually(t, "the copy is adopted", func() bool { asker.Do("GET", "a:1"); return adopted() })
+	frozen.Thaw()
+	testbed.Eventually(t, "the copy has ended", func() bool { return !adopted() })
+}
