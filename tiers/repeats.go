@@ -2,6 +2,7 @@ package tiers
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -40,6 +41,10 @@ type repeatQueue struct {
 	groups       []loader.Group
 	groupsDue    []local.Time
 	deleteGroups func([]loader.Group)
+	// held are groups that wait out their loader's debounce together. Then release is given them.
+	held    map[loader.Group]struct{}
+	heldDue local.Time
+	release func([]loader.Group)
 }
 
 // narrowPurge is of only some of a loader's keys.
@@ -61,6 +66,9 @@ func (q *repeatQueue) next() local.Time {
 			next = min(next, due[0])
 		}
 	}
+	if len(q.held) > 0 {
+		next = min(next, q.heldDue)
+	}
 	if len(q.narrow) > 0 {
 		next = min(next, q.narrow[0].due)
 	}
@@ -68,7 +76,7 @@ func (q *repeatQueue) next() local.Time {
 }
 
 func (r *repeats) add(key local.Key, l *loader.Loader) {
-	r.schedule(l, func(q *repeatQueue, due local.Time) {
+	r.schedule(l, l.Conf.Settle, func(q *repeatQueue, due local.Time) {
 		if len(q.keys) == maxRepeats {
 			q.tradeForPurge(due)
 		} else {
@@ -78,7 +86,7 @@ func (r *repeats) add(key local.Key, l *loader.Loader) {
 }
 
 func (r *repeats) addPurge(l *loader.Loader, glob string) {
-	r.schedule(l, func(q *repeatQueue, due local.Time) {
+	r.schedule(l, l.Conf.Settle, func(q *repeatQueue, due local.Time) {
 		if glob == "*" || len(q.narrow) == maxPurges {
 			q.tradeForPurge(due)
 		} else {
@@ -88,7 +96,7 @@ func (r *repeats) addPurge(l *loader.Loader, glob string) {
 }
 
 func (r *repeats) addGroups(l *loader.Loader, groups []loader.Group, deleteGroups func([]loader.Group)) {
-	r.schedule(l, func(q *repeatQueue, due local.Time) {
+	r.schedule(l, l.Conf.Settle, func(q *repeatQueue, due local.Time) {
 		if len(q.groups)+len(groups) > maxRepeats {
 			q.tradeForPurge(due)
 		} else {
@@ -98,7 +106,26 @@ func (r *repeats) addGroups(l *loader.Loader, groups []loader.Group, deleteGroup
 	})
 }
 
-func (r *repeats) schedule(l *loader.Loader, enqueue func(q *repeatQueue, due local.Time)) {
+// holdGroups gives release each group at most once in its loader's debounce, unless they are too many.
+func (r *repeats) holdGroups(l *loader.Loader, groups []loader.Group, release func([]loader.Group)) {
+	full := false
+	r.schedule(l, l.Conf.Debounce, func(q *repeatQueue, due local.Time) {
+		if full = len(q.held) >= maxRepeats; full {
+			return
+		}
+		if q.release = release; len(q.held) == 0 {
+			q.held, q.heldDue = make(map[loader.Group]struct{}), due
+		}
+		for _, g := range groups {
+			q.held[g] = struct{}{}
+		}
+	})
+	if full {
+		release(groups)
+	}
+}
+
+func (r *repeats) schedule(l *loader.Loader, delay time.Duration, enqueue func(q *repeatQueue, due local.Time)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byLoader == nil {
@@ -107,7 +134,7 @@ func (r *repeats) schedule(l *loader.Loader, enqueue func(q *repeatQueue, due lo
 	if r.byLoader[l.Name] == nil {
 		r.byLoader[l.Name] = new(repeatQueue)
 	}
-	q, due := r.byLoader[l.Name], local.Now().Add(l.Conf.Settle)
+	q, due := r.byLoader[l.Name], local.Now().Add(delay)
 	if due < q.next() {
 		r.sooner.Notify()
 	}
@@ -147,6 +174,9 @@ func (r *repeats) repeatDue(now local.Time) (next local.Time) {
 			due, deleteGroups := q.groups[:n], q.deleteGroups
 			q.groups, q.groupsDue, groups = q.groups[n:], q.groupsDue[n:], append(groups, func() { deleteGroups(due) })
 		}
+		if held, release := q.held, q.release; len(held) > 0 && q.heldDue < now {
+			q.held, groups = nil, append(groups, func() { release(slices.Collect(maps.Keys(held))) })
+		}
 		next = min(next, q.next())
 	}
 	r.mu.Unlock()
@@ -156,8 +186,8 @@ func (r *repeats) repeatDue(now local.Time) (next local.Time) {
 	for _, p := range purges {
 		r.purge(p.loader, p.glob)
 	}
-	for _, deleteGroups := range groups {
-		deleteGroups()
+	for _, step := range groups {
+		step()
 	}
 	return next
 }
@@ -169,4 +199,5 @@ func (r *repeats) finish() {
 	r.mu.Unlock()
 	time.Sleep(min(wait, longestWaitAtExit))
 	r.repeatDue(local.Never)
+	r.repeatDue(local.Never) // those of the groups that were held
 }

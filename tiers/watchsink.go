@@ -37,9 +37,16 @@ func (s watchSink) Purge(l *loader.Loader, glob string, keepStale, onlyGap bool)
 }
 
 func (s watchSink) KeysOf(ctx context.Context, l *loader.Loader, given loader.ParamSet, groups []loader.Group, found func([]string)) bool {
-	s.t.tellRegionsOfGroups(l, groups)
-	if l.Conf.Debounce == 0 { // or each change would be followed by a delete after all
+	followUp := func(groups []loader.Group) {
+		s.t.tellRegionsOfGroups(l, groups)
 		s.t.repeatGroups(l, groups)
+	}
+	switch {
+	case len(groups) == 0 || l.Conf.Settle == 0 && !s.t.Regions.Any():
+	case l.Conf.Debounce > 0:
+		s.t.repeats.holdGroups(l, groups, followUp)
+	default:
+		followUp(groups)
 	}
 	return s.t.keysOfGroups(ctx, l, given, groups, found)
 }
@@ -53,7 +60,7 @@ func (t *Tiers) keysOfGroups(ctx context.Context, l *loader.Loader, given loader
 
 // repeatGroups has them deleted after their loader's settle.
 func (t *Tiers) repeatGroups(l *loader.Loader, groups []loader.Group) {
-	if l.Conf.Settle > 0 && len(groups) > 0 {
+	if l.Conf.Settle > 0 {
 		t.repeats.addGroups(l, groups, func(due []loader.Group) { t.deleteGroups(l, due) })
 	}
 }

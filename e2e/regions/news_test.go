@@ -174,10 +174,11 @@ func TestThreeRegions(t *testing.T) {
 		us.await(t, "0", "EXISTS", "seen:4")
 
 		eu.awaitReady(eu.nodes[0])
-		purges := shop.Sum("purges", eu.nodes...)
-		if eu.want(t, "OK", "TIERCACHE", "REGION", "us", "GAP", "0", "seen:*", "*"); shop.Sum("purges", eu.nodes...) != purges {
-			t.Error("eu was purged")
-		}
+		testbed.Eventually(t, "eu is not purged for a gap in another's stream", func() bool { // it may be for its own
+			purges := shop.Sum("purges", eu.nodes...)
+			eu.want(t, "OK", "TIERCACHE", "REGION", "us", "GAP", "0", "seen:*", "*")
+			return shop.Sum("purges", eu.nodes...) == purges
+		})
 	})
 }
 
