@@ -210,10 +210,11 @@ func (r *region) tell(kind noteKind, node string, lines []line) {
 	}
 }
 
+// drained reports that a node which is stopping need not wait: the rest is refused, or must be left to a peer.
 func (r *region) drained() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.own.Len() == 0 || r.cause != ""
+	return r.own.Len() == len(r.refused) || r.cause != "" && len(r.peers.Members()) > 1
 }
 
 func (r *region) stats() Stats {

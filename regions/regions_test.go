@@ -3,6 +3,7 @@ package regions
 import (
 	"bufio"
 	"bytes"
+	"io"
 	"log/slog"
 	"net"
 	"reflect"
@@ -146,6 +147,22 @@ func TestLedgerIsLeftToANodeThatTheRegionAnswers(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestLoneNodeThatIsStoppingWaitsForAllButWhatIsRefused(t *testing.T) {
+	a := newNode("a")
+	a.cameUp("")
+	a.Send(price(1))
+	_ = a.answered("", a.nextBatches(t.Context())[0], noPerm)
+	if !a.drained() {
+		t.Error("it waits for a delete that is refused")
+	}
+	if a.Send(Change{stocks, Delete, "stock:1"}); a.drained() {
+		t.Error("a refusal has it give up another loader's delete")
+	}
+	if a.wentDown("", io.EOF); a.drained() {
+		t.Error("it tries no other address")
 	}
 }
 
