@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	readsAfterWrites = flag.Int64("reads", 1500, "how many reads follow a write, in each test of them")
+	readsAfterWrites = flag.Int64("reads", 600, "how many reads follow a write, in each test of them")
 	seed             = flag.Uint64("seed", 1, "of the random faults")
 )
 

@@ -74,16 +74,16 @@ func (l *Link) pair() {
 func (l *Link) paired(conn, own *pipe) {
 	f := l.master.feed
 	f.mu.Lock()
-	current := f.pipe == conn && !own.closed()
-	if current {
+	switch {
+	case f.pipe != conn: // the feed has moved, and may be paired again already
+	case own.closed():
+		l.pairedWith, l.askedAbout = nil, nil
+	default:
 		l.pairedWith = conn
 		l.source.Resume(conn.began)
-		f.vouchFor(l)
 	}
+	f.vouchFor(l)
 	f.mu.Unlock()
-	if !current {
-		l.unpair()
-	}
 	l.master.redis.Changed.Notify()
 }
 
