@@ -69,7 +69,7 @@ func (r *region) keepSending(ctx context.Context) {
 			retry, failures = firstRetry, 0
 		}
 		if failures >= len(cfg.Addrs) {
-			pause(configured, retry)
+			change.Pause(configured, retry, nil)
 			retry, failures = min(2*retry, lastRetry), 0
 		}
 		reconfigure(nil)
@@ -88,7 +88,7 @@ func (r *region) sendTo(ctx context.Context, hangUp context.CancelCauseFunc, cfg
 	var unanswered sync.WaitGroup
 	defer unanswered.Wait()
 	unanswered.Go(func() { hangUp(r.keepProbing(ctx, c)) })
-	for window := make(chan struct{}, mostUnanswered); pause(ctx, gather); {
+	for window := make(chan struct{}, mostUnanswered); change.Pause(ctx, gather, nil); {
 		for _, batch := range r.nextBatches(ctx) {
 			window <- struct{}{} // every command ends, at the latest with the connection
 			unanswered.Go(func() {
@@ -119,7 +119,7 @@ func (r *region) keepProbing(ctx context.Context, c *client) error {
 			r.cause = ""
 		}
 		r.mu.Unlock()
-		if !pause(ctx, probeEvery) {
+		if !change.Pause(ctx, probeEvery, nil) {
 			return nil
 		}
 	}
@@ -235,13 +235,4 @@ func (r *region) mayLog(cause string) bool {
 	}
 	r.logged[cause] = time.Now()
 	return true
-}
-
-// pause reports false if ctx has ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }

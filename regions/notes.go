@@ -7,6 +7,7 @@ import (
 	"unique"
 
 	"tiercache/internal/backlog"
+	"tiercache/internal/fields"
 )
 
 // What nodes tell each other of their ledgers. A note or a handover is a series of sections, each a text:
@@ -86,7 +87,7 @@ func (r *region) sections() []section {
 
 // appendSection returns the lines that did not fit.
 func appendSection(b []byte, s section, now time.Time) (_ []byte, rest []line) {
-	body := binary.AppendUvarint(appendText(appendText([]byte{byte(s.kind)}, s.region), s.node), s.serial)
+	body := binary.AppendUvarint(fields.AppendText(fields.AppendText([]byte{byte(s.kind)}, s.region), s.node), s.serial)
 	var last unique.Handle[Pattern]
 	for rest = s.lines; len(rest) > 0 && len(body) < batchBytes; rest = rest[1:] {
 		n := rest[0]
@@ -94,61 +95,32 @@ func appendSection(b []byte, s section, now time.Time) (_ []byte, rest []line) {
 			body = append(body, 0)
 		} else { // one more than its database
 			p := n.Pattern.Value()
-			body, last = appendText(binary.AppendUvarint(body, uint64(p.DB)+1), p.Glob), n.Pattern
+			body, last = fields.AppendText(binary.AppendUvarint(body, uint64(p.DB)+1), p.Glob), n.Pattern
 		}
-		body = appendText(append(body, byte(n.Act)), n.Name)
+		body = fields.AppendText(append(body, byte(n.Act)), n.Name)
 		body = binary.AppendUvarint(binary.AppendUvarint(body, n.Serial), uint64(max(now.Sub(n.Since).Milliseconds(), 0)))
 	}
-	return appendText(b, body), rest
-}
-
-func appendText[T string | []byte](b []byte, text T) []byte {
-	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
+	return fields.AppendText(b, body), rest
 }
 
 // decodeSections leaves out any that is malformed.
 func decodeSections(b []byte, now time.Time) (sections []section) {
-	for all := (reader{rest: b}); all.more(); {
-		d := reader{rest: all.text()}
-		s := section{kind: noteKind(d.upTo(math.MaxUint8)), region: string(d.text()), node: string(d.text()), serial: d.upTo(math.MaxUint64)}
-		for pattern := (unique.Handle[Pattern]{}); d.more(); {
-			if db := d.upTo(math.MaxInt32); db > 0 {
-				pattern = unique.Make(Pattern{int(db - 1), string(d.text())})
+	for all := (fields.Reader{Rest: b}); all.More(); {
+		d := fields.Reader{Rest: all.Text()}
+		s := section{kind: noteKind(d.UpTo(math.MaxUint8)), region: string(d.Text()), node: string(d.Text()), serial: d.Number()}
+		for pattern := (unique.Handle[Pattern]{}); d.More(); {
+			if db := d.UpTo(math.MaxInt32); db > 0 {
+				pattern = unique.Make(Pattern{int(db - 1), string(d.Text())})
 			}
-			d.bad = d.bad || pattern == unique.Handle[Pattern]{}
+			d.Require(pattern != unique.Handle[Pattern]{})
 			s.lines = append(s.lines, line{
-				Change{pattern, Act(d.upTo(uint64(acts - 1))), string(d.text())},
-				backlog.Entry{Serial: d.upTo(math.MaxUint64), Since: now.Add(-time.Duration(d.upTo(math.MaxInt64/1_000_000)) * time.Millisecond)},
+				Change{pattern, Act(d.UpTo(uint64(acts - 1))), string(d.Text())},
+				backlog.Entry{Serial: d.Number(), Since: now.Add(-time.Duration(d.UpTo(math.MaxInt64/1_000_000)) * time.Millisecond)},
 			})
 		}
-		if !d.bad {
+		if !d.Bad {
 			sections = append(sections, s)
 		}
 	}
 	return sections
-}
-
-// reader reads fields until one is malformed, and zeros from then on.
-type reader struct {
-	rest []byte
-	bad  bool
-}
-
-func (d *reader) more() bool { return !d.bad && len(d.rest) > 0 }
-
-func (d *reader) upTo(most uint64) uint64 {
-	n, size := binary.Uvarint(d.rest)
-	if d.bad = d.bad || size <= 0 || n > most; d.bad {
-		return 0
-	}
-	d.rest = d.rest[size:]
-	return n
-}
-
-func (d *reader) text() (text []byte) {
-	n := d.upTo(math.MaxUint64)
-	if d.bad = d.bad || n > uint64(len(d.rest)); !d.bad {
-		text, d.rest = d.rest[:n], d.rest[n:]
-	}
-	return text
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"tiercache/cluster"
+	"tiercache/internal/change"
 	"tiercache/tiers/local"
 )
 
@@ -75,7 +76,7 @@ func (c *Command) dropBorrowed() {
 }
 
 func (t *Tiers) awaitOwnDeliveries(ctx context.Context) error {
-	for t.copies.unsent.Load() > 0 && pause(ctx, 100*time.Microsecond, nil) {
+	for t.copies.unsent.Load() > 0 && change.Pause(ctx, 100*time.Microsecond, nil) {
 	}
 	t.Peers.AwaitDelivered(ctx)
 	return ctx.Err()
@@ -146,7 +147,7 @@ func (t *Tiers) adoptSoon(w wish, holder string) {
 }
 
 func (t *Tiers) runAdoptions() {
-	for pause(t.ctx, adoptionPause, nil) {
+	for change.Pause(t.ctx, adoptionPause, nil) {
 		batch := t.copies.nextAdoptions()
 		if len(batch) == 0 {
 			return
@@ -192,7 +193,7 @@ func (t *Tiers) adopt(ctx context.Context, batch []*adoption) (err error) {
 		if len(batch) == 0 {
 			return nil
 		}
-		if err = t.tryToAdopt(ctx, batch); !errors.Is(err, errNotNow) || !pause(ctx, firstBorrowingPause<<(try+1), nil) {
+		if err = t.tryToAdopt(ctx, batch); !errors.Is(err, errNotNow) || !change.Pause(ctx, firstBorrowingPause<<(try+1), nil) {
 			break
 		}
 	}

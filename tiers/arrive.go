@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"tiercache/cluster"
+	"tiercache/internal/change"
+	"tiercache/internal/fields"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 	"tiercache/tiers/route"
@@ -71,10 +73,10 @@ func (t *Tiers) askForHotKeys(ctx context.Context) (keys []hotKey) {
 	defer cancel()
 	named := make(map[local.Key]int)
 	ask := func(lenders []cluster.Member, most int, ofSlots string) {
-		request := appendText(binary.AppendUvarint(t.copiesRequest(askHotKeys), uint64(most)), ofSlots)
+		request := fields.AppendText(binary.AppendUvarint(t.copiesRequest(askHotKeys), uint64(most)), ofSlots)
 		var lists [][]hotKey
 		for _, a := range t.askUntilKnown(ctx, lenders, request) {
-			lists = append(lists, (&decoder{rest: a.Reply}).hotKeys(a.Node))
+			lists = append(lists, decode(a.Reply).hotKeys(a.Node))
 		}
 		for rank := 0; len(lists) > 0; rank++ {
 			lists = slices.DeleteFunc(lists, func(list []hotKey) bool { return rank >= len(list) })
@@ -105,7 +107,7 @@ func (t *Tiers) askForHotKeys(ctx context.Context) (keys []hotKey) {
 
 // askUntilKnown asks again those who have yet to find that this node has their Redis.
 func (t *Tiers) askUntilKnown(ctx context.Context, members []cluster.Member, request []byte) (answers []cluster.Answer) {
-	for try := 0; len(members) > 0 && try < borrowingTries && (try == 0 || pause(ctx, firstBorrowingPause<<try, nil)); try++ {
+	for try := 0; len(members) > 0 && try < borrowingTries && (try == 0 || change.Pause(ctx, firstBorrowingPause<<try, nil)); try++ {
 		var again []cluster.Member
 		for i, a := range t.Peers.AskEach(ctx, cluster.Copies, members, request) {
 			if errors.Is(a.Err, errNotNow) || errors.Is(a.Err, errOtherRedis) {
@@ -123,15 +125,15 @@ func (t *Tiers) askUntilKnown(ctx context.Context, members []cluster.Member, req
 func (t *Tiers) awaitLenders(ctx context.Context) []cluster.Member {
 	ctx, cancel := context.WithTimeout(ctx, min(t.timeout, time.Second))
 	defer cancel()
-	for t.Peers.AwaitInStep(ctx) && t.Peers.HasPeers() && len(t.lenders()) == 0 && pause(ctx, time.Millisecond, nil) {
+	for t.Peers.AwaitInStep(ctx) && t.Peers.HasPeers() && len(t.lenders()) == 0 && change.Pause(ctx, time.Millisecond, nil) {
 	}
 	return t.lenders()
 }
 
 // serveHotKeys takes how many keys are wanted, and a set of slots or nothing. It replies with a record for each.
 func (t *Tiers) serveHotKeys(d *decoder) (reply []byte, _ error) {
-	most, ofSlots := min(d.count(), mostHotNames), string(d.text())
-	if d.bad {
+	most, ofSlots := min(d.count(), mostHotNames), string(d.Text())
+	if d.Bad {
 		return nil, errMalformed
 	}
 	set, now := slots.ParseSet(ofSlots), local.Now()
@@ -178,7 +180,7 @@ func (t *Tiers) takeHotKeys(ctx context.Context, keys []hotKey, describe KeptRea
 				continue
 			}
 			for some := range inBatches(theirs, preloadedAtOnce, preloadedBytes, size) {
-				if !pause(ctx, preloadPause, nil) {
+				if !change.Pause(ctx, preloadPause, nil) {
 					return
 				}
 				t.preloadValues(link, some)

@@ -135,7 +135,7 @@ func (t *Tiers) askPeersForReports(at upstream.Position) {
 
 func (t *Tiers) serveBarrier(_ context.Context, request []byte) ([]byte, error) {
 	heard := make(chan struct{})
-	d := decoder{rest: request}
+	d := decode(request)
 	t.afterScriptHere(d.position(), func() { close(heard) })
 	<-heard
 	return nil, nil

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"tiercache/internal/fields"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
@@ -120,7 +121,7 @@ func TestAResultBetweenTwoRequestsToTheOwnerIsKept(t *testing.T) {
 	var claims []*claim
 	for _, key := range []local.Key{local.KeyOf(0, product), local.KeyOf(0, "product:2")} {
 		c := &claim{key: key, binding: n.bindingOf(key), terms: loadTerms{due: whenAbsent}}
-		claims, request = append(claims, c), appendText(request, encodeLoadRequest(key, n.fingerprint(c.binding), c.terms))
+		claims, request = append(claims, c), fields.AppendText(request, encodeLoadRequest(key, n.fingerprint(c.binding), c.terms))
 	}
 	ended := collect(claims)
 	for _, want := range []string{"20", "10"} {

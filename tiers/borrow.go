@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"tiercache/internal/change"
 	"tiercache/tiers/local"
 )
 
@@ -187,7 +188,7 @@ func (t *Tiers) borrowingTime() (context.Context, context.CancelFunc) {
 // borrowBatch answers each read as soon as its copy has come, or nobody is found to hold one.
 func (t *Tiers) borrowBatch(ctx context.Context, left []*borrowing) {
 	var failed []string
-	for try := 0; len(left) > 0 && try < borrowingTries && (try < 2 || pause(ctx, firstBorrowingPause<<try, nil)); try++ {
+	for try := 0; len(left) > 0 && try < borrowingTries && (try < 2 || change.Pause(ctx, firstBorrowingPause<<try, nil)); try++ {
 		var unknown []wish
 		for _, b := range left {
 			if _, known := t.holderOf(b.wish); !known {

@@ -13,9 +13,9 @@ import (
 
 	"tiercache/cluster"
 	"tiercache/conf"
+	"tiercache/internal/fields"
 	"tiercache/tiers/local"
 	"tiercache/tiers/peers"
-	"tiercache/tiers/value"
 )
 
 // The nodes' copies are one memory. While Redis is down, a read that has none borrows one (borrow.go) from the peer
@@ -73,10 +73,10 @@ func (t *Tiers) copiesService() cluster.Service {
 }
 
 func (t *Tiers) serveCopies(ctx context.Context, request []byte) ([]byte, error) {
-	d := &decoder{rest: request}
-	kind, from, place := d.upTo(askHotKeys), string(d.text()), d.number()
+	d := decode(request)
+	kind, from, place := d.upTo(askHotKeys), string(d.Text()), d.Number()
 	switch {
-	case d.bad:
+	case d.Bad:
 		return nil, errMalformed
 	case kind == askDelivered:
 		return nil, t.awaitOwnDeliveries(ctx)
@@ -102,7 +102,7 @@ func (t *Tiers) serveCopies(ctx context.Context, request []byte) ([]byte, error)
 
 // stranded reports a key for which neither Redis nor this node's replica answers.
 func (t *Tiers) stranded(key local.Key) bool {
-	return t.link(key).Down() && (!t.Redis.HasReplica() || !t.planFlight(key, value.WantTTL).replicaStandsIn())
+	return t.link(key).Down() && !t.replicaServes(key)
 }
 
 // sharesCopiesWith wants proof that a node has this one's Redis. One that started
@@ -133,7 +133,7 @@ func (t *Tiers) lenders() []cluster.Member {
 }
 
 func (t *Tiers) copiesRequest(kind byte) []byte {
-	return binary.AppendUvarint(appendText([]byte{kind}, t.Peers.Name()), placeOfRedis(t.Config().Upstream))
+	return binary.AppendUvarint(fields.AppendText([]byte{kind}, t.Peers.Name()), placeOfRedis(t.Config().Upstream))
 }
 
 // refusesForGood reports an error that asking again would not cure.

@@ -238,8 +238,8 @@ func FuzzCopyMessages(f *testing.F) {
 	f.Add(appendWishes(nil, []wish{{key: local.KeyOf(1, "a"), question: string(q), pattern: 7}}))
 	f.Add([]byte(q))
 	f.Fuzz(func(t *testing.T, message []byte) {
-		(&decoder{rest: message}).wishes()
-		(&decoder{rest: message}).hotKeys("")
+		decode(message).wishes()
+		decode(message).hotKeys("")
 		value.ParseQuestion(message)
 		if l := decodeLent(message, 1, 1); l != nil {
 			again := decodeLent(encodeLent(l, 1), 1, 1)

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"time"
 
+	"tiercache/internal/fields"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 	"tiercache/tiers/value"
@@ -15,22 +16,22 @@ import (
 func appendWishes(b []byte, wishes []wish) []byte {
 	var record []byte
 	for _, w := range wishes {
-		record = appendText(append(appendText(record[:0], w.key), byte(w.want), byte(w.use)), w.question)
+		record = fields.AppendText(append(fields.AppendText(record[:0], w.key), byte(w.want), byte(w.use)), w.question)
 		record = binary.AppendUvarint(binary.AppendUvarint(record, w.pattern), w.database)
-		b = appendText(b, record)
+		b = fields.AppendText(b, record)
 	}
 	return b
 }
 
 // wishes reads to the end.
 func (d *decoder) wishes() (wishes []wish) {
-	for d.more() {
-		r := decoder{rest: d.text()}
+	for d.More() {
+		r := decode(d.Text())
 		wishes = append(wishes, wish{
 			key: r.key(), want: value.Want(r.upTo(byte(value.Wants - 1))), use: use(r.upTo(byte(toBeLeft))),
-			question: string(r.text()), pattern: r.number(), database: r.number(),
+			question: string(r.Text()), pattern: r.Number(), database: r.Number(),
 		})
-		d.bad = d.bad || r.bad
+		d.Require(!r.Bad)
 	}
 	return wishes
 }
@@ -38,14 +39,14 @@ func (d *decoder) wishes() (wishes []wish) {
 func appendNames(b []byte, names []string) []byte {
 	b = binary.AppendUvarint(b, uint64(len(names)))
 	for _, name := range names {
-		b = appendText(b, name)
+		b = fields.AppendText(b, name)
 	}
 	return b
 }
 
 func (d *decoder) names() (names []string) {
-	for n := d.count(); n > 0 && !d.bad; n-- {
-		names = append(names, string(d.text()))
+	for n := d.count(); n > 0 && !d.Bad; n-- {
+		names = append(names, string(d.Text()))
 	}
 	return names
 }
@@ -66,7 +67,7 @@ func appendTime(b []byte, at, now local.Time) []byte {
 // time counts from when the peer was asked, which errs on the early side.
 func (d *decoder) time(asked local.Time) local.Time {
 	form, distance := d.upTo(3), d.duration()
-	if d.bad {
+	if d.Bad {
 		return 0
 	}
 	return [...]local.Time{0, local.Never, asked.Add(-distance), asked.Add(distance)}[form]
@@ -75,9 +76,9 @@ func (d *decoder) time(asked local.Time) local.Time {
 func encodeLent(l *lent, now local.Time) []byte {
 	b := appendBool(appendBool(append(make([]byte, 0, len(l.body)+len(l.replies)+32), byte(l.kind)), l.isReply), l.fieldsExpire)
 	b = appendDuration(appendTime(appendTime(b, l.expires, now), l.ends, now), now.Sub(l.heardUntil))
-	b = binary.AppendUvarint(appendText(b, value.Flat(l.kind, l.body)), uint64(l.replies.Len()))
+	b = binary.AppendUvarint(fields.AppendText(b, value.Flat(l.kind, l.body)), uint64(l.replies.Len()))
 	for q, reply := range l.replies.All {
-		b = appendText(appendText(b, []byte(q)), reply)
+		b = fields.AppendText(fields.AppendText(b, []byte(q)), reply)
 	}
 	return b
 }
@@ -87,21 +88,21 @@ func encodeLent(l *lent, now local.Time) []byte {
 // The start of the outage errs on the late side. A node keeps the earliest that it is told of and passes
 // that on, so errors on the early side would add up. See TestOutageDoesNotAgeAsCopiesPassBetweenNodes.
 func decodeLent(record []byte, asked, answered local.Time) *lent {
-	d := decoder{rest: record}
+	d := decode(record)
 	l := &lent{
 		kind: value.Kind(d.upTo(byte(value.Kinds - 1))), isReply: d.bool(), fieldsExpire: d.bool(),
 		expires: d.time(asked), ends: d.time(asked), heardUntil: answered.Add(-min(d.duration(), longestOutage)),
 	}
-	flat := bytes.Clone(d.text())
+	flat := bytes.Clone(d.Text())
 	hasBody := l.isReply || !l.kind.OnlyTTL()
-	if d.bad || l.kind == value.Absent || hasBody != isOneValue(flat) || l.kind == value.String && flat[0] != '$' {
+	if d.Bad || l.kind == value.Absent || hasBody != isOneValue(flat) || l.kind == value.String && flat[0] != '$' {
 		return nil
 	}
 	if l.body = value.Indexed(l.kind, flat); hasBody && l.body == nil {
 		return nil
 	}
 	l.replies = l.replies.WithAll(d.replies)
-	if d.bad {
+	if d.Bad {
 		return nil
 	}
 	return l
@@ -110,9 +111,9 @@ func decodeLent(record []byte, asked, answered local.Time) *lent {
 // replies yields the kept replies of a lent copy.
 func (d *decoder) replies(yield func(q value.Question, reply []byte) bool) {
 	for n := d.count(); n > 0; n-- {
-		q, reply := d.text(), d.text()
+		q, reply := d.Text(), d.Text()
 		_, size := value.ParseQuestion(q)
-		if d.bad = d.bad || size != len(q) || size == 0 || !isOneValue(reply); d.bad || !yield(q, reply) {
+		if !d.Require(size == len(q) && size > 0 && isOneValue(reply)) || !yield(q, reply) {
 			return
 		}
 	}
@@ -127,22 +128,22 @@ func isOneValue(encoded []byte) bool {
 }
 
 func appendHotKey(b []byte, e *local.Entry) []byte {
-	record := binary.AppendUvarint(append(appendText(nil, e.Key()), byte(wantFor(e))), uint64(len(e.Body())+len(e.Replies())))
+	record := binary.AppendUvarint(append(fields.AppendText(nil, e.Key()), byte(wantFor(e))), uint64(len(e.Body())+len(e.Replies())))
 	var questions []string
 	for q := range e.Replies().All {
 		if questions = append(questions, string(q)); len(questions) == mostHotQuestions {
 			break
 		}
 	}
-	return appendText(b, appendNames(record, questions))
+	return fields.AppendText(b, appendNames(record, questions))
 }
 
 // hotKeys reads to the end, or to the first that is malformed.
 func (d *decoder) hotKeys(holder string) (keys []hotKey) {
-	for d.more() {
-		r := decoder{rest: d.text()}
+	for d.More() {
+		r := decode(d.Text())
 		k := hotKey{key: r.key(), want: value.Want(r.upTo(byte(value.Wants - 1))), size: r.count(), questions: r.names(), holder: holder}
-		if r.bad {
+		if r.Bad {
 			break
 		}
 		keys = append(keys, k)

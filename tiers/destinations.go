@@ -8,6 +8,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"tiercache/cluster"
+	"tiercache/internal/fields"
 	"tiercache/tiers/local"
 	"tiercache/tiers/value"
 )
@@ -59,8 +60,8 @@ func (d *destinations) note() []byte {
 // inheritDestinations takes such a note's content.
 func (t *Tiers) inheritDestinations(d *decoder) {
 	added := false
-	for d.more() {
-		added = t.destinations.add(d.number()%destinationBits) || added
+	for d.More() {
+		added = t.destinations.add(d.Number()%destinationBits) || added
 	}
 	if added {
 		t.withAllShards(func() {
@@ -86,6 +87,6 @@ func (c *Client) MovesInto(key local.Key) {
 	c.End()
 	t.addDestination(key)
 	told := make(chan struct{})
-	t.Peers.Broadcast(cluster.Tiers, appendText([]byte{noteDestination}, key), func() { close(told) })
+	t.Peers.Broadcast(cluster.Tiers, fields.AppendText([]byte{noteDestination}, key), func() { close(told) })
 	<-told
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"tiercache/cluster"
+	"tiercache/internal/fields"
 	"tiercache/loader"
 	"tiercache/tiers/local"
 )
@@ -125,7 +126,7 @@ func (t *Tiers) askForRests(ctx context.Context, b *binding, given loader.ParamS
 	t.groups.mu.Lock()
 	rests, now := restsByBucket{}, &census{changes: t.groups.changes, editions: map[uint64]bool{}, taken: local.Now()}
 	t.groups.mu.Unlock()
-	request := binary.AppendUvarint(appendText(appendText(nil, b.Name), b.Conf.Key), uint64(given))
+	request := binary.AppendUvarint(fields.AppendText(fields.AppendText(nil, b.Name), b.Conf.Key), uint64(given))
 	for _, g := range groups {
 		if bucket := bucketOf(g); rests[bucket] == nil {
 			rests[bucket], request = map[string]bool{}, binary.AppendUvarint(request, bucket)
@@ -150,29 +151,29 @@ func (t *Tiers) askForRests(ctx context.Context, b *binding, given loader.ParamS
 // edition, whether it is whole, and then buckets, each followed by a rest.
 
 func (c *census) addReply(reply []byte, rests restsByBucket) (whole bool) {
-	d := decoder{rest: reply}
-	c.editions[d.number()], whole = true, d.bool()
-	for d.more() {
-		if bucket, rest := d.number(), d.text(); rests[bucket] != nil {
+	d := decode(reply)
+	c.editions[d.Number()], whole = true, d.bool()
+	for d.More() {
+		if bucket, rest := d.Number(), d.Text(); rests[bucket] != nil {
 			rests[bucket][string(rest)] = true
 		}
 	}
-	return whole && !d.bad
+	return whole && !d.Bad
 }
 
 func (t *Tiers) serveGroups(_ context.Context, request []byte) ([]byte, error) {
-	d := decoder{rest: request}
-	b, given := t.rules.Load().named(string(d.text()), string(d.text())), loader.ParamSet(d.number())
+	d := decode(request)
+	b, given := t.rules.Load().named(string(d.Text()), string(d.Text())), loader.ParamSet(d.Number())
 	var buckets []uint64
-	for d.more() {
-		buckets = append(buckets, d.number())
+	for d.More() {
+		buckets = append(buckets, d.Number())
 	}
-	if b == nil || d.bad {
+	if b == nil || d.Bad {
 		return nil, errLoaderDiffers
 	}
 	x := t.indexOf(b, given)
 	var rests []byte
-	add := func(bucket uint64, rest string) { rests = appendText(binary.AppendUvarint(rests, bucket), rest) }
+	add := func(bucket uint64, rest string) { rests = fields.AppendText(binary.AppendUvarint(rests, bucket), rest) }
 	if len(buckets) > 0 {
 		for _, key := range t.underWay(b) { // first, since these enter the index as they end
 			if g, rest, ok := b.Split(key.Name(), given); ok {

@@ -97,7 +97,7 @@ func (t *Tiers) locate(ctx context.Context, wishes []wish, failed, passOver []st
 		if err != nil && ctx.Err() == nil {
 			t.locate(ctx, wishes, failed, append(slices.Clip(passOver), owner))
 		}
-		d := decoder{rest: reply}
+		d := decode(reply)
 		names := d.names()
 		for _, w := range wishes {
 			if i := d.count(); i > 0 && i <= len(names) {
@@ -110,7 +110,7 @@ func (t *Tiers) locate(ctx context.Context, wishes []wish, failed, passOver []st
 // serveLocate takes locate's failed nodes and wishes. It replies with names, and for each wish the number of one, or 0.
 func (t *Tiers) serveLocate(ctx context.Context, d *decoder) ([]byte, error) {
 	failed, wishes := d.names(), d.wishes()
-	if d.bad {
+	if d.Bad {
 		return nil, errMalformed
 	}
 	var names []string
@@ -198,7 +198,7 @@ func (t *Tiers) search(ctx context.Context, wishes []wish, failed ...string) (ho
 // serveHolds takes wishes, and replies with a byte for each: 1 if this node could lend it.
 func (t *Tiers) serveHolds(d *decoder) (reply []byte, _ error) {
 	wishes, now := d.wishes(), local.Now()
-	if d.bad {
+	if d.Bad {
 		return nil, errMalformed
 	}
 	for _, w := range wishes { // two nodes that leave together must not count on each other

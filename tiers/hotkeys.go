@@ -34,7 +34,7 @@ func (h *hotKeys) want(loader string) {
 }
 
 func (t *Tiers) reloadHotKeys() {
-	for pause(t.ctx, time.Hour, t.hotKeys.wanted) && pause(t.ctx, hotDelay, nil) {
+	for change.Pause(t.ctx, time.Hour, t.hotKeys.wanted) && change.Pause(t.ctx, hotDelay, nil) {
 		purged := map[string]bool{}
 		for name := range t.hotKeys.loaders.Range {
 			t.hotKeys.loaders.Delete(name)
@@ -52,7 +52,7 @@ func (t *Tiers) reloadHotKeys() {
 			}
 		}
 		if len(keys) > 0 {
-			pause(t.ctx, hotPause, nil)
+			change.Pause(t.ctx, hotPause, nil)
 		}
 	}
 }

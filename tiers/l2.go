@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"tiercache/cluster"
+	"tiercache/internal/change"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
@@ -59,7 +60,7 @@ func (t redisL2) keep(name string, note []byte) bool {
 
 func (t redisL2) kept(ctx context.Context, name string) []byte {
 	note, err := t.Redis.Note(name)
-	for err != nil && pause(ctx, purgeRetry, t.Redis.Changed.Next()) { // the node may have just started
+	for err != nil && change.Pause(ctx, purgeRetry, t.Redis.Changed.Next()) { // the node may have just started
 		note, err = t.Redis.Note(name)
 	}
 	return note

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"tiercache/cluster"
+	"tiercache/internal/change"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
@@ -121,7 +122,7 @@ var (
 func (t *Tiers) serveAdopt(ctx context.Context, from string, d *decoder) (reply []byte, _ error) {
 	wishes := d.wishes()
 	switch {
-	case d.bad || len(wishes) == 0:
+	case d.Bad || len(wishes) == 0:
 		return nil, errMalformed
 	case t.copies.leaving.Load():
 		return nil, errLeavingToo
@@ -157,7 +158,7 @@ func (t *Tiers) serveAdopt(ctx context.Context, from string, d *decoder) (reply 
 func (t *Tiers) awaitLink(ctx context.Context, reached func() bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, min(2*t.timeout, 2*time.Second))
 	defer cancel()
-	for !reached() && pause(ctx, time.Millisecond, nil) {
+	for !reached() && change.Pause(ctx, time.Millisecond, nil) {
 	}
 	return reached()
 }

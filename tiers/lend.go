@@ -6,6 +6,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"tiercache/cluster"
+	"tiercache/internal/fields"
 	"tiercache/tiers/local"
 	"tiercache/tiers/value"
 )
@@ -146,7 +147,7 @@ func (t *Tiers) fitFor(u use, e *local.Entry, b *binding, now local.Time) bool {
 // See TestNodeThatMissedAWriteLendsNothing.
 func (t *Tiers) serveLend(d *decoder) (reply []byte, _ error) {
 	writers, wishes := d.names(), d.wishes()
-	if d.bad {
+	if d.Bad {
 		return nil, errMalformed
 	}
 	if !includesAll(t.heard(), writers) || !t.Peers.InStep() {
@@ -160,7 +161,7 @@ func (t *Tiers) serveLend(d *decoder) (reply []byte, _ error) {
 			record = encodeLent(l, now)
 			t.countCopies(CopiesLent, 1)
 		}
-		reply = appendText(reply, record)
+		reply = fields.AppendText(reply, record)
 	}
 	return reply, nil
 }
@@ -176,8 +177,8 @@ func (t *Tiers) fetch(ctx context.Context, holder string, writers []string, wish
 		if len(reply) == 0 {
 			return errMalformed
 		}
-		for d, answered := (decoder{rest: reply}), local.Now(); d.more() && next < len(wishes); next++ {
-			l := decodeLent(d.text(), asked, answered)
+		for d, answered := decode(reply), local.Now(); d.More() && next < len(wishes); next++ {
+			l := decodeLent(d.Text(), asked, answered)
 			if l != nil && !t.accepts(wishes[next], l) {
 				l = nil
 			}

@@ -56,18 +56,18 @@ func FuzzMessages(f *testing.F) {
 			l2, took2, ok := decodeLoaded(newer(encodeLoaded(l, took, asked)), asked)
 			same(ok, []any{l2, took2}, []any{l, took})
 		}
-		d := decoder{rest: message}
-		if nils := d.nils(); !d.bad {
+		d := decode(message)
+		if nils := d.nils(); !d.Bad {
 			lease.NewBook().Record(nils, asked)
-			d = decoder{rest: newer(encodeNils(nils))[1:]}
+			d = decode(newer(encodeNils(nils))[1:])
 			nils2 := d.nils()
-			same(!d.bad, []any{nils2}, []any{nils})
+			same(!d.Bad, []any{nils2}, []any{nils})
 		}
-		d = decoder{rest: message}
-		if n := d.change(); !d.bad {
-			d = decoder{rest: newer(encodeChange(n))[1:]}
+		d = decode(message)
+		if n := d.change(); !d.Bad {
+			d = decode(newer(encodeChange(n))[1:])
 			n2 := d.change()
-			same(!d.bad, []any{n2}, []any{n})
+			same(!d.Bad, []any{n2}, []any{n})
 		}
 		if p, ok := decodePurge(message); ok {
 			p2, ok := decodePurge(newer(encodePurge(p)))

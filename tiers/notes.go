@@ -1,6 +1,7 @@
 package tiers
 
 import (
+	"tiercache/internal/fields"
 	"tiercache/tiers/local"
 	"tiercache/tiers/peers"
 	"tiercache/tiers/value"
@@ -10,8 +11,8 @@ import (
 
 // noted applies another node's note.
 func (t *Tiers) noted(from string, note []byte) {
-	d := decoder{rest: note}
-	switch byte(d.number()) {
+	d := decode(note)
+	switch byte(d.Number()) {
 	case noteFlush:
 		t.outdate(everything)
 	case notePurge:
@@ -19,23 +20,23 @@ func (t *Tiers) noted(from string, note []byte) {
 			t.beginPurge(p)
 		}
 	case noteNils:
-		if nils := d.nils(); !d.bad {
+		if nils := d.nils(); !d.Bad {
 			t.leases.Record(nils, local.Now())
 		}
 	case noteChange:
-		if n := d.change(); !d.bad {
+		if n := d.change(); !d.Bad {
 			t.changedByPeer(from, n)
 		}
 	case noteDestinations:
-		t.inheritDestinations(&d)
+		t.inheritDestinations(d)
 	case noteDestination:
-		if key := d.key(); !d.bad {
+		if key := d.key(); !d.Bad {
 			t.addDestination(key)
 		}
 	case noteMaster:
-		t.Redis.HearMaster(d.rest)
+		t.Redis.HearMaster(d.Rest)
 	case noteInvalidate:
-		decodeInvalidations(d.rest, t.invalidatedByPeer)
+		decodeInvalidations(d.Rest, t.invalidatedByPeer)
 	}
 }
 
@@ -54,25 +55,25 @@ func (t *Tiers) invalidatedByPeer(key local.Key, kind byte) {
 // handover tells a node that joins, or that lagged, what Redis is not yet to be trusted for.
 func (t *Tiers) handover() (notes []byte) {
 	if news := t.Redis.MasterNews(); news != nil { // first, or the deletes could go to the old master
-		notes = appendText(notes, encodeMaster(news))
+		notes = fields.AppendText(notes, encodeMaster(news))
 	}
 	note := []byte{noteInvalidate}
 	for _, key := range t.pendingDeletes.list() {
 		note = appendInvalidation(note, key, deleteOwed)
 	}
-	notes = appendText(appendText(notes, note), t.destinations.note())
+	notes = fields.AppendText(fields.AppendText(notes, note), t.destinations.note())
 	for _, p := range t.purges.pending() {
-		notes = appendText(notes, encodePurge(&p.purge))
+		notes = fields.AppendText(notes, encodePurge(&p.purge))
 	}
 	for _, nils := range t.leases.All(local.Now()) {
-		notes = appendText(notes, encodeNils(nils))
+		notes = fields.AppendText(notes, encodeNils(nils))
 	}
 	return t.appendMarkers(notes)
 }
 
 func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
-	for d := (decoder{rest: handover}); d.more(); {
-		t.noted("", d.text())
+	for d := decode(handover); d.More(); {
+		t.noted("", d.Text())
 	}
 	if !missedNotes {
 		return
@@ -112,8 +113,8 @@ func (t *Tiers) notedFrom(from string, note []byte) {
 }
 
 func (t *Tiers) catchUpFrom(from string, handover []byte, missedNotes bool) {
-	if d := (decoder{rest: handover}); t.isStrayMaster(from, d.text()) { // that note comes first
-		handover = d.rest
+	if d := decode(handover); t.isStrayMaster(from, d.Text()) { // that note comes first
+		handover = d.Rest
 	}
 	t.inheritMarkers(handover, missedNotes)
 	t.catchUp(handover, missedNotes)

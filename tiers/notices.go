@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"tiercache/cluster"
+	"tiercache/internal/fields"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 )
@@ -15,7 +16,7 @@ import (
 
 func (t *Tiers) announceDeletes(link *upstream.Link, keys []local.Key) {
 	for keys := range slices.Chunk(keys, deletesAtOnce) {
-		notice := appendText(nil, t.Peers.Name())
+		notice := fields.AppendText(nil, t.Peers.Name())
 		for _, key := range keys {
 			notice = appendInvalidation(notice, key, fenceDeleted)
 		}
@@ -25,10 +26,10 @@ func (t *Tiers) announceDeletes(link *upstream.Link, keys []local.Key) {
 
 // Notice passes over those of members, which have sent their invalidations already.
 func (e redisEvents) Notice(notice []byte) {
-	d := decoder{rest: notice}
-	sender := string(d.text())
-	if d.bad || slices.ContainsFunc(e.t.Peers.Members(), func(m cluster.Member) bool { return m.Name == sender && !m.Lagging }) {
+	d := decode(notice)
+	sender := string(d.Text())
+	if d.Bad || slices.ContainsFunc(e.t.Peers.Members(), func(m cluster.Member) bool { return m.Name == sender && !m.Lagging }) {
 		return
 	}
-	decodeInvalidations(d.rest, func(key local.Key, _ byte) { e.t.invalidate(key, e.t.bindingOf(key)) })
+	decodeInvalidations(d.Rest, func(key local.Key, _ byte) { e.t.invalidate(key, e.t.bindingOf(key)) })
 }

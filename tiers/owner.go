@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"tiercache/cluster"
+	"tiercache/internal/fields"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 	"tiercache/tiers/peers"
@@ -64,7 +65,7 @@ func (t *Tiers) askPeer(owner string, claims []*claim, passOver []string) {
 	request, asked := []byte{0}, local.Now()
 	for _, c := range claims {
 		longest = max(longest, t.longestLoad(c.binding))
-		request = appendText(request, encodeLoadRequest(c.key, t.fingerprint(c.binding), c.terms))
+		request = fields.AppendText(request, encodeLoadRequest(c.key, t.fingerprint(c.binding), c.terms))
 	}
 	ctx, cancel := context.WithTimeout(t.ctx, 2*(longest+3*(t.Peers.Timeout()-t.timeout)))
 	defer cancel()
@@ -105,13 +106,13 @@ func (t *Tiers) refuse(claims []*claim, errorOf func(*binding, string) resp.Valu
 // takeOwnersReply takes the claims that it answers out of the list, and returns the request
 // for the rest, if there is one. What the owner declines is loaded here.
 func (t *Tiers) takeOwnersReply(claims []*claim, reply []byte, asked local.Time) (request []byte) {
-	d := decoder{rest: reply}
-	if batch := d.number(); batch != 0 {
+	d := decode(reply)
+	if batch := d.Number(); batch != 0 {
 		request = binary.AppendUvarint(nil, batch)
 	}
 	var declined []*claim
-	for d.more() {
-		index, text := d.number(), d.text()
+	for d.More() {
+		index, text := d.Number(), d.Text()
 		if index >= uint64(len(claims)) || claims[index] == nil {
 			continue
 		}

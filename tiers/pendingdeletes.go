@@ -92,7 +92,7 @@ func (d *pendingDeletes) run(ctx context.Context, redis *upstream.Redis, log *sl
 		if progress {
 			continue
 		}
-		pause(ctx, deleteRetry, redisChanged) // or each new key would cost a look at them all
+		change.Pause(ctx, deleteRetry, redisChanged) // or each new key would cost a look at them all
 		if len(batches) == 0 {
 			select {
 			case <-added:

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"tiercache/internal/change"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
 )
@@ -120,7 +121,7 @@ func (ps *pendingPurges) scanUntilDone(ctx context.Context, p *pendingPurge) {
 	redisChanged := ps.redis.Changed.Next()
 	p.scanned = ps.try(ctx, p)
 	close(p.tried)
-	for scanned, wait := p.scanned, purgeRetry; !scanned && pause(ctx, wait, redisChanged); {
+	for scanned, wait := p.scanned, purgeRetry; !scanned && change.Pause(ctx, wait, redisChanged); {
 		select {
 		case <-redisChanged:
 			redisChanged, wait = ps.redis.Changed.Next(), purgeRetry

@@ -147,7 +147,7 @@ func (r *repeats) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		sooner := r.sooner.Next()
 		next := r.repeatDue(local.Now())
-		pause(ctx, next.Sub(local.Now()), sooner)
+		change.Pause(ctx, next.Sub(local.Now()), sooner)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"tiercache/conf"
+	"tiercache/internal/fields"
 	"tiercache/internal/glob"
 	"tiercache/tiers/local"
 	"tiercache/tiers/upstream"
@@ -54,15 +55,15 @@ func (t *Tiers) markNoted(note []byte) {
 	if !t.Redis.HasReplica() {
 		return
 	}
-	switch d := (decoder{rest: note}); byte(d.number()) {
+	switch d := decode(note); byte(d.Number()) {
 	case noteFlush:
 		t.Redis.MarkEverything()
 	case noteChange:
-		if n := d.change(); !d.bad {
+		if n := d.change(); !d.Bad {
 			t.Redis.Mark(n.key.Name())
 		}
 	case noteInvalidate:
-		decodeInvalidations(d.rest, func(key local.Key, kind byte) {
+		decodeInvalidations(d.Rest, func(key local.Key, kind byte) {
 			if kind != notApplied {
 				t.Redis.Mark(key.Name())
 			}
@@ -125,7 +126,7 @@ func (t *Tiers) appendMarkers(handover []byte) []byte {
 	if !t.Redis.HasReplica() {
 		return handover
 	}
-	return appendText(handover, append([]byte{noteMarkers}, encodeMarkers(t.Redis.Markers())...))
+	return fields.AppendText(handover, append([]byte{noteMarkers}, encodeMarkers(t.Redis.Markers())...))
 }
 
 func (t *Tiers) inheritMarkers(handover []byte, missedNotes bool) {
@@ -151,8 +152,8 @@ func (t *Tiers) inheritMarkers(handover []byte, missedNotes bool) {
 }
 
 func markersIn(handover []byte) []byte {
-	for d := (decoder{rest: handover}); d.more(); {
-		if encoded, found := bytes.CutPrefix(d.text(), []byte{noteMarkers}); found {
+	for d := decode(handover); d.More(); {
+		if encoded, found := bytes.CutPrefix(d.Text(), []byte{noteMarkers}); found {
 			return encoded
 		}
 	}
@@ -160,13 +161,13 @@ func markersIn(handover []byte) []byte {
 }
 
 func appendPosition(b []byte, at upstream.Position) []byte {
-	return binary.AppendUvarint(appendText(b, at.ID), uint64(at.Offset))
+	return binary.AppendUvarint(fields.AppendText(b, at.ID), uint64(at.Offset))
 }
 
 // position is unknown if it is left out, as by an older node.
 func (d *decoder) position() upstream.Position {
-	at := upstream.Position{ID: string(d.text()), Offset: int(d.number() << 1 >> 1)}
-	if d.bad {
+	at := upstream.Position{ID: string(d.Text()), Offset: int(d.Number() << 1 >> 1)}
+	if d.Bad {
 		return upstream.Position{}
 	}
 	return at
@@ -179,17 +180,17 @@ func encodeMarkers(m upstream.Markers) []byte {
 	for _, b := range m.Buckets {
 		steps, last = binary.AppendUvarint(steps, uint64(b-last)), b
 	}
-	return appendText(appendBool(appendDuration(appendPosition(appendPosition(nil, m.Has), m.Needs), m.Age), m.Everything), steps)
+	return fields.AppendText(appendBool(appendDuration(appendPosition(appendPosition(nil, m.Has), m.Needs), m.Age), m.Everything), steps)
 }
 
 func decodeMarkers(encoded []byte) (_ upstream.Markers, ok bool) {
-	d := decoder{rest: encoded}
+	d := decode(encoded)
 	m := upstream.Markers{Has: d.position(), Needs: d.position(), Age: d.duration(), Everything: d.bool()}
-	steps := decoder{rest: d.text()}
-	for last := upstream.Bucket(0); steps.more(); m.Buckets = append(m.Buckets, last) {
+	steps := decode(d.Text())
+	for last := upstream.Bucket(0); steps.More(); m.Buckets = append(m.Buckets, last) {
 		last += upstream.Bucket(steps.count())
 	}
-	if d.bad || steps.bad {
+	if d.Bad || steps.Bad {
 		return upstream.Markers{}, false
 	}
 	return m, true

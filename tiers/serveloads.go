@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"tiercache/internal/fields"
 	"tiercache/tiers/local"
 )
 
@@ -46,18 +47,18 @@ func (t *Tiers) serveLoads(_ context.Context, request []byte) ([]byte, error) {
 	if !t.awaitStepBriefly() {
 		return nil, errors.New("this node may have missed deletes")
 	}
-	d := decoder{rest: request}
+	d := decode(request)
 	var batch *servedBatch
 	var results []byte
-	if number := d.number(); number == 0 {
-		batch, results = t.beginBatch(&d)
+	if number := d.Number(); number == 0 {
+		batch, results = t.beginBatch(d)
 	} else if batch = t.served.take(number); batch == nil {
 		return nil, errors.New("no such batch")
 	}
 	for first := range inGroups(batch.ended, batch.left, batch.grace) {
 		for _, c := range first {
 			text := encodeLoaded(c.result, time.Duration(c.binding.loadTime.Load()), local.Now())
-			results = appendText(binary.AppendUvarint(results, uint64(c.index)), text)
+			results = fields.AppendText(binary.AppendUvarint(results, uint64(c.index)), text)
 		}
 		batch.left -= len(first)
 		break
@@ -72,11 +73,11 @@ func (t *Tiers) serveLoads(_ context.Context, request []byte) ([]byte, error) {
 // beginBatch returns the results of the keys that this node cannot load as the asker would.
 func (t *Tiers) beginBatch(request *decoder) (_ *servedBatch, declined []byte) {
 	var claims []*claim
-	for index := 0; request.more(); index++ {
-		if c := t.claimFor(request.text()); c != nil {
+	for index := 0; request.More(); index++ {
+		if c := t.claimFor(request.Text()); c != nil {
 			c.index, claims = index, append(claims, c)
 		} else {
-			declined = appendText(binary.AppendUvarint(declined, uint64(index)), "")
+			declined = fields.AppendText(binary.AppendUvarint(declined, uint64(index)), "")
 		}
 	}
 	batch := &servedBatch{ended: collect(claims), left: len(claims), grace: replyGrace}

@@ -200,13 +200,3 @@ func (t *Tiers) Close() {
 }
 
 func (t *Tiers) link(key local.Key) *upstream.Link { return t.Redis.Link(key) }
-
-// pause waits for d, or less if there is news. It reports false if ctx has ended.
-func pause(ctx context.Context, d time.Duration, news <-chan struct{}) bool {
-	select {
-	case <-ctx.Done():
-	case <-news:
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
-}

@@ -4,6 +4,7 @@ package change
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // Signal wakes everyone who waits on it. Its zero value is ready.
@@ -50,4 +51,14 @@ func Poke(ch chan<- struct{}) {
 	case ch <- struct{}{}:
 	default:
 	}
+}
+
+// Pause waits for d, or less if there is news, which may be nil. It reports false if ctx has ended.
+func Pause(ctx context.Context, d time.Duration, news <-chan struct{}) bool {
+	select {
+	case <-ctx.Done():
+	case <-news:
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
 }
