@@ -151,7 +151,7 @@ var backgroundFamilies = []family{
 
 var nodeFamilies = []family{
 	{gauge, "build_info", "Always 1.", []string{"version"}, func(s *snapshot, out series) { out.add(1, s.version) }},
-	single(gauge, "ready", "Whether the first warm-up, Bloom filters and change streams have finished starting.", func(s *snapshot) float64 { return bit(s.ready) }),
+	single(gauge, "ready", "Whether the node has finished starting, as /readyz sees it.", func(s *snapshot) float64 { return bit(s.ready) }),
 	single(gauge, "members", "Live nodes, this one included.", func(s *snapshot) int { return len(s.members) }),
 	single(gauge, "members_lagging", "Live nodes that do not acknowledge this one's writes in time.", func(s *snapshot) int {
 		return len(slices.DeleteFunc(slices.Clone(s.members), func(m cluster.Member) bool { return !m.Lagging }))
