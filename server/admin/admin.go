@@ -100,7 +100,7 @@ func (s *Server) readiness(w http.ResponseWriter, _ *http.Request) {
 	case !s.started.Load():
 		http.Error(w, "starting", http.StatusServiceUnavailable)
 	case !s.node.Ready():
-		http.Error(w, "waiting for the first warm-up, Bloom filters and change streams", http.StatusServiceUnavailable)
+		http.Error(w, "waiting for the peers' hot keys, the first warm-up, Bloom filters and change streams", http.StatusServiceUnavailable)
 	default:
 		fmt.Fprintln(w, "ready")
 	}
