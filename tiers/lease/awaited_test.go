@@ -9,7 +9,7 @@ import (
 
 func TestLateFillIsAwaited(t *testing.T) {
 	key, start := local.KeyOf(0, "page:1"), local.Now()
-	at := func(seconds time.Duration) local.Time { return start.Add(seconds * time.Second) }
+	at := func(seconds int) local.Time { return start.Add(time.Duration(seconds) * time.Second) }
 	told := func(nils int) *Book {
 		b := NewBook()
 		b.AwaitFills()
