@@ -144,6 +144,7 @@ func (f *flight) finishLeased(grant lease.Grant) {
 	for _, r := range told {
 		r.finish(Answer{Kind: value.Absent, Origin: FromLease, Early: f.refreshes, loader: f.binding.number}, false)
 	}
+	slices.Reverse(again) // into their order of arrival, so that a pipeline's nil is not held up behind a read that waits
 	f.t.readAgain(again)
 }
 

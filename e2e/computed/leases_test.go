@@ -116,8 +116,13 @@ func TestCommandsRunBehindAWaitingRead(t *testing.T) {
 		"its own fill": func(s *scene, key string) {
 			const readers = 3000
 			c := s.dial()
-			s.waitFor(readers-2, func() { c.SendRaw(strings.Repeat(fmt.Sprintf("GET %q\r\n", key), readers)) })
-			s.receive(c, none, none)
+			get := fmt.Sprintf("GET %q\r\n", key)
+			// Sent with the rest, a later read could be told nil before these, and only wait_shared would end their wait.
+			for range 2 {
+				c.SendRaw(get)
+				s.receive(c, none)
+			}
+			s.waitFor(readers-2, func() { c.SendRaw(strings.Repeat(get, readers-2)) })
 			c.Send("PING")
 			c.Send("SET", key+"other", "w")
 			c.Send("SET", key, "v")
