@@ -55,6 +55,9 @@ func (b redisBackend) lookUp(s *session, args [][]byte) (*upstream.Spec, []byte)
 	catalog := b.tiers.Redis.Catalog()
 	switch {
 	case catalog == nil:
+		if spec := presumedSpec(s, args[0]); spec != nil {
+			return spec, nil
+		}
 		return nil, tiers.ErrNotApplied
 	case catalog.Empty():
 		return nil, resp.Error("ERR Redis denies COMMAND to tiercache, which needs it to forward this command")

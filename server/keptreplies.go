@@ -5,6 +5,7 @@ import (
 
 	"tiercache/tiers"
 	"tiercache/tiers/local"
+	"tiercache/tiers/upstream"
 	"tiercache/tiers/value"
 )
 
@@ -12,6 +13,20 @@ import (
 
 // longestQuestion keeps a request with many arguments from being copied in vain.
 const longestQuestion = 4 << 10
+
+// presumedSpec describes such a read until Redis has listed its commands, since a peer's copy may answer it. It is nil
+// for any other command, and for a module's if the user has rules: only Redis knows what categories that is in.
+func presumedSpec(s *session, name []byte) *upstream.Spec {
+	var space [32]byte
+	cmd := commands[string(lower(space[:0], name))]
+	if cmd == nil || !cmd.is(keepsReply) {
+		return nil
+	}
+	if spec := upstream.Standard().Lookup(cmd.name); spec != nil || s.access.restricted != nil {
+		return spec
+	}
+	return &upstream.Spec{Name: cmd.name, Arity: -2, ReadOnly: true, Foreign: true, Keys: oneKey}
+}
 
 // questionOf is nil for a command whose reply is not kept. It lasts until the session's next.
 func questionOf(s *session, cmd *command, args [][]byte) value.Question {
