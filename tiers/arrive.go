@@ -72,11 +72,13 @@ func (t *Tiers) askForHotKeys(ctx context.Context) (keys []hotKey) {
 	ctx, cancel := context.WithTimeout(ctx, longestArrival/2)
 	defer cancel()
 	named := make(map[local.Key]int)
-	ask := func(lenders []cluster.Member, most int, ofSlots string) {
+	ask := func(lenders []cluster.Member, most int, ofSlots string) (warm int) {
 		request := fields.AppendText(binary.AppendUvarint(t.copiesRequest(askHotKeys), uint64(most)), ofSlots)
 		var lists [][]hotKey
 		for _, a := range t.askUntilKnown(ctx, lenders, request) {
-			lists = append(lists, decode(a.Reply).hotKeys(a.Node))
+			if list := decode(a.Reply).hotKeys(a.Node); len(list) > 0 {
+				lists, warm = append(lists, list), warm+1
+			}
 		}
 		for rank := 0; len(lists) > 0; rank++ {
 			lists = slices.DeleteFunc(lists, func(list []hotKey) bool { return rank >= len(list) })
@@ -89,6 +91,7 @@ func (t *Tiers) askForHotKeys(ctx context.Context) (keys []hotKey) {
 				}
 			}
 		}
+		return warm
 	}
 	lenders := t.awaitLenders(ctx)
 	if layout := t.Slots().Review(); layout != nil && len(lenders) > 0 {
@@ -101,7 +104,10 @@ func (t *Tiers) askForHotKeys(ctx context.Context) (keys []hotKey) {
 		ask(lenders, mostHotNames*min(peersAskedForHotKeys, len(lenders))/len(lenders), slots.Share(addrs).SlotsOf(layout.Addr).String())
 	}
 	rand.Shuffle(len(lenders), func(i, j int) { lenders[i], lenders[j] = lenders[j], lenders[i] })
-	ask(lenders[:min(peersAskedForHotKeys, len(lenders))], mostHotNames, "")
+	for wanted := peersAskedForHotKeys; wanted > 0 && len(lenders) > 0; { // one that names nothing speaks for no other
+		some := lenders[:min(wanted, len(lenders))]
+		wanted, lenders = wanted-ask(some, mostHotNames, ""), lenders[len(some):]
+	}
 	return keys
 }
 
@@ -135,6 +141,9 @@ func (t *Tiers) serveHotKeys(d *decoder) (reply []byte, _ error) {
 	most, ofSlots := min(d.count(), mostHotNames), string(d.Text())
 	if d.Bad {
 		return nil, errMalformed
+	}
+	if !t.Arrived() { // a part of the hot keys would pass for all
+		return nil, nil
 	}
 	set, now := slots.ParseSet(ofSlots), local.Now()
 	for _, e := range t.L1.ByHeat(most, func(e *local.Entry) bool {
