@@ -6,6 +6,7 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"sync"
 	"time"
 
 	"tiercache/cluster"
@@ -26,11 +27,17 @@ const (
 
 // HandOver does that, the most read first and one batch at a time. It comes before the node leaves the cluster.
 func (t *Tiers) HandOver() {
-	if t.copies.leaving.Store(true); !t.InOutageWithPeers() {
+	if t.copies.leaving.Store(true); !t.Peers.HasPeers() || !t.l2.holdsPlainKeys() || t.L1.Stats().Values == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(t.ctx, longestLeaving)
 	defer cancel()
+	if !t.learnWhetherRedisAnswers(ctx) {
+		t.log.Warn("stopping with copies that no other node may hold", "cause", "Redis has not answered, and upstream.timeout has yet to pass")
+	}
+	if !t.InOutageWithPeers() {
+		return
+	}
 	now := local.Now()
 	entries := t.L1.ByHeat(mostLeft, func(e *local.Entry) bool {
 		return e.Kind != value.Absent && t.stranded(e.Key()) && t.fitFor(toKeep, e, t.bindingOf(e.Key()), now)
@@ -48,6 +55,20 @@ func (t *Tiers) HandOver() {
 	} else if len(entries) > 0 {
 		t.log.Info("handed over the copies that only this node held", "keys", h.taken)
 	}
+}
+
+// learnWhetherRedisAnswers reports that each link has answered a PING or is down: an outage may be too young to have been noticed.
+func (t *Tiers) learnWhetherRedisAnswers(ctx context.Context) (learnt bool) {
+	ctx, cancel := context.WithTimeout(ctx, longestLeaving/2)
+	defer cancel()
+	var links sync.WaitGroup
+	for _, m := range t.Redis.Masters() {
+		for _, link := range m.Links() {
+			links.Go(func() { link.AwaitVerdict(ctx) })
+		}
+	}
+	links.Wait()
+	return ctx.Err() == nil
 }
 
 // inBatches yields at most so many items at a time, and ends a batch once it has so many bytes.

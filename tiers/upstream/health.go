@@ -1,11 +1,13 @@
 package upstream
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
 	"time"
 
+	"tiercache/internal/change"
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 )
@@ -32,6 +34,21 @@ func (l *Link) DownSince() local.Time { return local.Time(l.downSince.Load()) }
 func (l *Link) Connected() bool {
 	p := l.copies.pipe.Load()
 	return p.id.Load() != 0 && !p.closed()
+}
+
+// AwaitVerdict returns once Redis has answered a new PING, the link is down, or ctx is done.
+func (l *Link) AwaitVerdict(ctx context.Context) {
+	for !l.Down() {
+		a := begin(l, Call{Wire: ping, Count: 1}, giveUp) // a refusal such as BUSY takes the link down before it is received
+		select {
+		case <-a.done:
+		case <-ctx.Done():
+			return
+		}
+		if a.err == nil || !change.Pause(ctx, time.Millisecond, nil) {
+			return
+		}
+	}
 }
 
 func (l *Link) tick(p *pipe, silence time.Duration) error {

@@ -93,6 +93,9 @@ func (m *Master) Link(db int) *Link {
 	return links[db]
 }
 
+// Links lists those that have been made, in no order.
+func (m *Master) Links() []*Link { return slices.Collect(maps.Values(*m.links.Load())) }
+
 func (m *Master) down() bool { return m.Link(0).Down() }
 
 func (m *Master) retired() bool { return m.ctx.Err() != nil }
