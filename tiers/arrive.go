@@ -41,6 +41,7 @@ type hotKey struct {
 	size      int
 	questions []string
 	holder    string
+	shared    bool // another peer has named it too
 }
 
 // KeptRead describes the command with that name and those arguments after its key, if its reply may be kept.
@@ -83,10 +84,13 @@ func (t *Tiers) askForHotKeys(ctx context.Context) (keys []hotKey) {
 		for rank := 0; len(lists) > 0; rank++ {
 			lists = slices.DeleteFunc(lists, func(list []hotKey) bool { return rank >= len(list) })
 			for _, list := range lists {
-				if k := list[rank]; named[k.key] == 0 {
+				k := list[rank]
+				if named[k.key] == 0 {
 					keys = append(keys, k)
 					named[k.key] = len(keys)
-				} else if first := &keys[named[k.key]-1]; first.want == value.WantTTL {
+				}
+				first := &keys[named[k.key]-1]
+				if first.shared = first.shared || first.holder != k.holder; first.want == value.WantTTL {
 					first.want, first.size = k.want, k.size
 				}
 			}
@@ -168,7 +172,7 @@ func (t *Tiers) takeHotKeys(ctx context.Context, keys []hotKey, describe KeptRea
 	}
 	room := t.L1.Room(roomToSpare)
 	if !t.Redis.AllUp() {
-		room = t.L1.Room(roomInOutage)
+		keys, room = leavingRoomToInherit(keys, t.L1.Room(1)), t.L1.Room(roomInOutage)
 	}
 	for i, k := range keys {
 		if room -= local.Weight(k.key, k.size); room < 0 {
@@ -197,6 +201,28 @@ func (t *Tiers) takeHotKeys(ctx context.Context, keys []hotKey, describe KeptRea
 			}
 		}
 	}
+}
+
+// leavingRoomToInherit is the first of the keys: as many as leave room for the rest of what only one peer holds, whichever stops next.
+func leavingRoomToInherit(keys []hotKey, room int) []hotKey {
+	sole := make(map[string]int)
+	for _, k := range keys {
+		if !k.shared {
+			sole[k.holder] += local.Weight(k.key, k.size)
+		}
+	}
+	for i, k := range keys {
+		weight := local.Weight(k.key, k.size)
+		room -= weight
+		for peer, rest := range sole {
+			if peer == k.holder && !k.shared {
+				sole[peer] -= weight
+			} else if rest > room {
+				return keys[:i]
+			}
+		}
+	}
+	return keys
 }
 
 func (t *Tiers) adoptHotKeys(ctx context.Context, keys []hotKey) {

@@ -3,6 +3,7 @@ package tiers
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"iter"
 	"slices"
@@ -51,7 +52,7 @@ func (t *Tiers) HandOver() {
 		unlooked -= len(batch)
 	}
 	if h.lost+unlooked > 0 {
-		t.log.Warn("stopping with copies that no other node may hold", "handed_over", h.taken, "left", h.lost+unlooked, "cause", cmp.Or(ctx.Err(), h.cause))
+		t.log.Warn("stopping with copies that no other node may hold", "handed_over", h.taken, "left", h.lost+unlooked, "cause", cmp.Or(ctx.Err(), h.cause, errNoHeir))
 	} else if len(entries) > 0 {
 		t.log.Info("handed over the copies that only this node held", "keys", h.taken)
 	}
@@ -106,7 +107,7 @@ func (t *Tiers) heldOnlyHere(ctx context.Context, entries []*local.Entry) (sole 
 type handOver struct {
 	t           *Tiers
 	refusing    []string // the nodes that take nothing
-	cause       error    // of the latest such refusal
+	cause       error    // of the latest refusal
 	taken, lost int
 }
 
@@ -118,13 +119,20 @@ func (h *handOver) offer(ctx context.Context, wishes []wish, declined []string) 
 			h.lost += len(theirs)
 			continue
 		}
-		kept, err := t.Peers.AskOwner(ctx, cluster.Copies, heir, appendWishes(t.copiesRequest(askAdopt), theirs))
+		request := binary.AppendUvarint(t.copiesRequest(askAdopt), uint64(len(theirs)))
+		for _, w := range theirs {
+			request = binary.AppendUvarint(request, uint64(t.L1.WeightOf(w.key)))
+		}
+		outcomes, err := t.Peers.AskOwner(ctx, cluster.Copies, heir, appendWishes(request, theirs))
+		if slices.Contains(outcomes, copyTooMuch) {
+			err = errHeirsFull
+		}
 		if h.cause = cmp.Or(err, h.cause); refusesForGood(err) {
 			h.refusing = append(h.refusing, heir)
 		}
 		var rest []wish
 		for i, w := range theirs {
-			if i < len(kept) && kept[i] == 1 {
+			if i < len(outcomes) && outcomes[i] == copyKept {
 				h.taken++
 			} else if t.offer(w, local.Now()) != nil { // or it has been invalidated meanwhile
 				rest = append(rest, w)
@@ -137,13 +145,25 @@ func (h *handOver) offer(ctx context.Context, wishes []wish, declined []string) 
 var (
 	errLeavingToo = errors.New("it is stopping too")
 	errRedisIsUp  = errors.New("it reaches Redis")
+	errHeirsFull  = errors.New("no other node has room")
+	errNoHeir     = errors.New("no other node would take them")
 )
 
-// serveAdopt takes wishes for the asker's copies, and replies with a byte for each: 1 if this node now holds it.
+// What has become of a copy that was offered. Nodes exchange these numbers, and 0 for any other refusal.
+const (
+	copyKept    byte = 1
+	copyTooMuch byte = 2 // it would evict another, which may be the last of its key too
+)
+
+// serveAdopt takes the number of the asker's copies, their weights, and wishes for them. It replies with what has become of each.
 func (t *Tiers) serveAdopt(ctx context.Context, from string, d *decoder) (reply []byte, _ error) {
+	var weights []int
+	for n := d.count(); n > 0 && !d.Bad; n-- {
+		weights = append(weights, d.count())
+	}
 	wishes := d.wishes()
 	switch {
-	case d.Bad || len(wishes) == 0:
+	case d.Bad || len(wishes) == 0 || len(wishes) != len(weights):
 		return nil, errMalformed
 	case t.copies.leaving.Load():
 		return nil, errLeavingToo
@@ -154,11 +174,16 @@ func (t *Tiers) serveAdopt(ctx context.Context, from string, d *decoder) (reply 
 			return nil, errRedisIsUp
 		}
 	}
-	for _, theirs := range wishes {
+	reply = make([]byte, len(wishes))
+	room := max(t.L1.Room(1), 0)
+	for i, theirs := range wishes {
 		w, ok := t.wishFor(Sought{Key: theirs.key})
-		a := &adoption{wish: w.entire(), holder: from}
-		if batch = append(batch, a); ok {
-			wanted = append(wanted, a)
+		batch = append(batch, &adoption{wish: w.entire(), holder: from})
+		switch more := max(weights[i]-t.L1.WeightOf(w.key), 0); {
+		case ok && more > room:
+			reply[i] = copyTooMuch
+		case ok:
+			wanted, room = append(wanted, batch[i]), room-more
 		}
 	}
 	switch err := t.adopt(ctx, wanted); {
@@ -169,8 +194,10 @@ func (t *Tiers) serveAdopt(ctx context.Context, from string, d *decoder) (reply 
 	case err != nil:
 		return nil, err
 	}
-	for _, a := range batch {
-		reply = appendBool(reply, a.kept)
+	for i, a := range batch {
+		if a.kept {
+			reply[i] = copyKept
+		}
 	}
 	return reply, nil
 }

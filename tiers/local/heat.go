@@ -52,3 +52,11 @@ func (c *Cache) Room(part float64) int {
 func Weight(key Key, size int) int {
 	return int(allocated(uint32(headerBytes+len(key)+size))) + otterOverhead
 }
+
+// WeightOf is the Weight of the key's copy, or 0 if it has none.
+func (c *Cache) WeightOf(key Key) int {
+	if e := c.Peek(key); e != nil && e.Kind != value.Absent {
+		return int(e.weight())
+	}
+	return 0
+}
