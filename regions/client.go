@@ -17,8 +17,11 @@ import (
 // silence is how long the next reply may take, before another connection is tried.
 const silence = 3 * time.Second
 
-// SameCluster is the code of a node's error reply to a member of its own cluster.
-const SameCluster = "SAMECLUSTER"
+// The codes of a node's error replies: to a member of its own cluster, and to Has.
+const (
+	SameCluster = "SAMECLUSTER"
+	NoPattern   = "NOPATTERN"
+)
 
 // client is one connection to a region. Commands that are sent together share it, and none waits for another's reply.
 type client struct {

@@ -11,7 +11,7 @@ import (
 //	TIERCACHE REGION sender                                  a probe, which is no Order
 //	TIERCACHE REGION sender DEL db key...
 //	TIERCACHE REGION sender GROUP db loader-glob group...
-//	TIERCACHE REGION sender PURGE|DOUBT|GAP db loader-glob glob
+//	TIERCACHE REGION sender PURGE|DOUBT|GAP|HAS db loader-glob glob
 type Order struct {
 	Act Act
 	// Pattern has no Glob for a Delete.

@@ -30,11 +30,12 @@ const (
 	Doubt // a purge that leaves values as the fallback
 	Gap   // a Doubt after a change stream was lost, for a region with no stream of its own
 	Group // a delete of the keys that have certain parameters, which each region must find for itself
+	Has   // changes nothing: Check asks whether the region would take the pattern's deletes
 	acts
 )
 
 // String is the act's word in the command.
-func (a Act) String() string { return [acts]string{"DEL", "PURGE", "DOUBT", "GAP", "GROUP"}[a] }
+func (a Act) String() string { return [acts]string{"DEL", "PURGE", "DOUBT", "GAP", "GROUP", "HAS"}[a] }
 
 func (a Act) purges() bool { return a != Delete && a != Group }
 

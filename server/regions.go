@@ -25,6 +25,7 @@ const (
 
 var (
 	errSameCluster = resp.Error(regions.SameCluster + " the sender is a member of this cluster, so this is no other region")
+	errNoPattern   = resp.Error(regions.NoPattern + " no loader or computed pattern here has such keys")
 	regionCategory = []string{"keyspace", "write", "slow", "dangerous"}
 )
 
@@ -48,6 +49,12 @@ func fromRegion(s *session, r *request) outcome {
 	order, ok := regions.ParseOrder(r.args[orderAt:])
 	if !ok || order.Pattern.DB > local.MaxDB {
 		return s.reply(errSyntax)
+	}
+	if order.Act == regions.Has {
+		if !t.SharesKeysWith(order.Pattern) {
+			return s.reply(errNoPattern)
+		}
+		return s.reply(resp.OK)
 	}
 	call, size := &regionCall{s: s}, 0
 	for _, arg := range r.args {

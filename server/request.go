@@ -52,7 +52,10 @@ func (r *request) changes(s *session, db int, writes []local.Key) tiers.Changes 
 	flush := r.is(flushes) || s.srv.swaps.runBy(r)
 	// A write with no keys, such as a module's, may change any.
 	undeclared := r.effect == tiers.Anything && !r.spec.ReadOnly || r.spec.Write && len(r.spec.Keys) == 0
-	return tiers.Changes{ReadOnly: r.onlyReads(), Writes: r.appendWrites(writes, db), Effect: r.effect, Flush: flush, Undeclared: undeclared && !flush}
+	return tiers.Changes{
+		ReadOnly: r.onlyReads(), ListsKeys: r.spec.Name == "keys" || r.spec.Name == "scan",
+		Writes: r.appendWrites(writes, db), Effect: r.effect, Flush: flush, Undeclared: undeclared && !flush,
+	}
 }
 
 // writes reports a command that a later WAIT speaks for.

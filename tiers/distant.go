@@ -1,6 +1,9 @@
 package tiers
 
 import (
+	"sync"
+	"sync/atomic"
+
 	"tiercache/internal/resp"
 	"tiercache/tiers/local"
 )
@@ -87,6 +90,23 @@ type earlyAnswer struct {
 	filled chan struct{}
 }
 
+// earlyAnswers is all of those on this node.
+type earlyAnswers struct {
+	count atomic.Int64
+	all   sync.Map // its keys are *earlyAnswer
+}
+
+func (e *earlyAnswers) add(a *earlyAnswer) {
+	e.all.Store(a, nil)
+	e.count.Add(1)
+}
+
+func (e *earlyAnswers) end(a *earlyAnswer) {
+	close(a.filled)
+	e.all.Delete(a)
+	e.count.Add(-1)
+}
+
 func (f *flight) answerEarly(row *loaded) {
 	if row.err != nil || row.ends != 0 && row.ends <= local.Now() {
 		return
@@ -99,7 +119,7 @@ func (f *flight) answerEarly(row *loaded) {
 	}
 	f.early = &earlyAnswer{row.answer(f.binding), make(chan struct{})}
 	f.early.loader, f.guard.early = f.binding.number, f.early
-	f.t.fillsBehind.Add(1)
+	f.t.fillsBehind.add(f.early)
 	f.t.counts.waits[f.early.Origin].observe(local.Now().Sub(f.began))
 	r := f.waiters
 	for f.waiters = nil; r != nil; {
@@ -130,8 +150,7 @@ func (f *flight) fillEnded() {
 		if f.guard.early == f.early {
 			f.guard.early = nil
 		}
-		close(f.early.filled)
-		f.t.fillsBehind.Add(-1)
+		f.t.fillsBehind.end(f.early)
 	}
 	f.previewed, f.early = false, nil
 }
@@ -139,7 +158,7 @@ func (f *flight) fillEnded() {
 // awaitFills keeps a command from overtaking the fill of a row that this node has served: it would find no key, and void the fill.
 // See TestCommandBehindAnEarlyAnswerWaitsForTheFill.
 func (t *Tiers) awaitFills(keys ...local.Key) {
-	if t.fillsBehind.Load() == 0 {
+	if t.fillsBehind.count.Load() == 0 {
 		return
 	}
 	for _, key := range keys {
@@ -154,5 +173,17 @@ func (t *Tiers) awaitFills(keys ...local.Key) {
 			t.startLoads()
 			<-early.filled
 		}
+	}
+}
+
+// awaitAllFills is awaitFills for a command that lists keys, as a client does to delete those that it finds.
+func (t *Tiers) awaitAllFills() {
+	var behind []*earlyAnswer // first, so that later ones add nothing to the wait
+	for early := range t.fillsBehind.all.Range {
+		behind = append(behind, early.(*earlyAnswer))
+	}
+	for _, early := range behind {
+		t.startLoads()
+		<-early.filled
 	}
 }

@@ -2,6 +2,7 @@ package tiers
 
 import (
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -131,7 +132,10 @@ func TestCommandBehindAnEarlyAnswerWaitsForTheFill(t *testing.T) {
 	for name, findsKey := range map[string]func(*node) bool{
 		"TTL":            func(n *node) bool { return read(n, &Read{Want: value.WantTTL}).Kind != value.Absent },
 		"load for Redis": func(n *node) bool { return read(n, &Read{Want: value.WantRow, NeedsFill: true}).InRedis },
-		"EXPIRE":         func(n *node) bool { return n.write(Changes{Effect: SetsTTL}, "EXPIRE", product, "100").wait() == "1" },
+		"KEYS": func(n *node) bool {
+			return strings.Contains(n.do(Changes{ReadOnly: true, ListsKeys: true}, "EVAL", "return redis.call('KEYS', 'product:*')[1] or 'none'", "0").wait(), product)
+		},
+		"EXPIRE": func(n *node) bool { return n.write(Changes{Effect: SetsTTL}, "EXPIRE", product, "100").wait() == "1" },
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, asker, owner := distantRig(t, 2)

@@ -53,7 +53,9 @@ func (c *Client) Reserve(parts ...*Command) error {
 
 // Send is the second half.
 func (c *Client) Send(cmd *Command, done Notifier) {
-	c.t.awaitFills(cmd.Writes...)
+	if c.t.awaitFills(cmd.Writes...); cmd.ListsKeys {
+		c.t.awaitAllFills()
+	}
 	cmd.written.Any = cmd.Flush || cmd.Undeclared
 	for _, key := range cmd.Writes[:min(len(cmd.Writes), route.MostCounted+1)] {
 		cmd.written.Add(c.t.L1.Hash(key))

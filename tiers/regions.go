@@ -47,7 +47,7 @@ func (t *Tiers) configureRegions(cfg *conf.Config) {
 	t.Regions.Configure(cfg.Regions)
 }
 
-// AwaitsFill reports whether a SET of a computed key may answer a nil, however late and from whatever address.
+// AwaitsFill reports whether a SET of a computed key may answer a nil, from whatever address.
 func (t *Tiers) AwaitsFill(key local.Key) bool { return t.leases.AwaitsFill(key, local.Now()) }
 
 // FillLacksTTL reports whether an EXPIRE of a computed key may be the second half of a fill.
@@ -115,6 +115,14 @@ func patternOf(l *loader.Loader) unique.Handle[regions.Pattern] {
 	return unique.Make(regions.Pattern{DB: l.Conf.DB, Glob: l.Glob()})
 }
 
+// RegionPatterns is how other regions are told of each loader and computed pattern.
+func RegionPatterns(set *loader.Set) (patterns []regions.Pattern) {
+	for _, l := range set.Patterns() {
+		patterns = append(patterns, patternOf(l).Value())
+	}
+	return patterns
+}
+
 func purgeAbroad(l *loader.Loader, glob string, keepStale bool) regions.Change {
 	if keepStale {
 		return regions.Change{Pattern: patternOf(l), Act: regions.Doubt, Name: glob}
@@ -155,14 +163,32 @@ func (t *Tiers) Obey(o regions.Order) {
 
 func (t *Tiers) deleteForRegion(db int, names []string) {
 	var keys []local.Key
+	dbs := t.databasesFor(db)
 	for _, name := range names {
-		if key := local.KeyOf(db, name); t.bindingOf(key) != nil {
-			keys = append(keys, key)
+		for _, db := range dbs {
+			if key := local.KeyOf(db, name); t.bindingOf(key) != nil {
+				keys = append(keys, key)
+				if db == dbs[0] {
+					break
+				}
+			}
 		}
 	}
 	for keys := range slices.Chunk(keys, deletesAtOnce) {
 		t.l2.delete(keys, false)
 	}
+}
+
+// databasesFor lists another region's database number, and then the others that have patterns here. Regions need
+// not number their databases alike, so what matches nothing in the first applies to all the rest.
+func (t *Tiers) databasesFor(theirs int) []int {
+	dbs := []int{theirs}
+	for _, l := range t.Loaders().Patterns() {
+		if !slices.Contains(dbs, l.Conf.DB) {
+			dbs = append(dbs, l.Conf.DB)
+		}
+	}
+	return dbs
 }
 
 func (t *Tiers) deleteGroupsForRegion(l *loader.Loader, names []string) {
@@ -178,16 +204,27 @@ func (t *Tiers) deleteGroupsForRegion(l *loader.Loader, names []string) {
 	t.deleteGroups(l, groups)
 }
 
+// SharesKeysWith reports whether another region's deletes for a pattern can apply to any key here.
+func (t *Tiers) SharesKeysWith(pattern regions.Pattern) bool {
+	loaders, _ := t.loadersLike(pattern)
+	return len(loaders) > 0
+}
+
 // loadersLike lists the loaders that have another region's pattern, or if there is none, those that might share keys with it.
 func (t *Tiers) loadersLike(pattern regions.Pattern) (_ []*loader.Loader, same bool) {
 	var equal, alike []*loader.Loader
-	for _, l := range t.Loaders().Patterns() {
-		switch {
-		case l.Conf.DB != pattern.DB:
-		case l.Glob() == pattern.Glob:
-			equal = append(equal, l)
-		case glob.MayShare(pattern.Glob, l.Prefix()):
-			alike = append(alike, l)
+	for _, db := range t.databasesFor(pattern.DB) {
+		for _, l := range t.Loaders().Patterns() {
+			switch {
+			case l.Conf.DB != db:
+			case l.Glob() == pattern.Glob:
+				equal = append(equal, l)
+			case glob.MayShare(pattern.Glob, l.Prefix()):
+				alike = append(alike, l)
+			}
+		}
+		if db == pattern.DB && len(equal)+len(alike) > 0 {
+			break
 		}
 	}
 	if len(equal) > 0 {

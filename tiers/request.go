@@ -44,8 +44,10 @@ type Request struct {
 type Changes struct {
 	// ReadOnly says that it does not matter whether a lost command was run.
 	ReadOnly bool
-	Writes   []local.Key
-	Effect   Effect
+	// ListsKeys says that its reply depends on which keys Redis holds.
+	ListsKeys bool
+	Writes    []local.Key
+	Effect    Effect
 	// Flush says that any key may change.
 	Flush bool
 	// Undeclared says that keys besides Writes may change, as in a script.

@@ -78,7 +78,7 @@ type Tiers struct {
 	barrier        barrier
 	loadQueue      loadQueue
 	served         servedBatches
-	fillsBehind    atomic.Int64 // flights that have answered before their fill
+	fillsBehind    earlyAnswers // flights that have answered before their fill
 	largeReplies   largeReplies
 	verified       verified
 	groups         groups

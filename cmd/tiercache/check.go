@@ -17,6 +17,7 @@ import (
 	"tiercache/loader/watch"
 	"tiercache/regions"
 	"tiercache/server"
+	"tiercache/tiers"
 	"tiercache/tiers/upstream"
 )
 
@@ -47,7 +48,7 @@ func checkConfig(ctx context.Context, o options) error {
 		upstream.Check(ctx, cfg, set.Patterns(), report)
 		set.Check(ctx, report)
 		watch.Check(ctx, set, report)
-		regions.Check(ctx, cfg, report)
+		regions.Check(ctx, cfg, tiers.RegionPatterns(set), report)
 		warnings = warn(os.Stdout, set)
 		for _, key := range o.keys {
 			report(tryKey(set, key))

@@ -15,6 +15,38 @@ const patterns = `computed:
   card: {key: "card:<id:int>", settle: 0s}
 `
 
+func check(t *testing.T, n *testbed.Node) (output string, passed bool) {
+	printed, err := exec.Command(testbed.NodeBinary(t), "check", "--config", n.ConfigFile).CombinedOutput()
+	return string(printed), err == nil
+}
+
+func TestRegionsMayNumberTheirDatabasesDifferently(t *testing.T) {
+	t.Parallel()
+	us := testbed.StartNode(t, fmt.Sprintf(`upstream: {url: %q, timeout: 2s}
+computed:
+  page: {key: "page:<id:int>", db: 1}
+  card: {key: "card:<id:int>"}
+  other_card: {key: "card:<id:int>", db: 1}
+`, testbed.StartRedis(t).URL()))
+	eu := testbed.StartNode(t, patterns+"  note: {key: \"note:<id:int>\", settle: 0s}\nregions: {us: {addrs: ["+us.Addr+"]}}\n")
+	if output, passed := check(t, eu); !passed || !strings.Contains(output, "pattern for note:*, so") {
+		t.Errorf("check does not say that only note is unknown there: %s", output)
+	}
+	us.WaitInfo("tiercache_upstream", "up")
+	second := us.Dial()
+	shop.Want(t, second, "OK", "SELECT", "1")
+	for _, change := range [][]string{{"DEL card:1", "DEL page:1"}, {"TIERCACHE PURGE card:*", "TIERCACHE PURGE page:*"}} {
+		shop.Want(t, second, "OK", "MSET", "page:1", "old", "card:1", "kept")
+		run(t, us, "SET card:1 old")
+		run(t, eu, change...)
+		shop.Await(t, us, "0", "EXISTS", "card:1")
+		shop.Await(t, second, "0", "EXISTS", "page:1")
+		awaitState(t, eu, "us", "backlog", "0")
+		us.WaitInfo("tiercache_pending_purges", "0")
+		shop.Want(t, second, "kept", "GET", "card:1")
+	}
+}
+
 func TestLoginsAndWrongAddresses(t *testing.T) {
 	t.Parallel()
 	certs, redis, loop := testbed.NewCerts(t), testbed.StartRedis(t), testbed.StartProxy(t, testbed.FreeAddr(t))
@@ -48,8 +80,7 @@ func TestLoginsAndWrongAddresses(t *testing.T) {
 		eu.Reload(sender(c.fields))
 		eu.WaitLog(c.cause)
 		if c.checked {
-			output, err := exec.Command(testbed.NodeBinary(t), "check", "--config", eu.ConfigFile).CombinedOutput()
-			if err == nil || !strings.Contains(string(output), c.cause) || strings.Contains(string(output), "-secret") {
+			if output, passed := check(t, eu); passed || !strings.Contains(output, c.cause) || strings.Contains(output, "-secret") {
 				t.Errorf("check does not say that %s: %s", c.cause, output)
 			}
 		}
@@ -61,6 +92,9 @@ func TestLoginsAndWrongAddresses(t *testing.T) {
 	us.Reload(receiver("%W~page:* +tiercache|region"))
 	eu.WaitLog("its user may not delete some of the keys")
 	awaitState(t, eu, "us", "backlog", "1")
+	if output, passed := check(t, eu); passed || !strings.Contains(output, "may not delete some of the keys: card:*") {
+		t.Errorf("check does not name the pattern: %s", output)
+	}
 	shop.Want(t, us, "0", "EXISTS", "page:1")
 	shop.Want(t, us, "1", "EXISTS", "card:1")
 	asUser := us.Dial()
@@ -76,7 +110,7 @@ func TestLoginsAndWrongAddresses(t *testing.T) {
 	awaitState(t, eu, "us", "backlog", "0")
 	shop.Want(t, us, "0", "EXISTS", "card:1")
 	awaitState(t, eu, "us", "cause", "")
-	if output, err := exec.Command(testbed.NodeBinary(t), "check", "--config", eu.ConfigFile).CombinedOutput(); err != nil {
+	if output, passed := check(t, eu); !passed || strings.Contains(output, "note:") {
 		t.Errorf("check: %s", output)
 	}
 	if strings.Contains(eu.Log(), "-secret") {

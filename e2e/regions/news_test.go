@@ -77,18 +77,31 @@ func TestThreeRegions(t *testing.T) {
 		}
 	})
 
-	t.Run("a discarded fill and a late one are no news", func(t *testing.T) {
+	t.Run("a discarded fill is no news", func(t *testing.T) {
 		before := eu.flush(t)
-		run(t, eu.nodes[0], "GET page:e", "GET slow:e")
+		run(t, eu.nodes[0], "GET page:e")
 		run(t, us.nodes[0], "DEL page:e")
 		us.flush(t)
-		testbed.Eventually(t, "the lease has run out", func() bool {
-			return strings.HasPrefix(shop.Explain(t, eu.nodes[0], "slow:e", "leases"), "0 unanswered")
-		})
-		run(t, eu.nodes[0], "SET page:e 1", "SET slow:e 1")
+		run(t, eu.nodes[0], "SET page:e 1")
 		if shop.Want(t, eu.redis, "0", "EXISTS", "page:e"); eu.flush(t) != before {
-			t.Error("one was sent")
+			t.Error("it was sent")
 		}
+	})
+
+	t.Run("a SET after its lease is news once", func(t *testing.T) {
+		setLate := func(r *region) {
+			r.want(t, shop.Nil, "GET", "slow:e")
+			testbed.Eventually(t, "the lease has run out", func() bool {
+				return strings.HasPrefix(shop.Explain(t, r.nodes[0], "slow:e", "leases"), "0 unanswered")
+			})
+			run(t, r.nodes[0], "SET slow:e 1")
+			r.flush(t)
+		}
+		for _, r := range []*region{eu, us, eu} { // each of the first two deletes the other's value
+			setLate(r)
+		}
+		us.want(t, "1", "EXISTS", "slow:e")
+		eu.want(t, "1", "EXISTS", "slow:e")
 	})
 
 	t.Run("a write of a computed key is a delete", func(t *testing.T) {

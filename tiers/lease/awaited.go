@@ -13,9 +13,10 @@ import (
 //	eu: is sent a fill after its lease, takes it for a write, and has us delete the key
 //	us: tells a reader nil, is sent that fill as late, and has eu delete the key
 //
-// So this count outlasts the lease, and goes by no address. See TestLateFillIsAwaited.
+// So this count outlasts the lease, and goes by no address. But a SET that late may well be a write, behind a nil that
+// nobody answered. So a key's first is told to the regions, and only later ones are taken for fills. See TestLateFillIsAwaited.
 
-// latestFill is how long after a nil its SET is still taken for a fill, unless the lease is longer.
+// latestFill is how long after a nil its SET may still be taken for a fill, unless the lease is longer.
 const latestFill = 10 * time.Minute
 
 // awaitedFills is one key's nils that no SET has followed.
@@ -23,6 +24,8 @@ type awaitedFills struct {
 	n            int
 	first, until local.Time // first is the earliest nil since the key was last set, or 0
 	lease        time.Duration
+	// due ends the latest nil's lease. slowUntil follows a SET that came after that.
+	due, slowUntil local.Time
 	// bareUntil follows a fill that gave no TTL, since an EXPIRE is likely to complete it.
 	bareUntil local.Time
 }
@@ -59,7 +62,7 @@ func (b *Book) await(nils *Nils, now local.Time) {
 		if a.first == 0 {
 			a.first = now
 		}
-		a.n, a.lease, a.until = a.n+c.N, c.Life, now.Add(max(latestFill, c.Life))
+		a.n, a.lease, a.due, a.until = a.n+c.N, c.Life, now.Add(c.Life), now.Add(max(latestFill, c.Life))
 	}
 	all.Set(hash, a)
 }
@@ -74,6 +77,9 @@ func (b *Book) countFill(hash uint64, set Set, now local.Time) {
 	if a.n--; a.first != 0 {
 		a.first, a.until = 0, min(a.until, now.Add(now.Sub(a.first)+a.lease))
 	}
+	if now >= a.due && now >= a.slowUntil {
+		a.slowUntil = now.Add(2 * latestFill) // long enough for the other region's answer, and this one's to that
+	}
 	if set.TTL == 0 {
 		a.bareUntil = now.Add(a.lease)
 	}
@@ -82,7 +88,8 @@ func (b *Book) countFill(hash uint64, set Set, now local.Time) {
 
 // AwaitsFill reports whether a SET of the key may answer a nil.
 func (b *Book) AwaitsFill(key local.Key, now local.Time) bool {
-	return b.awaitedOf(b.hash(key), now).n > 0
+	a := b.awaitedOf(b.hash(key), now)
+	return a.n > 0 && now < max(a.due, a.slowUntil)
 }
 
 // FillLacksTTL reports whether an EXPIRE of the key may be the second half of a fill.

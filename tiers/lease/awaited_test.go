@@ -19,22 +19,26 @@ func TestLateFillIsAwaited(t *testing.T) {
 	fill := Set{Host: "worker", TTL: time.Hour}
 
 	b := told(2)
-	for _, second := range []time.Duration{60, 110} {
-		if !b.AwaitsFill(key, at(second)) {
-			t.Errorf("a holder's SET after %d seconds is taken for a write", second)
-		}
-		b.Answer(key, fill, at(second))
+	if !b.AwaitsFill(key, at(4)) || b.AwaitsFill(key, at(60)) {
+		t.Error("a key's first SET is a fill only within its lease")
 	}
-	if b.AwaitsFill(key, at(111)) || b.FillLacksTTL(key, at(111)) {
+	if b.Answer(key, fill, at(60)); !b.AwaitsFill(key, at(110)) {
+		t.Error("a second slow holder's SET is taken for a write")
+	}
+	if b.Answer(key, fill, at(110)); b.AwaitsFill(key, at(111)) || b.FillLacksTTL(key, at(111)) {
 		t.Error("a write that follows both fills is taken for a third")
+	}
+	b.Record(&Nils{Key: key, Counts: []Count{{Host: "web", N: 1, Life: 5 * time.Second}}}, at(120))
+	if !b.AwaitsFill(key, at(180)) {
+		t.Error("the late fill of the next miss is taken for a write, so two regions never settle")
+	}
+	if b.AwaitsFill(key, at(120).Add(latestFill)) {
+		t.Error("a lost nil is awaited for ever")
 	}
 
 	b = told(1000)
 	if b.Answer(key, fill, at(1)); b.AwaitsFill(key, at(8)) {
 		t.Error("lost nils hide writes long after the key was filled")
-	}
-	if told(1).AwaitsFill(key, start.Add(latestFill)) {
-		t.Error("a lost nil is awaited for ever")
 	}
 
 	b = told(1)
