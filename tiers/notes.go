@@ -1,6 +1,8 @@
 package tiers
 
 import (
+	"slices"
+
 	"tiercache/internal/fields"
 	"tiercache/tiers/local"
 	"tiercache/tiers/peers"
@@ -71,9 +73,35 @@ func (t *Tiers) handover() (notes []byte) {
 	return t.appendMarkers(notes)
 }
 
+// inherit applies a note of a handover, on a node that has missed none. A delete or a purge that is pending
+// here too has had its invalidation, so the copies are newer than it. See TestHandoverSparesWhatWasLoadedSinceItsDeletes.
+func (t *Tiers) inherit(note []byte) {
+	switch d := decode(note); byte(d.Number()) {
+	case noteInvalidate:
+		decodeInvalidations(d.Rest, func(key local.Key, kind byte) {
+			if t.pendingDeletes.has(key) {
+				t.pendingDeletes.add(key)
+			} else {
+				t.invalidatedByPeer(key, kind)
+			}
+		})
+		return
+	case notePurge:
+		if p, ok := decodePurge(note); ok && slices.ContainsFunc(t.purges.pending(), func(own *pendingPurge) bool { return own.sameEffect(p) }) {
+			t.l2.purge(p, p.loaders(t.rules.Load()))
+			return
+		}
+	}
+	t.noted("", note)
+}
+
 func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
 	for d := decode(handover); d.More(); {
-		t.noted("", d.Text())
+		if missedNotes {
+			t.noted("", d.Text())
+		} else {
+			t.inherit(d.Text())
+		}
 	}
 	if !missedNotes {
 		return
