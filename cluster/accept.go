@@ -86,6 +86,7 @@ func (c *Cluster) admit(greeting hello, cn *conn) (*peer, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.noticePause()
 	p := c.meet(greeting.Name, greeting.Addr)
 	switch {
 	case c.isOutsider(greeting.Name, greeting.Addr):
@@ -109,6 +110,7 @@ func (c *Cluster) admit(greeting hello, cn *conn) (*peer, error) {
 	if greeting.Lagged {
 		c.expectHandover(p)
 	}
+	c.returnTo(p)
 	if !c.step.established {
 		for name, addr := range greeting.Peers {
 			c.hearOf(name, addr)
@@ -123,7 +125,7 @@ func (c *Cluster) admit(greeting hello, cn *conn) (*peer, error) {
 func (c *Cluster) clearInbound(p *peer, cn *conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p.inbound == cn {
+	if c.noticePause(); p.inbound == cn {
 		p.inbound = nil
 		c.deaf.Store(c.deaf.Load() || p.awaited) // if its next dial is refused, it stops waiting for us at once
 		change.Poke(c.changed)

@@ -78,6 +78,9 @@ type Service struct {
 	// may already have arrived. It also runs, with no handover, when a peer whose
 	// notes this node may have missed disappears before it could take it on.
 	CatchUp func(from string, handover []byte, missedNotes bool)
+	// OnUnvouched says that this node was paused or cut off, and that no process is left which
+	// could say what it missed. It runs before the node is in step again, and must be quick.
+	OnUnvouched func()
 	// OnStep reports false while a live member has yet to take this node on. It
 	// is first called during Start, and must be quick.
 	OnStep func(inStep bool)
@@ -119,6 +122,7 @@ type Cluster struct {
 	inStep     atomic.Bool
 	deaf       atomic.Bool
 	lastTick   atomic.Int64
+	lastNote   atomic.Int64 // see noteHeard
 	lastFreeze atomic.Pointer[freeze]
 	sessions   atomic.Uint64
 

@@ -93,7 +93,7 @@ func FuzzFrames(f *testing.F) {
 		if !bytes.HasPrefix(input, again) {
 			t.Fatal("the frames read do not encode to the input")
 		}
-		if _, _, err := parseHandover(input); err == nil && len(input) <= limit && len(again) != len(input) {
+		if _, err := parseHandover(input, 0); err == nil && len(input) <= limit && len(again) != len(input) {
 			t.Fatal("a truncated handover was accepted")
 		}
 		if h, err := readHello(newFrameReader(bytes.NewReader(input))); err == nil {

@@ -21,11 +21,12 @@ const (
 	kindAck                       // every note up to position id was applied
 	kindRequest                   // id pairs it with one of the three answers below
 	kindReply
-	kindFailure  // the payload is the error's text
-	kindBusy     // too many of the asker's requests are in service
-	kindHandover // answered like a request; the payload is a frame for each service
-	kindMissed   // inside a handover: notes may have been lost
-	kindTraits   // the sender's traits have changed; the payload is a traitSet
+	kindFailure   // the payload is the error's text
+	kindBusy      // too many of the asker's requests are in service
+	kindHandover  // answered like a request; the payload is a frame for each service
+	kindMissed    // inside a handover: notes may have been lost
+	kindTraits    // the sender's traits have changed; the payload is a traitSet
+	kindTestimony // inside a handover: the sender's age, and the time since another node's last note
 )
 
 const (

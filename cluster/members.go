@@ -217,6 +217,7 @@ func (c *Cluster) remove(p *peer, why departure) {
 	if c.peers[p.addr] != p {
 		return
 	}
+	c.noticePause()
 	now := c.now()
 	if why == vanished {
 		c.peaks = append(c.peaks, peak{slices.Collect(maps.Keys(c.peers)), now + budgetMemory})

@@ -65,11 +65,15 @@ func (c *Cluster) monitor() {
 			}
 			c.resume()
 		}
-		deaf := false
+		deaf, silence := false, false
 		for _, p := range c.peers {
-			c.judgeSilence(p, now, runningSince)
+			silence = c.judgeSilence(p, now, runningSince) && p.metInbound || silence
 			c.judgeHandover(p, now, runningSince)
 			deaf = p.unheard(now) || deaf
+			silence = silence || p.awaited && p.metInbound && now-max(p.inboundHeard, runningSince) >= p.timeout
+		}
+		if silence {
+			c.judgeIsolation(now)
 		}
 		c.deaf.Store(deaf)
 		for cn := range c.conns {
@@ -91,19 +95,29 @@ func (c *Cluster) monitor() {
 // resume follows a pause of this process, during which any peer may have given
 // up on it. Hanging up makes each of them take it on again.
 func (c *Cluster) resume() {
+	c.step.resumedFrom = time.Duration(c.lastTick.Load())
+	a := c.beAbsent(c.step.resumedFrom, c.now())
 	for _, p := range c.peers {
 		if p.inbound != nil {
 			p.inbound.close()
 		}
 		if p.inbound != nil || !p.lagging {
 			c.expectHandover(p)
+			a.awaitWordOf(p)
 		}
 	}
 }
 
-func (c *Cluster) judgeSilence(p *peer, now, runningSince time.Duration) {
+// noticePause comes before whatever could end a peer's standing, since that may run ahead of the monitor.
+func (c *Cluster) noticePause() {
+	if !c.Awake() && time.Duration(c.lastTick.Load()) != c.step.resumedFrom {
+		c.resume()
+	}
+}
+
+func (c *Cluster) judgeSilence(p *peer, now, runningSince time.Duration) (fellSilent bool) {
 	if !p.awaited {
-		return
+		return false
 	}
 	heard := p.heard
 	if p.session != nil {
@@ -111,9 +125,12 @@ func (c *Cluster) judgeSilence(p *peer, now, runningSince time.Duration) {
 	}
 	if now-max(heard, runningSince) >= p.timeout {
 		c.markLagging(p, "no heartbeat")
-	} else if waiting := c.notes.after(p.acked); len(waiting) > 0 && now-max(waiting[0].sent, runningSince) >= p.timeout {
+		return true
+	}
+	if waiting := c.notes.after(p.acked); len(waiting) > 0 && now-max(waiting[0].sent, runningSince) >= p.timeout {
 		c.markLagging(p, "no acknowledgement")
 	}
+	return false
 }
 
 // unheard is p's part in Deaf. One that has just been met has time to dial.

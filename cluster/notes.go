@@ -221,6 +221,7 @@ func (c *Cluster) applyNotes(p *peer, cn *conn) {
 		}
 		if unacknowledged >= ackEvery || unacknowledged > 0 && cn.reader.Buffered() == 0 {
 			unacknowledged = 0
+			c.noteHeard()
 			ack = frame{kind: kindAck, id: p.applied}.appendTo(ack[:0])
 			if cn.write(ack) != nil {
 				cn.close()

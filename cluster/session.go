@@ -154,6 +154,7 @@ func (c *Cluster) markLagging(p *peer, why string) {
 	if !p.awaited || c.peers[p.addr] != p {
 		return
 	}
+	c.noticePause()
 	c.stopAwaiting(p)
 	p.hangUp()
 	if !p.lagging && !c.closing {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"time"
 )
 
 // stepState is what decides, beside each peer's handoverDue, whether this node is in step.
@@ -15,6 +16,8 @@ type stepState struct {
 	// that appears takes it out of step only by saying that it missed notes.
 	established bool
 	catchingUp  int // calls of CatchUp under way on behalf of peers that are gone
+	absence     *absence
+	resumedFrom time.Duration // the last tick before the last pause
 }
 
 // announcer orders the calls of OnStep, OnMembers and OnLost, and remembers what they last said.
@@ -52,11 +55,20 @@ func (c *Cluster) announce() {
 	for _, p := range c.peers {
 		inStep = inStep && !p.handoverDue
 	}
+	unvouched := inStep && c.endAbsence()
 	wasEstablished := c.step.established
 	c.step.established = wasEstablished || inStep
 	members, losses := c.view.Load(), c.losses
 	c.mu.Unlock()
 
+	if unvouched {
+		c.log.Warn("this node was paused or cut off, and no member can say that it missed no invalidation")
+		for _, s := range c.services {
+			if s.OnUnvouched != nil {
+				s.OnUnvouched()
+			}
+		}
+	}
 	stepChanged := a.view == nil || inStep != a.inStep
 	if stepChanged && wasEstablished {
 		c.log.Info("standing with the other members changed", "in_step", inStep)
@@ -94,6 +106,9 @@ func (c *Cluster) giveUpOnHandover(p *peer) {
 	if !skipped || c.closing {
 		return
 	}
+	if c.noteHeard(); c.step.absence != nil {
+		c.step.absence.ending = true
+	}
 	c.step.catchingUp++
 	c.running.Go(func() {
 		c.runCatchUp(p, nil, true)
@@ -109,6 +124,7 @@ func (c *Cluster) handover(missed bool) []byte {
 	if missed {
 		encoded = frame{kind: kindMissed}.appendTo(encoded)
 	}
+	encoded = frame{kind: kindTestimony, payload: c.testify()}.appendTo(encoded)
 	for id, s := range c.services {
 		if s.Handover != nil {
 			encoded = frame{kind: kindHandover, service: id, payload: s.Handover()}.appendTo(encoded)
@@ -117,35 +133,49 @@ func (c *Cluster) handover(missed bool) []byte {
 	return encoded
 }
 
-func parseHandover(encoded []byte) (states map[ServiceID][]byte, missed bool, err error) {
-	states = map[ServiceID][]byte{}
+// handedOver is a handover as it is read.
+type handedOver struct {
+	states    map[ServiceID][]byte
+	missed    bool
+	testimony testimony
+}
+
+func parseHandover(encoded []byte, now time.Duration) (handedOver, error) {
+	h := handedOver{states: map[ServiceID][]byte{}}
 	r := newFrameReader(bytes.NewReader(encoded))
 	for {
 		f, err := readFrame(r, len(encoded))
 		switch {
 		case errors.Is(err, io.EOF):
-			return states, missed, nil
+			return h, nil
 		case err != nil:
-			return nil, false, err
+			return h, err
 		case f.kind == kindMissed:
-			missed = true
+			h.missed = true
+		case f.kind == kindTestimony:
+			h.testimony = parseTestimony(f.payload, now)
 		case f.kind == kindHandover && len(f.payload) > 0:
-			states[f.service] = f.owned()
+			h.states[f.service] = f.owned()
 		}
 	}
 }
 
 // catchUp completes p's taking this node on.
 func (c *Cluster) catchUp(p *peer, session uint64, handover []byte) error {
-	states, missed, err := parseHandover(handover)
+	h, err := parseHandover(handover, c.now())
 	if err != nil {
 		return err
 	}
-	c.runCatchUp(p, states, missed)
+	if h.missed {
+		c.noteHeard()
+	}
+	c.runCatchUp(p, h.states, h.missed)
 	c.mu.Lock()
+	c.noticePause()
 	// A handover from before we hung up, or from before p gave up on us, proves nothing.
 	if p.inboundSession == session && p.inbound != nil && p.inbound.ctx.Err() == nil {
 		p.handoverDue, p.mayHaveSkipped = false, false
+		c.hearWitness(p, h.testimony)
 	}
 	c.mu.Unlock()
 	c.announce()

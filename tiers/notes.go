@@ -109,6 +109,11 @@ func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
 	if handover == nil {
 		t.leases.Unheard(local.Now().Add(t.rules.Load().longestLease))
 	}
+	t.missedInvalidations(handover != nil)
+}
+
+// missedInvalidations ends the copies that Redis would not correct. If that is not likely, those that outlive Redis stay.
+func (t *Tiers) missedInvalidations(likely bool) {
 	// No report stands in for the invalidations of these. See TestMissedInvalidationsLeaveNoOldAnswer.
 	t.outdate(local.Rule{Name: "not in Redis", Copies: func(e *local.Entry) bool {
 		return e.Kind == value.Absent || e.Loader != 0 && e.Unconfirmed
@@ -117,7 +122,7 @@ func (t *Tiers) catchUp(handover []byte, missedNotes bool) {
 	// fallback if the peer died without a word, and so may have skipped none; or if it is
 	// within its TTL while Redis is down, since that outage's deletes were just handed over.
 	unvouched := func(e *local.Entry) bool { return e.Loader != 0 && !t.L1.Unbroken(e) }
-	if handover != nil {
+	if likely {
 		t.outdate(local.Rule{Name: "missed invalidations", Copies: func(e *local.Entry) bool {
 			if e.Loader == 0 { // see TestPlainKeyDeletedDuringAPartitionStaysGone
 				return !t.L1.Heard(e)

@@ -140,6 +140,7 @@ func New(cfg *conf.Config, set *loader.Set, parts Parts, log *slog.Logger) (t *T
 func (t *Tiers) service() cluster.Service {
 	return cluster.Service{
 		OnNote: t.notedFrom, Handover: t.handover, CatchUp: t.catchUpFrom,
+		OnUnvouched: func() { t.missedInvalidations(true) },
 		OnStep: func(inStep bool) {
 			if t.stepWait.stepChanged(inStep); !inStep {
 				go t.Slots().Rejoined() // it announces its traits
