@@ -5,6 +5,8 @@ SOAK_TIMEOUT ?= 40m
 
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)
+# Without it, each package of tests would link the program for itself.
+RACE_BINARY := .tools/tiercache-race
 
 .PHONY: help build servers test test-newest test-clients soak fuzz lint vet bench ci
 .NOTPARALLEL:
@@ -18,10 +20,11 @@ build: ## Build ./tiercache, without cgo
 servers: ## Install whichever of Redis, Postgres, MariaDB and PgBouncer is missing
 	@scripts/install-deps servers
 
-# -count=1, since the test cache cannot see that the e2e packages build the program.
+# -count=1, since the test cache cannot see that the e2e packages run the program.
 test: ## Install what is missing, then run the tests with the race detector (PKG=./conf narrows it)
 	@scripts/install-deps servers browser alerts race
-	go test -race -count=1 $(PKG)
+	go build -buildvcs=false -race -o $(RACE_BINARY) ./cmd/tiercache
+	TIERCACHE_TEST_BINARY="$(CURDIR)/$(RACE_BINARY)" go test -race -count=1 $(PKG)
 
 test-newest: ## Run the loader and watch tests on Oracle's MySQL and the newest Postgres (needs micromamba)
 	@scripts/install-deps servers race
