@@ -211,10 +211,10 @@ func (t *Tiers) borrowBatch(ctx context.Context, left []*borrowing) {
 	t.giveUp(left)
 }
 
-// giveUp spares the next reads of a copy that cannot be had from trying as often.
+// giveUp spares the next reads of a copy that cannot be had from trying as often. Other nodes may well get it.
 func (t *Tiers) giveUp(borrowings []*borrowing) {
 	for _, b := range borrowings {
-		t.copies.noteHolder(b.wish, "")
+		t.copies.noteHolder(b.givenUp(), "")
 	}
 	t.endInVain(borrowings)
 }

@@ -71,8 +71,22 @@ func (h *holders) forgetHolder(w wish) {
 	delete(h.older, hash)
 }
 
-// holderOf is what this node remembers from its present outage. The holder is empty for nobody.
+// givenUp is the wish under which this node remembers that it could not have a copy. No node asks for that one.
+func (w wish) givenUp() wish {
+	w.use = ^w.use
+	return w
+}
+
+// holderOf is whom this node's own read would ask. The holder is empty for nobody.
 func (t *Tiers) holderOf(w wish) (holder string, known bool) {
+	if _, known := t.hintFor(w.givenUp()); known {
+		return "", true
+	}
+	return t.hintFor(w)
+}
+
+// hintFor is what this node remembers from its present outage.
+func (t *Tiers) hintFor(w wish) (holder string, known bool) {
 	h, hash := &t.copies.holders, maphash.Comparable(hintSeed, w)
 	h.hintsMu.Lock()
 	last, known := h.young[hash]
@@ -136,7 +150,7 @@ func (t *Tiers) searchOnce(ctx context.Context, wishes []wish, failed []string) 
 			if hints[i].at != 0 {
 				continue
 			}
-			if holder, known := t.holderOf(w); known && !slices.Contains(failed, holder) {
+			if holder, known := t.hintFor(w); known && !slices.Contains(failed, holder) {
 				hints[i] = hint{holder, local.Now()}
 			} else {
 				indexes = append(indexes, i)
