@@ -19,7 +19,7 @@ import (
 )
 
 // The nodes' copies are one memory. While Redis is down, a read that has none borrows one (borrow.go) from the peer
-// that holds it (holders.go, lend.go), and the node then gets one of its own (adopt.go). A node that starts is given
+// that holds it (holders.go, lend.go, outages.go), and the node then gets one of its own (adopt.go). A node that starts is given
 // the hot keys (arrive.go), and one that leaves passes on what only it holds (leave.go). This file is their service.
 
 // sharedCopies is the state of all that.
@@ -27,6 +27,7 @@ type sharedCopies struct {
 	borrower
 	holders
 	adopter
+	outages
 	arriving, leaving atomic.Bool
 }
 
@@ -57,6 +58,7 @@ const (
 	askDelivered byte = 4 // awaitOwnDeliveries
 	askAdopt     byte = 5 // serveAdopt
 	askHotKeys   byte = 6 // serveHotKeys
+	askHeard     byte = 7 // serveHeard
 )
 
 // errNotNow is a refusal that may soon pass. Any other, such as that of a node which lacks the service, will not.
@@ -69,12 +71,12 @@ var (
 
 func (t *Tiers) copiesService() cluster.Service {
 	t.copies.searching = make(chan struct{}, 1)
-	return cluster.Service{OnRequest: t.serveCopies, OnRound: func() { t.heard() }}
+	return cluster.Service{OnRequest: t.serveCopies, OnRound: func() { t.heard(); t.compareOutagesSoon() }}
 }
 
 func (t *Tiers) serveCopies(ctx context.Context, request []byte) ([]byte, error) {
 	d := decode(request)
-	kind, from, place := d.upTo(askHotKeys), string(d.Text()), d.Number()
+	kind, from, place := d.upTo(askHeard), string(d.Text()), d.Number()
 	switch {
 	case d.Bad:
 		return nil, errMalformed
@@ -96,6 +98,8 @@ func (t *Tiers) serveCopies(ctx context.Context, request []byte) ([]byte, error)
 		return t.serveAdopt(ctx, from, d)
 	case askHotKeys:
 		return t.serveHotKeys(d)
+	case askHeard:
+		return t.serveHeard(), nil
 	}
 	return nil, errMalformed
 }

@@ -21,7 +21,7 @@ const plainKey = "plain:1"
 type lender struct {
 	*node
 	replies gate
-	asked   [askHotKeys + 1]atomic.Int64
+	asked   [askHeard + 1]atomic.Int64
 }
 
 // joinLender adds a node with a gate of each kind.

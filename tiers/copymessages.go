@@ -80,7 +80,7 @@ func encodeLent(l *lent, now local.Time) []byte {
 	for q, reply := range l.replies.All {
 		b = fields.AppendText(fields.AppendText(b, []byte(q)), reply)
 	}
-	return b
+	return appendDuration(b, l.othersHeard)
 }
 
 // decodeLent is nil for a malformed or an empty record, and keeps no reference to it.
@@ -102,7 +102,7 @@ func decodeLent(record []byte, asked, answered local.Time) *lent {
 		return nil
 	}
 	l.replies = l.replies.WithAll(d.replies)
-	if d.Bad {
+	if l.othersHeard = min(d.duration(), longestOutage); d.Bad {
 		return nil
 	}
 	return l

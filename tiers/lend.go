@@ -1,7 +1,9 @@
 package tiers
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -94,6 +96,8 @@ type lent struct {
 	expires, ends         local.Time
 	// heardUntil is when the outage began for the node that had the copy from Redis.
 	heardUntil local.Time
+	// othersHeard is how much longer some other node is known to have heard Redis.
+	othersHeard time.Duration
 }
 
 // offer is what this node's copy gives for a wish, or nil.
@@ -158,6 +162,9 @@ func (t *Tiers) serveLend(d *decoder) (reply []byte, _ error) {
 		now := local.Now()
 		// A copy that Redis still reports on is borrowed each time, since an adopted one would miss those reports.
 		if l := t.offer(wishes[i], now); l != nil && (wishes[i].use != toKeep || t.stranded(wishes[i].key)) {
+			if until := t.link(wishes[i].key).Master().OthersHeardUntil(); until != 0 {
+				l.othersHeard = until.Sub(l.heardUntil)
+			}
 			record = encodeLent(l, now)
 			t.countCopies(CopiesLent, 1)
 		}
@@ -191,12 +198,13 @@ func (t *Tiers) fetch(ctx context.Context, holder string, writers []string, wish
 // accepts holds a peer's copy to this node's settings, and to what this node has heard from Redis.
 func (t *Tiers) accepts(w wish, l *lent) bool {
 	link, now := t.link(w.key), local.Now()
-	lostAt := now
-	if since := link.DownSince(); since != 0 {
-		lostAt = since
+	// A node that was paused, or had yet to start, would have heard as much as the others.
+	lostAt := min(l.heardUntil.Add(l.othersHeard), cmp.Or(link.DownSince(), now))
+	if own := link.HeardUntil(); own != 0 {
+		lostAt = max(lostAt, own)
 	}
 	// Nodes find an outage within a timeout or so of each other. If the peer's began before that, it missed reports that this node had.
-	if t.L1.WasUp(link.Source()) && lostAt.Sub(l.heardUntil) > 2*t.Peers.Timeout() {
+	if lostAt.Sub(l.heardUntil) > 2*t.Peers.Timeout() {
 		return false
 	}
 	switch b := t.bindingOf(w.key); {

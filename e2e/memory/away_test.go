@@ -38,3 +38,18 @@ func TestThawedNodeKeepsNoCopyThatOnlyAFormerPeerKnewToBeOld(t *testing.T) {
 	shop.Want(t, writer, "LOADING", "GET", "a:1")
 	shop.Want(t, frozen, "LOADING", "GET", "a:1")
 }
+
+func TestNodeThatWasPausedAsRedisDiedBorrows(t *testing.T) {
+	const timeout = time.Second
+	r := newTimedRig(t, 2, timeout)
+	holder, paused := r.nodes[0], r.nodes[1]
+	r.redis.Do("SET", "a:1", "text")
+	hold(t, holder, "GET", "a:1")
+	paused.Freeze()
+	r.redis.Kill()
+	holder.WaitInfo("tiercache_upstream", "down")
+	lost := time.Now()
+	testbed.Eventually(t, "the outage is two timeouts old", func() bool { return time.Since(lost) > 2*timeout })
+	paused.Thaw()
+	shop.Await(t, paused, "text", "GET", "a:1")
+}

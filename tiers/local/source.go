@@ -114,9 +114,6 @@ func (c *Cache) Backdate(id SourceID, began Time) {
 // DownFor is how long the link's outage has lasted, as stale_if_error counts it, or 0.
 func (c *Cache) DownFor(id SourceID, now Time) time.Duration { return c.sources[id].downFor(now) }
 
-// WasUp reports that the link has ever been up.
-func (c *Cache) WasUp(id SourceID) bool { return c.sources[id].heardSince.load() != 0 }
-
 // Vouches reports that a copy which the link confirmed now would be fresh.
 func (c *Cache) Vouches(id SourceID) bool { return Now() < c.sources[id].freshUntil.load() }
 

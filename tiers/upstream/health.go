@@ -124,6 +124,7 @@ func (l *Link) setDown(cause error) {
 	l.deaf.Store(0)
 	changed := l.downSince.CompareAndSwap(0, int64(local.Now()))
 	if changed {
+		r.cache.Backdate(l.Source(), l.HeardUntil())
 		l.master.downLinks.Add(1)
 		r.Changed.Notify()
 	}
@@ -151,6 +152,7 @@ func (l *Link) setDown(cause error) {
 
 func (l *Link) setUp(pinged local.Time) {
 	r := l.master.redis
+	raise(&l.master.hearing.own, pinged.Add(r.cfg.Timeout))
 	l.source.Up()
 	switch {
 	case !r.cfg.Tracking:

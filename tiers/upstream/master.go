@@ -28,6 +28,7 @@ type Master struct {
 	importing bool
 
 	demotion demotion
+	hearing  hearing
 	// unreachable is a pipe that fails every call.
 	unreachable *pipe
 	nowhere     *Link // see None
