@@ -31,7 +31,9 @@ func (c *conn) unblocksForShutdown() bool {
 		select {
 		case <-c.out.Rung():
 		case <-limit:
-			return false
+			if !blocked.command.Answered() { // or else its job is only waiting for the replica or the peers
+				return false
+			}
 		}
 	}
 	return !blocked.command.Failed

@@ -117,6 +117,7 @@ func prepareTransaction(s *session, t *transaction) *forwarded {
 	f.Wire, f.Count = t.appendUnsent(s, make([]byte, 0, t.size+32), &plan)
 	plan.needsRedis = plan.needsRedis || t.conn != nil || s.watch != nil
 	plan.applyTo(f, len(t.queued))
+	f.Hands = t.hands(s, plan.changes)
 	f.Wire = append(f.Wire, upstream.Exec...)
 	f.Count, f.Undeclared = f.Count+1, f.Undeclared && !f.Flush
 	watched := s.watch != nil

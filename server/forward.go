@@ -146,6 +146,9 @@ func prepare(s *session, r *request, args [][]byte) *forwarded {
 	if plan.applyTo(f, 0); r.stores != nil && len(plan.changes) == 0 {
 		r.stores(f, args)
 	}
+	if f.Hands != nil && r.isFill(s.db, plan.changes) {
+		f.Hands = nil
+	}
 	return f
 }
 

@@ -54,7 +54,7 @@ func (r *request) changes(s *session, db int, writes []local.Key) tiers.Changes 
 	undeclared := r.effect == tiers.Anything && !r.spec.ReadOnly || r.spec.Write && len(r.spec.Keys) == 0
 	return tiers.Changes{
 		ReadOnly: r.onlyReads(), ListsKeys: r.spec.Name == "keys" || r.spec.Name == "scan",
-		Writes: r.appendWrites(writes, db), Effect: r.effect, Flush: flush, Undeclared: undeclared && !flush,
+		Writes: r.appendWrites(writes, db), Effect: r.effect, Flush: flush, Undeclared: undeclared && !flush, Hands: r.hands(s),
 	}
 }
 

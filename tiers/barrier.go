@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"tiercache/cluster"
 	"tiercache/tiers/upstream"
@@ -18,6 +19,13 @@ import (
 //	client: reads job:1, and is given the copy, since the report is still on its way
 //
 // So its reply waits until every node has had the reports so far. See TestScriptsUndeclaredWriteIsSeenEverywhere.
+//
+// Before a replica, so does a reply that hands its client a job or a lock:
+//
+//	producer: sets job:1 on the master, and pushes its name
+//	worker:   pops the name from the master, and is told by the replica that there is no job:1
+//
+// That reply is never withheld, since the job has left its queue. See TestClientThatIsHandedWorkReadsWhatCameBeforeIt.
 
 // barrier lets the scripts that end during one round of asking the peers share the next.
 type barrier struct {
@@ -28,22 +36,46 @@ type barrier struct {
 	at upstream.Position
 }
 
-// awaitReports adds the two waits of a script: for this node, and for the others.
+// awaitReports adds the two waits of a script, or of a reply that has handed something over: for this node, and for the others.
 //
-// Before a replica they need the master's position. If the master goes first, no node can tell whether its replica has the
-// script's writes, so the script is not acknowledged, as if the master had gone a moment earlier.
-func (c *Command) awaitReports() {
+// Before a replica they begin once that has the script's writes, or the master has taken its place. If the master goes first,
+// the script is not acknowledged, as if the master had gone a moment earlier, and every node goes on reading its replica.
+func (c *Command) awaitReports(handed bool) {
+	t := c.t
 	c.waits.Add(2)
-	c.t.Redis.Locate(func(at upstream.Position, lost bool) {
-		if lost && c.Rest == nil {
+	then := func(at upstream.Position, lost bool) {
+		switch {
+		case !lost:
+			t.afterReportsHere(c.readEarlierSets)
+			t.afterReportsElsewhere(at, c.finish)
+		case !c.Undeclared:
+			t.distrustReplica()
+			c.finish()
+			t.Peers.Broadcast(cluster.Tiers, []byte{noteUnmarked}, c.finish)
+		case handed || c.Rest != nil: // it cannot be taken back
+			t.afterScriptHere(at, c.readEarlierSets)
+			t.afterReportsElsewhere(at, c.finish)
+		default:
 			c.Reply, c.Failed = ErrUncertain, true
 			c.readEarlierSets()
 			c.finish()
-			return
 		}
-		c.t.afterScriptHere(at, c.readEarlierSets)
-		c.t.afterReportsElsewhere(at, c.finish)
-	})
+	}
+	if handed {
+		t.Redis.CatchUp(lostAfter(t.Config().Timeout(), then))
+	} else {
+		t.Redis.CatchUp(then)
+	}
+}
+
+// lostAfter keeps a job from waiting for a silent master until its client gives up.
+func lostAfter(limit time.Duration, then func(upstream.Position, bool)) func(upstream.Position, bool) {
+	timer := time.AfterFunc(limit, func() { then(upstream.Position{}, true) })
+	return func(at upstream.Position, lost bool) {
+		if timer.Stop() {
+			then(at, lost)
+		}
+	}
 }
 
 // afterScriptHere runs then once this node can serve nothing older than a script that has ended.

@@ -62,6 +62,9 @@ type writtenKey struct {
 // Done reports whether the Result is set.
 func (c *Command) Done() bool { return c.ends.Load() > 0 }
 
+// Answered reports that Redis has had its say, so that only waits with a limit are left.
+func (c *Command) Answered() bool { return c.calls.Load() == 0 }
+
 // Sent is no later than the moment at which it left.
 func (c *Command) Sent() local.Time { return c.call.Sent }
 

@@ -56,7 +56,7 @@ func (c *Client) Send(cmd *Command, done Notifier) {
 	if c.t.awaitFills(cmd.Writes...); cmd.ListsKeys {
 		c.t.awaitAllFills()
 	}
-	cmd.written.Any = cmd.Flush || cmd.Undeclared
+	cmd.written.Any = cmd.Flush || cmd.Undeclared || cmd.Hands != nil && !cmd.ReadOnly // the reads behind a lock follow it to the master
 	for _, key := range cmd.Writes[:min(len(cmd.Writes), route.MostCounted+1)] {
 		cmd.written.Add(c.t.L1.Hash(key))
 	}

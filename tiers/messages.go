@@ -23,9 +23,10 @@ const (
 	noteMaster       byte = 4 // then which master Sentinel has chosen
 	noteNils         byte = 5
 	noteChange       byte = 6
-	noteDestinations byte = 7 // then bits of the set, in a handover
-	noteDestination  byte = 8 // then a key
-	noteMarkers      byte = 9 // then what a replica may lack, at the end of a handover
+	noteDestinations byte = 7  // then bits of the set, in a handover
+	noteDestination  byte = 8  // then a key
+	noteMarkers      byte = 9  // then what a replica may lack, at the end of a handover
+	noteUnmarked     byte = 10 // a client has learned of writes that a replica may lack
 )
 
 const maxNote = 64 << 10

@@ -50,6 +50,18 @@ func (c *Command) mark() {
 	}
 }
 
+// handed reports that the master has given the client a job or a lock.
+func (c *Command) handed() bool {
+	return c.Hands != nil && !c.Failed && !c.call.AtReplica && (c.Rest != nil || c.Hands(c.Reply))
+}
+
+// distrustReplica stands in for a wait that has failed. Reads go to the master until the replica has caught up, and
+// the copies are kept for an outage. See TestPoppedJobIsDeliveredWithoutTheMaster.
+func (t *Tiers) distrustReplica() {
+	t.Redis.DistrustReplica()
+	t.L1.Reconfirm()
+}
+
 // markNoted comes before another node's note is applied.
 func (t *Tiers) markNoted(note []byte) {
 	if !t.Redis.HasReplica() {
@@ -58,6 +70,8 @@ func (t *Tiers) markNoted(note []byte) {
 	switch d := decode(note); byte(d.Number()) {
 	case noteFlush:
 		t.Redis.MarkEverything()
+	case noteUnmarked:
+		t.distrustReplica()
 	case noteChange:
 		if n := d.change(); !d.Bad {
 			t.Redis.Mark(n.key.Name())

@@ -52,6 +52,8 @@ type Changes struct {
 	Flush bool
 	// Undeclared says that keys besides Writes may change, as in a script.
 	Undeclared bool
+	// Hands, which is set only before a replica, reports whether a whole reply gives its client a job or a lock.
+	Hands func(reply resp.Value) bool
 	// Value, if set, is what a plain SET stores, encoded. It lives for TTLMillis, unless that is 0.
 	Value     []byte
 	TTLMillis int64

@@ -69,8 +69,8 @@ func (c *Command) callEnded() {
 	c.rememberDeletes()
 	c.announceDeletes()
 	c.waits.Store(1)
-	if c.Undeclared && !c.Failed {
-		c.awaitReports()
+	if handed := c.handed(); handed || c.Undeclared && !c.Failed {
+		c.awaitReports(handed)
 	}
 	switch {
 	case len(c.keys) == 0 && !c.Flush || c.t.Peers.Alone():

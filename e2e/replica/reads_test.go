@@ -76,7 +76,7 @@ func TestWritesAreReadBackHoweverFarTheReplicaLags(t *testing.T) {
 	s.everywhere("0", "EXISTS", "k:del")
 	s.want(a, "OK", "SET", "k:large", strings.Repeat("x", 9<<20))
 	s.everywhere("xxx", "GETRANGE", "k:large", "0", "2")
-	a.Do("BLPOP", "k:jobs", "0")
+	s.want(a, "OK", "LTRIM", "k:jobs", "1", "-1")
 	s.everywhere("1", "LLEN", "k:jobs")
 
 	conn := a.Dial()

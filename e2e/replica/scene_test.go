@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -103,5 +104,16 @@ func (s *scene) awaitCause(cause string) {
 	s.WaitInfo("replica_cause", cause)
 	for _, n := range s.Nodes {
 		n.WaitLog(cause)
+	}
+}
+
+// keepCopies gives every node a fresh copy of the key.
+func (s *scene) keepCopies(key, value string) {
+	s.t.Helper()
+	for _, n := range s.Nodes {
+		testbed.Eventually(s.t, "the copy is fresh", func() bool {
+			s.want(n, value, "GET", key)
+			return strings.HasPrefix(shop.Explain(s.t, n, key, "l1"), "fresh")
+		})
 	}
 }

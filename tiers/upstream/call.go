@@ -32,6 +32,8 @@ type Call struct {
 	// Detoured is set once a redirection has taken the call off its link, where
 	// its reply comes from a master whose reports do not reach its copy.
 	Detoured bool
+	// AtReplica says that upstream.replica has answered it.
+	AtReplica bool
 	// Rest, if set, follows the last reply, of which the Receiver got only the start.
 	Rest *Rest
 

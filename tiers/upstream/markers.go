@@ -71,6 +71,12 @@ func (r *Redis) MarkEverything() {
 	}
 }
 
+// DistrustReplica is MarkEverything with no invalidation to follow, so the replica's replies under way are not believed either. It needs a replica.
+func (r *Redis) DistrustReplica() {
+	r.MarkEverything()
+	r.replica.doubt()
+}
+
 func (rp *replica) mark(marker *stamp) {
 	now := local.Now()
 	marker.raise(now)

@@ -233,7 +233,7 @@ func (rp *replica) pauses() (ofMaster, ofReplica time.Duration) {
 	}
 	switch {
 	case rp.server.down():
-	case len(rp.waiting) > 0, rp.ofReplica.asked == 0:
+	case len(rp.trying)+len(rp.waiting) > 0, rp.ofReplica.asked == 0:
 		ofReplica = urgentPause
 	case (len(rp.ahead) > 0 || rp.needs.Known()) && rp.fault == "":
 		ofReplica = min(markedPause, rest)

@@ -20,7 +20,7 @@ func (r *Redis) Markers() Markers {
 	rp := r.replica
 	rp.mu.Lock()
 	m, since := Markers{Has: rp.has, Needs: rp.needs, Age: local.Now().Sub(rp.caughtUp)}, rp.caughtUp
-	m.Everything = len(rp.locating)+len(rp.waiting) > 0
+	m.Everything = rp.count() > 0
 	rp.mu.Unlock()
 	m.Everything, m.Buckets = m.Everything || rp.markers.everything.since(since), rp.markers.listSince(since)
 	return m

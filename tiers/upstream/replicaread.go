@@ -163,6 +163,7 @@ func (a *attempt) Received(replies []resp.Value, err error) {
 		// A replica that is passed over reports nothing, so it leaves no copy.
 		call.Detoured = a.Detoured || a.standing != nil && !a.standing.inUse
 		if call.Sent, call.Dialled, call.Rest = a.Sent, a.Dialled, a.Rest; a.standing != nil && err == nil {
+			call.AtReplica = true
 			n.link.master.redis.replica.reads.Add(1)
 		}
 		call.Receiver.Received(replies, err)

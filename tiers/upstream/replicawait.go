@@ -2,12 +2,13 @@ package upstream
 
 import "tiercache/tiers/local"
 
-// Waiting for the replica, for the writes of scripts, which have no markers.
+// Waiting for the replica, for writes that have no markers: those of a script, and those before a job or a lock is handed over.
 
 // waits are each of one command or one request, which bounds them.
 type waits struct {
 	locating []locating
-	waiting  []waiter
+	// trying end without the replica only if the master takes its place, and otherwise fail. waiting cannot fail.
+	trying, waiting []waiter
 	// latestWait is when the last began that needs the master's position, and masterLost when a question last failed.
 	latestWait, masterLost local.Time
 }
@@ -20,14 +21,32 @@ type locating struct {
 type waiter struct {
 	since local.Time
 	at    Position // if it is unknown, the master's at since
-	then  func()
+	then  func(lost bool)
 }
 
-// Locate gives then a position that includes every write acknowledged so far, or an unknown one if no replica
-// is in use. lost says that the master has been away for the timeout, and has given none. then never blocks.
-func (r *Redis) Locate(then func(at Position, lost bool)) {
+func (w *waits) count() int { return len(w.locating) + len(w.trying) + len(w.waiting) }
+
+// CatchUp runs then once the replica can give no value from before a write acknowledged so far. Its reports are then still
+// to be awaited. at includes those writes, or is unknown. lost says that the master has been away for the timeout instead:
+// the replica may lack them, and is read as before. then never blocks.
+func (r *Redis) CatchUp(then func(at Position, lost bool)) {
 	rp := r.replica
-	if rp == nil || !rp.standing.Load().inUse {
+	if rp == nil {
+		then(Position{}, false)
+		return
+	}
+	rp.locate(func(at Position, lost bool) {
+		if lost {
+			then(at, true)
+		} else {
+			rp.await(&rp.trying, at, func(lost bool) { then(at, lost) })
+		}
+	})
+}
+
+// locate gives then the master's position, or an unknown one if the replica is not in use.
+func (rp *replica) locate(then func(at Position, lost bool)) {
+	if !rp.standing.Load().inUse {
 		then(Position{}, false)
 		return
 	}
@@ -36,26 +55,29 @@ func (r *Redis) Locate(then func(at Position, lost bool)) {
 	rp.hurry()
 }
 
-// AfterReplica runs then once the replica can give no value from before a script that ended at
-// the position, or by now if that is unknown. Its reports are then still to be awaited. then never blocks.
+// AfterReplica is CatchUp for a reply that its client gets whatever happens, so a late replica is passed over even without the master.
+// It covers the writes up to the position, or up to now if that is unknown.
 func (r *Redis) AfterReplica(at Position, then func()) {
-	rp := r.replica
-	if rp == nil {
+	if rp := r.replica; rp == nil {
 		then()
-		return
+	} else {
+		rp.await(&rp.waiting, at, func(bool) { then() })
 	}
+}
+
+func (rp *replica) await(queue *[]waiter, at Position, then func(lost bool)) {
 	rp.update(func(now local.Time) {
 		if rp.inUse && at.ID != rp.has.ID { // only this node's own question can end the wait
 			rp.latestWait = now
 		}
-		rp.waiting = append(rp.waiting, waiter{now, at, then})
+		*queue = append(*queue, waiter{now, at, then})
 	})
 	rp.hurry()
 }
 
 // questionFailed has the master asked again as soon as it is up, if anyone waits for its position.
 func (w *waits) questionFailed(now local.Time) {
-	if w.masterLost = now; len(w.locating)+len(w.waiting) > 0 {
+	if w.masterLost = now; w.count() > 0 {
 		w.latestWait = now
 	}
 }
@@ -76,21 +98,30 @@ func (rp *replica) release(now local.Time) (released []func()) {
 		}
 		return over
 	})
-	rp.waiting = dropWhile(rp.waiting, func(w waiter) bool {
+	ends := func(w waiter, mayFail bool) bool {
+		lost, due := false, w.since.Add(timeout/2) // the other half is for the node that asks
 		switch {
 		case rp.has.Known() && rp.caughtUp >= w.since:
 		case w.at.ID == rp.has.ID && rp.ofReplica.shows(w.at):
 			rp.reached(w.at)
-		case rp.inUse && !closed && now.Sub(w.since) < timeout/2: // the other half is for the node that asks
+		case !rp.inUse || closed:
+			rp.require(w.at, now)
+		case now < due:
 			return false
+		case !mayFail || rp.ofMaster.asked >= due: // as in judge. See TestScriptUnderWayAtACutCostsNoReads.
+			rp.require(w.at, now)
+			rp.passOver("it is too far behind for a reply to wait", now)
+		case rp.masterLost >= w.since.Add(timeout):
+			lost = true
 		default:
-			if rp.require(w.at, now); rp.inUse && !closed {
-				rp.passOver("it is too far behind for a script's reply to wait", now)
-			}
+			rp.latestWait = max(rp.latestWait, due)
+			return false
 		}
-		released = append(released, w.then)
+		released = append(released, func() { w.then(lost) })
 		return true
-	})
+	}
+	rp.waiting = dropWhile(rp.waiting, func(w waiter) bool { return ends(w, false) })
+	rp.trying = dropWhile(rp.trying, func(w waiter) bool { return ends(w, true) })
 	return released
 }
 
