@@ -270,7 +270,7 @@ func (c *Command) announceDeletes() {
 // See TestWriteWaitsForEveryNodesInvalidation.
 func (c *Command) invalidateElsewhere(then func()) {
 	if c.Flush {
-		c.t.Peers.Broadcast(cluster.Tiers, []byte{noteFlush}, then)
+		c.t.Peers.Broadcast(cluster.Tiers, c.flushNote(), then)
 		return
 	}
 	var space [128]byte

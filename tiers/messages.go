@@ -18,7 +18,7 @@ import (
 // The first byte of a note.
 const (
 	noteInvalidate   byte = 1 // then a kind and a key, repeated
-	noteFlush        byte = 2
+	noteFlush        byte = 2 // then notApplied, if it leaves no marker
 	notePurge        byte = 3
 	noteMaster       byte = 4 // then which master Sentinel has chosen
 	noteNils         byte = 5

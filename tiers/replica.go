@@ -40,7 +40,7 @@ func (c *Command) mark() {
 	if c.changedNothing() {
 		return
 	}
-	if c.Flush {
+	if c.Flush && !c.flushRefused() {
 		redis.MarkEverything()
 	}
 	for _, k := range c.keys {
@@ -48,6 +48,19 @@ func (c *Command) mark() {
 			redis.Mark(k.key.Name())
 		}
 	}
+}
+
+// flushRefused reports a flush that has changed nothing, and so leaves no marker. A transaction's loader keys are
+// deleted later even so, and the other nodes are not told their names. See TestRefusedFlushCostsNoReads.
+func (c *Command) flushRefused() bool {
+	return !c.hasLoaderKeys && (c.unapplied || !c.Failed && c.Effect != Anything && c.Reply.IsError())
+}
+
+func (c *Command) flushNote() []byte {
+	if c.flushRefused() {
+		return []byte{noteFlush, notApplied}
+	}
+	return []byte{noteFlush}
 }
 
 // handed reports that the master has given the client a job or a lock.
@@ -69,7 +82,9 @@ func (t *Tiers) markNoted(note []byte) {
 	}
 	switch d := decode(note); byte(d.Number()) {
 	case noteFlush:
-		t.Redis.MarkEverything()
+		if !bytes.HasPrefix(d.Rest, []byte{notApplied}) {
+			t.Redis.MarkEverything()
+		}
 	case noteUnmarked:
 		t.distrustReplica()
 	case noteChange:

@@ -308,3 +308,12 @@ func TestScriptUnderWayAtACutCostsNoReads(t *testing.T) {
 	s.everywhere("kept", "GET", "k:hot")
 	s.everywhere("kept", "GET", "k:cold")
 }
+
+func TestRefusedFlushCostsNoReads(t *testing.T) {
+	s := newScene(t, patient)
+	s.Redis.Do("SET", "k:1", "kept")
+	s.start(2)
+	s.cutOff()
+	s.want(s.Nodes[0], "LOADING", "FLUSHDB")
+	s.everywhere("kept", "GET", "k:1")
+}
