@@ -47,6 +47,14 @@ func TestDiagnosis(t *testing.T) {
 		{"a Sentinel's refusal", func(st *status, _, _ *loaderStatus) { st.RefusedLogins = []refusedLogin{{"s1:26379", true}} }, fault,
 			"The Sentinel at s1:26379 refuses the node's login: correct the credentials in upstream.sentinel"},
 
+		{"a replica in use", func(st *status, _, _ *loaderStatus) { st.Replica = &replicaStatus{InUse: true} }, well, "All is well"},
+		{"a replica that is down", func(st *status, _, _ *loaderStatus) {
+			st.Replica = &replicaStatus{Addr: "r2:6379", Cause: "it is down", Faulty: true}
+		}, fault, "The replica at r2:6379 is passed over (it is down), so reads go to the master."},
+		{"a replica on trial", func(st *status, _, _ *loaderStatus) {
+			st.Replica = &replicaStatus{Addr: "r2:6379", Cause: "it has yet to keep up for 2s"}
+		}, notice, "is passed over (it has yet to keep up for 2s)"},
+
 		{"a region that keeps up", func(st *status, _, _ *loaderStatus) {
 			st.Regions = []regionStatus{{Name: "us", Up: true, Backlog: 60, LagSeconds: 0.06}}
 		}, well, "All is well"},

@@ -1,6 +1,8 @@
 package admin
 
 import (
+	"fmt"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"tiercache/tiers/upstream"
@@ -28,4 +30,34 @@ func ofReplica(kind prometheus.ValueType, name, help string, value func(*upstrea
 			out.add(value(s.replica))
 		}
 	}}
+}
+
+type replicaStatus struct {
+	Addr  string `json:"addr"`
+	InUse bool   `json:"in_use"`
+	// Cause is why it is not in use, and Faulty says that this is more than a trial.
+	Cause      string  `json:"cause"`
+	Faulty     bool    `json:"faulty"`
+	LagSeconds float64 `json:"lag_seconds"`
+}
+
+func replicaStatusOf(r *upstream.ReplicaStats) *replicaStatus {
+	if r == nil {
+		return nil
+	}
+	return &replicaStatus{Addr: r.Addr, InUse: r.InUse, Cause: r.Cause, Faulty: !r.InUse && r.Fault != "", LagSeconds: r.Lag.Seconds()}
+}
+
+func faultyReplica(st *status) string {
+	if st.Replica == nil || !st.Replica.Faulty {
+		return ""
+	}
+	return unusedReplica(st)
+}
+
+func unusedReplica(st *status) string {
+	if st.Replica == nil || st.Replica.InUse {
+		return ""
+	}
+	return fmt.Sprintf("the replica at %s is passed over (%s), so reads go to the master", st.Replica.Addr, st.Replica.Cause)
 }

@@ -31,6 +31,8 @@ type status struct {
 	Loaders   []loaderStatus   `json:"loaders"`
 	Computed  []computedStatus `json:"computed"`
 	Regions   []regionStatus   `json:"regions"`
+	// Replica is nil unless upstream.replica is set.
+	Replica *replicaStatus `json:"replica,omitzero"`
 	// OpenKeys counts the computed keys with an unanswered nil, in the whole cluster.
 	OpenKeys int            `json:"open_keys"`
 	Members  []memberStatus `json:"members"`
@@ -277,7 +279,7 @@ func (p span) status() *status {
 			Evictions: p.rate(p.from.l1.Evictions, now.l1.Evictions),
 		},
 		MissingMembers: max(0, now.budgetMembers-len(now.members)), OutOfStep: !now.inStep, CutOff: now.cutOff,
-		OpenKeys: now.OpenLeases,
+		OpenKeys: now.OpenLeases, Replica: replicaStatusOf(now.replica),
 	}
 	for _, r := range now.refusedLogins {
 		st.RefusedLogins = append(st.RefusedLogins, refusedLogin{r.Addr, r.Sentinel})

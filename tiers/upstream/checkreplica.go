@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"tiercache/internal/check"
 	"tiercache/loader"
@@ -20,6 +21,36 @@ func (c *checker) tryInfo() (said replication, ok bool) {
 	c.result("gives its replication offset, which upstream.replica needs", err,
 		remedyFor(reply, "INFO", fmt.Sprintf("Run: ACL SETUSER %s +info", cmp.Or(c.redis.Login().User, "default"))))
 	return said, err == nil
+}
+
+// awaitPosition gives the replica the timeout to show a position that the master has had.
+func (c *checker) awaitPosition(said replication, at Position, timeout time.Duration) error {
+	for deadline, last := time.Now().Add(timeout), false; !said.Includes(at); {
+		if last {
+			return errors.New(faultLate)
+		}
+		time.Sleep(markedPause)
+		last = time.Now().After(deadline)
+		reply, err := c.do("INFO", "replication")
+		if err != nil {
+			return err
+		}
+		said = parseReplication(reply)
+	}
+	return nil
+}
+
+// tryStaleData says nothing of a server that keeps its settings to itself, since a node needs no CONFIG.
+func (c *checker) tryStaleData() {
+	const setting = "replica-serve-stale-data"
+	reply, err := c.do("CONFIG", "GET", setting)
+	if err != nil || reply.Field(setting) == nil {
+		return
+	}
+	if reply.Field(setting).String() == "no" {
+		err = errors.New(setting + " is no, so reads will fail while the master is out of reach")
+	}
+	c.result("answers without its master", err, "Run there: CONFIG SET "+setting+" yes. The node itself judges whether the replica is recent enough.")
 }
 
 // checkReplica reaches the replica as a node would, and compares it with the master, unless that is unknown.
@@ -43,7 +74,12 @@ func (r *Redis) checkReplica(ctx context.Context, master replication, patterns [
 			fault = errors.New(cause)
 		}
 		c.result("follows the master", fault, "Name a replica of the upstream's master in upstream.replica, or wait until it has synchronized. Until then the master is read.")
+		if fault == nil {
+			c.result("keeps up with the master", c.awaitPosition(said, master.Position, r.cfg.Timeout),
+				"Look at its link to the master, or raise upstream.timeout above its lag. Until then the master is read.")
+		}
 	}
+	c.tryStaleData()
 	if r.cfg.Tracking {
 		_, err := c.do(trackingOn(ourPrefix + "check")...)
 		c.result("allows CLIENT TRACKING", err, "Grant +client|tracking there too: a replica does not get its master's users.")

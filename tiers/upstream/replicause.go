@@ -25,8 +25,9 @@ type use struct {
 }
 
 const (
-	faultDown = "it is down"
-	faultLate = "it is more than upstream.timeout behind"
+	faultDown  = "it is down"
+	faultLogin = "it refuses the node's login"
+	faultLate  = "it is more than upstream.timeout behind"
 )
 
 // judge needs the lock.
@@ -60,6 +61,8 @@ func (rp *replica) judge(now local.Time) {
 
 func (rp *replica) findFault() (fault string, known bool) {
 	switch {
+	case rp.server.down() && rp.server.redis.refusals.stands(rp.server.addr):
+		return faultLogin, true
 	case rp.server.down():
 		return faultDown, true
 	case rp.ofMaster.asked == 0 || rp.ofReplica.asked == 0:
@@ -130,6 +133,8 @@ type ReplicaStats struct {
 	InUse, Serving bool
 	// Cause is why it is not in use.
 	Cause string
+	// Fault is what is wrong with it now. One that has none may still be on trial.
+	Fault string
 	// Lag is for how long it has lacked a write. Without the master, it is the time since it was last known to lack none.
 	Lag time.Duration
 	// Marked counts the markers, which keys may share. AllMarked says that every key counts as marked.
@@ -148,7 +153,7 @@ func (r *Redis) ReplicaStats() *ReplicaStats {
 	link := r.AnyMaster().Link(0)
 	stats := &ReplicaStats{Addr: rp.server.addr, Serving: link.ReplicaServes(nil), Reads: rp.reads.Load()}
 	rp.mu.Lock()
-	stats.InUse, stats.PassedOver = rp.inUse, rp.passedOver
+	stats.InUse, stats.PassedOver, stats.Fault = rp.inUse, rp.passedOver, rp.fault
 	switch {
 	case rp.inUse:
 	case rp.fault == "" && rp.passedOverFor != "":
