@@ -166,7 +166,7 @@ func (a *adopter) nextAdoptions() (batch []*adoption) {
 	defer a.adoptMu.Unlock()
 	for w, holder := range a.toAdopt {
 		delete(a.toAdopt, w)
-		if batch = append(batch, &adoption{wish: w, holder: holder}); len(batch) == adoptedAtOnce {
+		if batch = append(batch, &adoption{wish: w, holder: holder, spare: true}); len(batch) == adoptedAtOnce {
 			break
 		}
 	}
@@ -180,6 +180,7 @@ func (a *adopter) nextAdoptions() (batch []*adoption) {
 type adoption struct {
 	wish
 	holder string
+	spare  bool // its holder stays, so it must evict nothing
 	kept   bool
 
 	guard   *guard
@@ -272,7 +273,7 @@ func (t *Tiers) keepLent(a *adoption, l *lent, began local.Time) bool {
 		notes, facts.Expires = replies, min(facts.Expires, own.Expires)
 		facts.Marks |= own.Marks & local.FieldsExpire
 	}
-	if !t.L1.Fits(a.key, len(body)+len(notes)) {
+	if size := len(body) + len(notes); !t.L1.Fits(a.key, size) || a.spare && t.L1.Room(roomToSpare) < local.Weight(a.key, size) {
 		return false
 	}
 	t.L1.Backdate(facts.Source, l.heardUntil)

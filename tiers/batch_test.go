@@ -54,6 +54,7 @@ func TestABatchIsOneRequestToItsOwnerAndItsSlowKeyHoldsUpNoOther(t *testing.T) {
 	client.Begin()
 	for i := range reads {
 		reads[i].Key, reads[i].Want, reads[i].Whole = local.KeyOf(0, fmt.Sprint("product:", i+1)), value.WantString, true
+		reads[i].sought = true // or they would come back from borrowing in two runs
 		client.Read(&reads[i], nobody{})
 	}
 	client.End()

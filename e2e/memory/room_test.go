@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"tiercache/internal/testbed"
 )
 
 // newFullRig leaves each key of the working set with one of three nodes, whose L1 it fills to about the given percentage, and kills Redis.
@@ -32,5 +34,16 @@ func TestHandOverEvictsNothingAndSaysWhatItLeft(t *testing.T) {
 	want := fmt.Sprintf(`left=%d cause="no other node has room"`, *keyCount-held)
 	if held == *keyCount || r.sum("l1_evictions") > 0 || !strings.Contains(leaver.Log(), want) {
 		t.Errorf("the others hold %d keys and have evicted %d, and the log should have %s:\n%s", held, r.sum("l1_evictions"), want, leaver.Log())
+	}
+}
+
+func TestBorrowingEvictsNothing(t *testing.T) {
+	r := newFullRig(t, 80)
+	testbed.Eventually(t, "a borrowed copy is kept", func() bool {
+		r.read(r.nodes[0], 0, 1)
+		return r.sum("copies_adopted") > 0
+	})
+	if r.read(r.nodes[0], 0, 1); r.sum("l1_evictions") > 0 {
+		t.Errorf("%d copies were evicted", r.sum("l1_evictions"))
 	}
 }
