@@ -289,24 +289,26 @@ func TestScriptThatOutlivesTheReplicaLeavesNoOldCopy(t *testing.T) {
 
 // The replication ends first, so the script's position is known and never shown.
 func TestScriptUnderWayAtACutCostsNoReads(t *testing.T) {
-	s := newScene(t, 2*time.Second)
-	s.Redis.Do("MSET", "k:hot", "kept", "k:cold", "kept")
-	s.start(2)
-	s.keepCopies("k:hot", "kept")
-	s.pause()
-	node := s.Nodes[0]
-	conn, began := node.Dial(), time.Now()
-	conn.Send("EVAL", "return redis.call('INCR', KEYS[1])", "1", "k:rate")
-	shop.Await(t, s.Redis, "1", "GET", "k:rate")
-	testbed.Eventually(t, "the node has seen the lag", func() bool { return node.Info()["tiercache_replica_lag_ms"] != "0" })
-	if s.cutOff(); time.Since(began) >= time.Second {
-		t.Skip("the machine was too slow: the master may rightly have taken the replica's place")
-	}
-	if reply, err := conn.TryReceive(patient); err == nil {
-		t.Errorf("the script was answered %q", reply)
-	}
-	s.everywhere("kept", "GET", "k:hot")
-	s.everywhere("kept", "GET", "k:cold")
+	inTime(t, 2*time.Second, func(s *scene) bool {
+		s.Redis.Do("MSET", "k:hot", "kept", "k:cold", "kept")
+		s.start(2)
+		s.keepCopies("k:hot", "kept")
+		s.pause()
+		node := s.Nodes[0]
+		conn, began := node.Dial(), time.Now()
+		conn.Send("EVAL", "return redis.call('INCR', KEYS[1])", "1", "k:rate")
+		shop.Await(t, s.Redis, "1", "GET", "k:rate")
+		testbed.Eventually(t, "the node has seen the lag", func() bool { return node.Info()["tiercache_replica_lag_ms"] != "0" })
+		if s.cutOff(); time.Since(began) >= time.Second {
+			return false // the master may rightly have taken the replica's place
+		}
+		if reply, err := conn.TryReceive(patient); err == nil {
+			t.Errorf("the script was answered %q", reply)
+		}
+		s.everywhere("kept", "GET", "k:hot")
+		s.everywhere("kept", "GET", "k:cold")
+		return true
+	})
 }
 
 func TestRefusedFlushCostsNoReads(t *testing.T) {

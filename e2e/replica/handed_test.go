@@ -103,21 +103,23 @@ func TestPoppedJobIsDeliveredWithoutTheMaster(t *testing.T) {
 }
 
 func TestNodeThatStopsDeliversTheJobThatWaitsForTheReplica(t *testing.T) {
-	s := newScene(t, 2*time.Second)
-	s.start(1)
-	worker := s.blockedWorker()
-	s.pause()
-	s.far.Hold(testbed.ToServer) // the node's hang-up too, at which the proxy would drop the reply
-	reply := s.far.HoldOn(testbed.ToClient, "the-job")
-	s.Redis.Do("RPUSH", "q:list", "the-job")
-	reply.Wait()
-	began := time.Now()
-	s.Nodes[0].Signal(syscall.SIGTERM)
-	s.Nodes[0].WaitLog("stopping")
-	if reply.Release(); time.Since(began) >= time.Second {
-		t.Skip("the machine was too slow: the node may rightly have given up on the master's reply")
-	}
-	wantJob(t, worker)
+	inTime(t, 2*time.Second, func(s *scene) bool {
+		s.start(1)
+		worker := s.blockedWorker()
+		s.pause()
+		s.far.Hold(testbed.ToServer) // the node's hang-up too, at which the proxy would drop the reply
+		reply := s.far.HoldOn(testbed.ToClient, "the-job")
+		s.Redis.Do("RPUSH", "q:list", "the-job")
+		reply.Wait()
+		began := time.Now()
+		s.Nodes[0].Signal(syscall.SIGTERM)
+		s.Nodes[0].WaitLog("stopping")
+		if reply.Release(); time.Since(began) >= time.Second {
+			return false // the node may rightly have given up on the master's reply
+		}
+		wantJob(t, worker)
+		return true
+	})
 }
 
 func (s *scene) blockedWorker() *testbed.Conn {

@@ -28,6 +28,23 @@ const patient = 30 * time.Second
 func newScene(t *testing.T, timeout time.Duration) *scene {
 	t.Helper()
 	t.Parallel()
+	return setScene(t, timeout)
+}
+
+// inTime plays a scene whose steps must fit within a timer of the node's, and plays it again if the machine stalled.
+func inTime(t *testing.T, timeout time.Duration, play func(*scene) (fitted bool)) {
+	t.Helper()
+	t.Parallel()
+	for range 5 {
+		if play(setScene(t, timeout)) {
+			return
+		}
+	}
+	t.Fatal("the steps never fitted within the node's timer")
+}
+
+func setScene(t *testing.T, timeout time.Duration) *scene {
+	t.Helper()
 	s := &scene{Shop: shop.New(t, testbed.Postgres(t)), t: t}
 	s.stream, s.far = testbed.StartProxy(t, s.Redis.Addr), testbed.StartProxy(t, s.Redis.Addr)
 	s.replica = testbed.StartRedis(t)
