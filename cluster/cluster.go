@@ -58,6 +58,12 @@ const (
 	Replica
 	// Regions tells of the deletes that other regions have yet to take.
 	Regions
+	// Inspection is asked what a node holds of some keys.
+	Inspection
+	// Traffic is asked for the patterns that a node has seen.
+	Traffic
+	// Status is asked how a node is doing, for the dashboard.
+	Status
 )
 
 // Service is what one package does with its peers' messages. Each field may be
