@@ -241,6 +241,8 @@ type Loader struct {
 	Watch    []Watch           `yaml:"watch"`
 	// Debounce is the least time between two of Watch's deletes of one key.
 	Debounce time.Duration `yaml:"debounce"`
+	// AuditRate is the cached keys a second, over the cluster, that are compared with SQL and repaired. Each costs a query.
+	AuditRate int `yaml:"audit_rate"`
 
 	Name string `yaml:"-"`
 }

@@ -58,6 +58,7 @@ loaders:
     negative_ttl: 30s               # how long "no such row" is remembered
     stale_if_error: 1h              # 0 for stock and money
     # settle: 2s                    # deletes are repeated this much later, for a SQL replica that lags
+    # audit_rate: 10                # cached keys a second that are compared with SQL, and deleted if they differ
     ## Many misses in one statement.
     # batch: {query: "SELECT id, name, price FROM products WHERE id IN (:id)", by: id}
     ## Keeps ids that have no row away from the database.

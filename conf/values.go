@@ -31,9 +31,10 @@ type Jitter struct {
 
 // Shorten takes a random part of the jitter off ttl, and leaves at least a millisecond.
 func (j Jitter) Shorten(ttl time.Duration) time.Duration {
-	most := min(j.Span+time.Duration(j.Fraction*float64(ttl)), ttl-time.Millisecond)
-	if most <= 0 {
-		return ttl
-	}
-	return ttl - rand.N(most+1)
+	return ttl - rand.N(ttl-j.Shortest(ttl)+1)
+}
+
+// Shortest is the least that Shorten returns.
+func (j Jitter) Shortest(ttl time.Duration) time.Duration {
+	return ttl - max(min(j.Span+time.Duration(j.Fraction*float64(ttl)), ttl-time.Millisecond), 0)
 }

@@ -68,8 +68,15 @@ type Receiver interface {
 // Start runs the loader's query for key. The result comes within twice the
 // database's timeout, and its statement always starts after the call: it never
 // shares one that is already running.
-func (l *Loader) Start(key string, p Priority, to Receiver) {
-	r := &request{backlog: &l.backlog, priority: min(p, Background), spare: p == Spare, to: to}
+func (l *Loader) Start(key string, p Priority, to Receiver) { l.start(key, p, &request{to: to}) }
+
+// Consult is Start for a row that will not be cached. Unless it fails it counts as no load, or an audit would look like misses.
+func (l *Loader) Consult(key string, p Priority, to Receiver) {
+	l.start(key, p, &request{to: to, uncounted: true})
+}
+
+func (l *Loader) start(key string, p Priority, r *request) {
+	r.backlog, r.priority, r.spare = &l.backlog, min(p, Background), p == Spare
 	r.args = append(r.firstArg[:0], make([]arg, len(l.pattern.params))...)
 	if why, _ := l.pattern.split(key, r.args); why != matches {
 		r.answer(Row{}, errNotOurKey)

@@ -9,11 +9,12 @@ import (
 // A request is one caller's wait for a slot and then for its answer. It has no
 // goroutine: whoever ends the wait hands the answer on.
 type request struct {
-	backlog  *backlog
-	priority Priority
-	spare    bool // see Spare
-	args     []arg
-	firstArg [1]arg
+	backlog   *backlog
+	priority  Priority
+	spare     bool // see Spare
+	uncounted bool // see Consult
+	args      []arg
+	firstArg  [1]arg
 	// errand, unless nil, runs in place of the loader's query, with the contract of [conn.run].
 	errand func(ctx context.Context, c conn, k *call) (lost error)
 	to     Receiver
@@ -41,7 +42,7 @@ func (r *request) answer(row Row, err error) {
 	if r.answered.Swap(true) {
 		return
 	}
-	if r.errand == nil {
+	if r.errand == nil && (err != nil || !r.uncounted) {
 		row, err = r.backlog.loader.record(row, err)
 	}
 	r.to.Loaded(row, err)

@@ -135,7 +135,7 @@ func rows() []command {
 		{name: "bf.info", arity: -2, keys: oneKey, flags: readOnly, script: describeFilter, amend: shapeFilterInfo, rights: readsFilter},
 
 		// Transactions and pub/sub.
-		{name: "multi", arity: 1, answer: multi, flags: control, differs: "The node queues the commands, and Redis first sees them at `EXEC`. So an error that Redis would give while queueing shows only then: as itself if it is about Redis's state (`OOM`, `READONLY`, `LOADING`, `BUSY`), and otherwise as `EXECABORT`. `HELLO`, `AUTH`, the subscribe commands, `CLIENT KILL`, `UNBLOCK`, `TRACKING` and `CACHING`, and `TIERCACHE EXPLAIN` and `PURGE` cannot be queued."},
+		{name: "multi", arity: 1, answer: multi, flags: control, differs: "The node queues the commands, and Redis first sees them at `EXEC`. So an error that Redis would give while queueing shows only then: as itself if it is about Redis's state (`OOM`, `READONLY`, `LOADING`, `BUSY`), and otherwise as `EXECABORT`. `HELLO`, `AUTH`, the subscribe commands, `CLIENT KILL`, `UNBLOCK`, `TRACKING` and `CACHING`, and `TIERCACHE EXPLAIN`, `VERIFY` and `PURGE` cannot be queued."},
 		{name: "exec", arity: 1, run: exec, flags: control, differs: "A transaction of nothing but the reads that copies answer is answered from copies if it names one key, or only loader keys, or if Redis is down. On Redis Cluster the keys of any other must share a slot. Loader keys are loaded before the transaction runs, so one that it deletes and then reads is nil."},
 		{name: "discard", arity: 1, run: discard, flags: control},
 		{name: "watch", arity: -2, keys: allKeys, remote: watchKeys, flags: control | readOnly, differs: "It loads its loader keys first."},
@@ -171,6 +171,7 @@ func rows() []command {
 		{name: "client|help", arity: 2, flags: nodeRunsInMulti, answer: clientHelp},
 		{name: "tiercache", arity: -2},
 		{name: "tiercache|explain", arity: 3, answer: explain, flags: waits, rights: ownRights("keyspace read slow", acl.Read)},
+		{name: "tiercache|verify", arity: 3, answer: verify, flags: waits, rights: ownRights("keyspace read slow", acl.Read)},
 		{name: "tiercache|hotkeys", arity: 2, flags: nodeRunsInMulti, answer: hotKeys, rights: ownRights("admin slow dangerous", 0)},
 		{name: "tiercache|purge", arity: 3, answer: purge, flags: waits | purges, rights: ownRights("keyspace write slow dangerous", acl.Write)},
 		{name: "tiercache|region", arity: -3, run: fromRegion, rights: regionRights},

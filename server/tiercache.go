@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"math"
 	"slices"
 
@@ -16,6 +17,14 @@ const hotKeysShown = 20
 
 func explain(s *session, r *request) []byte {
 	return s.proto.AppendText(nil, s.tiers.Explain(local.KeyOf(s.db, r.args[2])))
+}
+
+func verify(s *session, r *request) []byte {
+	verification, err := s.tiers.Verify(context.Background(), local.KeyOf(s.db, r.args[2]))
+	if err != nil {
+		return resp.Error(err.Error())
+	}
+	return s.proto.AppendText(nil, verification.String())
 }
 
 // hotKeys lists the most read keys, each as its name, its database and its reads a second.
@@ -34,6 +43,7 @@ func purge(s *session, r *request) []byte { return s.tiers.Purge(string(r.args[2
 func tiercacheHelp(*session, *request) []byte {
 	return resp.AppendCommand(nil,
 		"TIERCACHE EXPLAIN <key>: the key's loader, SQL and owner, and its copy in each tier.",
+		"TIERCACHE VERIFY <key>: whether each node's copy of a loader key, and Redis's value, are the same as in SQL.",
 		"TIERCACHE HOTKEYS: the most read keys, each with its database and its reads a second.",
 		"TIERCACHE PURGE <glob>: removes the matching loader and computed keys from every tier of every node.",
 		"TIERCACHE REGION <sender> ...: another region's deletes and purges, which its nodes send.")

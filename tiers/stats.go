@@ -1,6 +1,7 @@
 package tiers
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -136,6 +137,8 @@ type Stats struct {
 	OpenLeases int
 	// Copies counts what has passed between this node and its peers.
 	Copies [CopyEvents]uint64
+	// Audits has each loader with an audit_rate, by name.
+	Audits map[string]Audit
 	// Links is empty with no upstream.
 	Links []upstream.LinkState
 }
@@ -183,6 +186,9 @@ func (t *Tiers) Stats() Stats {
 	for event := range stats.Copies {
 		stats.Copies[event] = t.counts.copies[event].Load()
 	}
+	t.audits.mu.Lock()
+	stats.Audits = maps.Clone(t.audits.counts)
+	t.audits.mu.Unlock()
 	stats.Links = t.Redis.Links()
 	return stats
 }

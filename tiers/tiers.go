@@ -84,11 +84,15 @@ type Tiers struct {
 	groups         groups
 	hotKeys        hotKeys
 	copies         sharedCopies
+	audits         audits
 	unpin          func() // see pinPrefixes
 
 	ctx        context.Context
 	cancel     context.CancelFunc
 	background sync.WaitGroup
+
+	comparing     context.Context // ends at StopComparing
+	stopComparing context.CancelFunc
 }
 
 // Observer hears of changes, for clients that keep caches of their own. Its methods never block.
@@ -112,6 +116,7 @@ func New(cfg *conf.Config, set *loader.Set, parts Parts, log *slog.Logger) (t *T
 	}
 	t.Redis.Configure(cfg)
 	t.ctx, t.cancel = context.WithCancel(context.Background())
+	t.comparing, t.stopComparing = context.WithCancel(t.ctx)
 	t.rules.Store(newRules(cfg, set, nil))
 	t.owner = t.ownerByHash
 	t.verified, t.hotKeys.wanted = newVerified(), make(chan struct{}, 1)
@@ -133,6 +138,7 @@ func New(cfg *conf.Config, set *loader.Set, parts Parts, log *slog.Logger) (t *T
 	t.Peers.Register(cluster.Groups, cluster.Service{OnRequest: t.serveGroups})
 	t.Peers.Register(cluster.Copies, t.copiesService())
 	t.Peers.Register(cluster.Purge, cluster.Service{OnRequest: scanner.serve})
+	t.Peers.Register(cluster.Inspection, cluster.Service{OnRequest: t.serveInspection})
 	return t, nil
 }
 

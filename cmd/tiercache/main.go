@@ -23,6 +23,8 @@ const usage = `Usage:
         Runs a node. The flags override the file, and suffice without one.
   tiercache check --config FILE [KEY...]
         Tries everything that the file needs, and prints what each KEY would load.
+  tiercache verify --config FILE [GLOB] [--repair]
+        Compares the loader keys in Redis with SQL, and exits 1 if any differs. --repair deletes those.
   tiercache demo [--traffic] [--listen ADDR] [--upstream URL] [--admin ADDR]
         Runs a node on a generated SQLite shop.
   tiercache version
@@ -49,14 +51,15 @@ type options struct {
 	config    string
 	overrides conf.Overrides
 	traffic   bool
-	keys      []string
+	repair    bool
+	keys      []string // or verify's glob
 }
 
 func run(ctx context.Context, args []string) error {
 	if len(args) == 0 {
 		return badUsage("a command is needed")
 	}
-	commands := map[string]func(context.Context, options) error{"serve": serve, "check": checkConfig, "demo": runDemo}
+	commands := map[string]func(context.Context, options) error{"serve": serve, "check": checkConfig, "verify": verifyKeys, "demo": runDemo}
 	switch name := args[0]; {
 	case name == "version" || name == "--version":
 		fmt.Println("tiercache", buildVersion())
@@ -85,14 +88,24 @@ func parseFlags(command string, args []string) (o options, err error) {
 	} else {
 		flags.StringVar(&o.config, "config", "", "")
 	}
-	switch err := flags.Parse(args); {
+	if command == "verify" {
+		flags.BoolVar(&o.repair, "repair", false, "")
+	}
+	err = flags.Parse(args)
+	if err == nil && command == "verify" && flags.NArg() > 0 { // flags may follow its glob
+		o.keys = []string{flags.Arg(0)}
+		err = flags.Parse(flags.Args()[1:])
+	}
+	switch {
 	case errors.Is(err, flag.ErrHelp):
 		return o, err
 	case err != nil:
 		return o, errUsage
 	}
-	if o.keys = flags.Args(); len(o.keys) > 0 && command != "check" {
-		return o, badUsage(fmt.Sprintf("unexpected argument %q", o.keys[0]))
+	if command == "check" {
+		o.keys = flags.Args()
+	} else if flags.NArg() > 0 {
+		return o, badUsage(fmt.Sprintf("unexpected argument %q", flags.Arg(0)))
 	}
 	return o, nil
 }

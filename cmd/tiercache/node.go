@@ -81,6 +81,7 @@ func (n *node) follow(set *loader.Set) {
 	n.watcher.SetLoaders(set)
 	n.filters.SetLoaders(set)
 	n.warmer.SetLoaders(set)
+	n.tiers.StartAudits()
 }
 
 // reload applies a new configuration, or returns why not and changes nothing.
@@ -109,6 +110,7 @@ func (n *node) reloadLoaders(cfg *conf.Config) error {
 func (n *node) stopServing() {
 	ctx, cancel := context.WithTimeout(context.Background(), shutdownDeadline)
 	defer cancel()
+	context.AfterFunc(ctx, n.tiers.StopComparing)
 	n.server.Shutdown(ctx)
 }
 

@@ -39,7 +39,7 @@ func (r *Redis) scan(ctx context.Context, db int, glob string, page func(*Link, 
 	for _, m := range masters {
 		link := m.Link(db)
 		if link.Down() {
-			return errors.New("it is down")
+			return errMasterDown
 		}
 		for _, glob := range []string{ourPrefix + fenceWord + "[:{]*", glob} {
 			if err := link.scan(ctx, glob, page); err != nil {
@@ -48,7 +48,7 @@ func (r *Redis) scan(ctx context.Context, db int, glob string, page func(*Link, 
 		}
 	}
 	if r.Generation() != routes.generation {
-		return errors.New("keys moved between masters during the scan")
+		return errKeysMoved
 	}
 	return nil
 }
