@@ -100,6 +100,7 @@ func prepareTransaction(s *session, t *transaction) *forwarded {
 		changes := q.changes(s, q.db, f.Writes)
 		f.Writes, f.ReadOnly = changes.Writes, f.ReadOnly && q.spec.ReadOnly
 		f.Flush, f.Undeclared = f.Flush || changes.Flush, f.Undeclared || changes.Undeclared
+		f.reads = q.appendReads(f.reads, q.db, i)
 		f.As = cmp.Or(f.As, loginFor(s, &q.request))
 		f.logged = f.logged || q.writes()
 		f.spoils = f.spoils || q.spec.Name == "select"

@@ -106,6 +106,8 @@ type forwarded struct {
 	tiers.Command
 	s          *session
 	firstWrite [1]local.Key
+	reads      []forwardedRead
+	firstRead  [1]forwardedRead
 	spoils     bool // it leaves state on its connection
 	last       bool // nothing more runs until it is answered
 	// logged says that a later WAIT speaks for it. Then epoch is the master's as it was sent.
@@ -122,6 +124,7 @@ func newForwarded(s *session, r *request) *forwarded {
 	f := forwardedPool.Get().(*forwarded)
 	f.s, f.amend, f.Whole, f.logged = s, r.amend, r.amend != nil, r.writes()
 	f.DB, f.Proto, f.Kind, f.As = s.db, s.proto, r.kind(), loginFor(s, r)
+	f.reads = r.appendReads(f.firstRead[:0], s.db, -1)
 	if f.Nearby = nearbyKeys(s, r); len(r.keys) == 0 {
 		f.goTo(s.tiers.Redis.Anywhere())
 	} else {
@@ -177,7 +180,7 @@ func (f *forwarded) Render() {
 	if f.amend != nil {
 		reply = f.amend(s, reply)
 	}
-	if reply.Code() == "READONLY" {
+	if f.countReads(reply); reply.Code() == "READONLY" {
 		s.tiers.Redis.SeekMaster(f.Sent())
 	}
 	switch {
@@ -187,7 +190,7 @@ func (f *forwarded) Render() {
 	default:
 		s.out.Send(reply)
 	}
-	if f.Rest != nil && !s.out.Stream(f.Rest) {
+	if !sendRest(s, f.soleRead(), reply, f.Rest) {
 		f.spoils = true
 	}
 	f.finish()

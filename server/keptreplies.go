@@ -89,7 +89,7 @@ func (redisBackend) readForReply(s *session, r *request, q value.Question) outco
 	if q = f.Asked.Question; mayBorrow(s, r.args[1], s.tiers.L1.Hash(key)) {
 		q = slices.Clone(asked.Question)
 	} else if q == nil || s.tiers.StandIn(key, q) == nil {
-		return sendMiss(f)
+		return send(f, false)
 	}
 	if err := do(s, &f.Command); err != nil {
 		return unsent(s, err)

@@ -100,7 +100,7 @@ func loadThenForward(s *session, r *request, positions []int) outcome {
 		return s.reply(refusal)
 	}
 	f := prepare(s, r, adjustTTL(s, s.db, r))
-	if isGetEx { // it is a read first, so it outlives Redis, and a key that expires just now
+	if f.countedAlready(); isGetEx { // it is a read first, so it outlives Redis, and a key that expires just now
 		f.amend = func(_ *session, reply resp.Value) resp.Value {
 			if (f.Failed || reply.IsNull()) && answers[0].Kind == value.String {
 				return answers[0].Body

@@ -60,6 +60,7 @@ func (g *gathered) Render() {
 		if replies[i] = part.Reply; part.amend != nil {
 			replies[i] = part.amend(s, part.Reply)
 		}
+		part.countReads(part.Reply)
 		defer part.finish()
 	}
 	switch failed := slices.IndexFunc(replies, resp.Value.IsError); {

@@ -142,9 +142,6 @@ func (p *pendingRead) Render() {
 	s := p.s
 	defer p.finish()
 	if f := p.beside; f != nil && !p.copyStandsIn() {
-		if a := &p.started[0].Answer; a.Withheld == 0 {
-			s.cache.Count(a)
-		}
 		f.Render()
 		return
 	} else if f != nil {
@@ -257,17 +254,17 @@ func (p *pendingRead) stream(a *tiers.Answer, key local.Key, account *quota.Acco
 	result, release, err := s.cache.Stream(key, s.proto, account)
 	if err != nil {
 		s.out.Close()
-		*a = tiers.Answer{Err: errTooManyClients, Origin: tiers.FromError}
+		*a = tiers.Answer{Key: key, Err: errTooManyClients, Origin: tiers.FromError}
 		return false
 	}
 	if result.Reply.IsError() {
 		release(false)
-		*a = tiers.Answer{Err: result.Reply, Origin: tiers.FromError}
+		*a = tiers.Answer{Key: key, Err: result.Reply, Origin: tiers.FromError}
 		return false
 	}
-	s.cache.Count(&tiers.Answer{Origin: tiers.FromRedis})
+	s.cache.CountForwarded(key, value.WantString, result.Reply, false)
 	s.out.Send(result.Reply)
-	release(result.Rest != nil && !s.out.Stream(result.Rest))
+	release(!sendRest(s, key, result.Reply, result.Rest))
 	return true
 }
 

@@ -113,20 +113,7 @@ func (redisBackend) readPlain(s *session, r *request) outcome {
 		}
 		return startRead(s, r, r.read, f)
 	}
-	if mayCopy {
-		return sendMiss(f)
-	}
 	return send(f, false)
-}
-
-// sendMiss forwards a read that a copy could have answered, and counts it as Redis's answer.
-func sendMiss(f *forwarded) outcome {
-	s := f.s
-	result := send(f, false)
-	if result == done {
-		s.cache.Count(&tiers.Answer{Origin: tiers.FromRedis})
-	}
-	return result
 }
 
 // startRead has the command's one key take the read path. beside, unless nil, is the command as it has gone to Redis.

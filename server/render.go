@@ -144,6 +144,7 @@ func typeOf(s *session, r *request) outcome {
 	if s.watch != nil || !answerFromCopy(s, answer, r.args[1], value.WantSmallHash) || answer.Kind.TypeName() == "" {
 		return s.srv.backend.run(s, r)
 	}
+	s.cache.Count(answer)
 	return s.reply(redcon.AppendString(nil, answer.Kind.TypeName()))
 }
 

@@ -44,6 +44,9 @@ const (
 
 // Answer is what a read found.
 type Answer struct {
+	// Key and Want are the read's. Key may alias a copy.
+	Key  local.Key
+	Want value.Want
 	// Body is encoded as a copy's is. For an absent key it is the loader's
 	// replacement for nil, and beside Err it is the fallback, if there is one.
 	Body []byte
@@ -66,7 +69,7 @@ type Answer struct {
 
 func answerOf(e *local.Entry, fresh bool) Answer {
 	return Answer{
-		Body: e.Body(), Expires: e.Expires, Kind: e.Kind, FieldsExpire: e.Is(local.FieldsExpire),
+		Key: e.Key(), Body: e.Body(), Expires: e.Expires, Kind: e.Kind, FieldsExpire: e.Is(local.FieldsExpire),
 		InRedis: fresh, Origin: originOf(e, fresh), loader: e.Loader,
 	}
 }

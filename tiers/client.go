@@ -22,10 +22,14 @@ func (Unawaited) Notify() {}
 type Client struct {
 	local.Reader
 	route.Router
+	// OnNil is told of each plain key whose value is read as nil. It never blocks, and key may alias a copy.
+	OnNil func(key local.Key)
+
 	t         *Tiers
 	account   *quota.Account
 	caller    *caller
 	tally     tally
+	nils      nilBudget
 	begun     bool
 	replyHits uint32
 	conns     connections
@@ -40,6 +44,7 @@ type Permit func(borrow func()) bool
 // NewClient must be paired with Close. host is the client's address without its port, and account pays for what is under way.
 func (t *Tiers) NewClient(host string, account *quota.Account, permit Permit) *Client {
 	c := &Client{Reader: t.L1.NewReader(), Router: route.New(connections{permit}), conns: connections{permit}, t: t, account: account, caller: t.callers.join(host)}
+	c.OnNil = func(local.Key) {}
 	t.counts.register(&c.tally)
 	return c
 }
@@ -84,6 +89,15 @@ func (c *Client) Get(db int, name []byte, hash uint64) (body []byte, ok bool) {
 		return nil, false
 	}
 	c.tally.count(e.Loader, originOf(e, fresh))
+	outcome := local.Found
+	if e.Kind == value.Absent {
+		if outcome = local.Missing; e.Loader == 0 && c.nils.take(c.Now()) {
+			c.OnNil(e.Key())
+		}
+	}
+	if weight := c.Draw(); weight > 0 { // as sample, which is too large to be inlined
+		c.Sample(local.Sample{Key: e.Key(), Weight: weight, Outcome: outcome}, len(e.Body()))
+	}
 	return e.Body(), true
 }
 
@@ -94,11 +108,9 @@ func (c *Client) Quick(answer *Answer, db int, name []byte, hash uint64, want va
 		return false
 	}
 	*answer = answerOf(e, fresh)
+	answer.Want = want
 	return true
 }
-
-// Count records an answer that went to the client.
-func (c *Client) Count(a *Answer) { c.tally.count(a.loader, a.Origin) }
 
 // Read is one key's read. With WantTTL it loads nothing.
 type Read struct {
@@ -145,6 +157,7 @@ func (r *Read) finish(answer Answer, paid bool) {
 	}
 	done := r.done
 	r.Answer = answer
+	r.Answer.Key, r.Answer.Want = r.Key, r.Want
 	r.finished.Store(true)
 	done.Notify()
 }
@@ -163,7 +176,6 @@ func (c *Client) Read(r *Read, done Notifier) {
 	if r.Want == value.WantTTL {
 		c.t.awaitFills(r.Key)
 	}
-	c.Missed(r.Key)
 	c.t.track(r.Key)
 	c.t.read(r)
 }

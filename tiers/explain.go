@@ -111,9 +111,9 @@ func (t *Tiers) explainCopy(key local.Key, b *binding) string {
 	case e == nil && b == nil && t.destinations.has(key.Name()):
 		return "no copy: a blocking move has had this key as its destination"
 	case e == nil && b == nil && !t.Caches(key.Name()):
-		return "no copy: the l1 settings keep this key out of memory"
+		return "no copy: the l1 settings keep this key out of memory" + t.explainSize(key)
 	case e == nil:
-		return "no copy"
+		return "no copy" + t.explainSize(key)
 	}
 	state := "stale"
 	switch {
@@ -132,7 +132,18 @@ func (t *Tiers) explainCopy(key local.Key, b *binding) string {
 	if n := e.Replies().Len(); n > 0 {
 		content += fmt.Sprintf(" and %d kept replies", n)
 	}
-	return fmt.Sprintf("%s, %s, %d bytes, age %v, %s", state, content, len(e.Body())+len(e.Replies()), rounded(now.Sub(e.Born)), explainTTL(e.Expires, now))
+	return fmt.Sprintf("%s, %s%s, age %v, %s", state, content, t.explainSize(key), rounded(now.Sub(e.Born)), explainTTL(e.Expires, now))
+}
+
+// explainSize is empty if the node has seen none of the key's data.
+func (t *Tiers) explainSize(key local.Key) string {
+	switch size := t.L1.SizeOf(key); {
+	case !size.AtLeast:
+		return fmt.Sprintf(", %d bytes", size.Bytes)
+	case size.Bytes > 0:
+		return fmt.Sprintf(", at least %d bytes", size.Bytes)
+	}
+	return ""
 }
 
 func (t redisL2) explain(key local.Key, b *binding) string {

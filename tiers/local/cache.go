@@ -22,6 +22,7 @@ import (
 
 	"tiercache/conf"
 	"tiercache/internal/change"
+	"tiercache/internal/ring"
 	"tiercache/tiers/value"
 )
 
@@ -54,7 +55,8 @@ type Cache struct {
 
 	sweeper
 	lateness
-	hot          hotKeys
+	samples      sampler
+	passed       passedReplies
 	evictions    atomic.Uint64
 	evictedBytes atomic.Int64 // of values
 
@@ -84,7 +86,10 @@ func New(cfg conf.L1) *Cache {
 	c.front.Store(newTable(min(cells, firstCells)))
 	c.absent, c.values = c.newOtter(room/absentShare), c.newOtter(room-room/absentShare)
 	c.sources[0].cache, c.sources[0].retired = c, true
+	c.samples.waiting, c.samples.hot.present = ring.New[Sample](samplesWaiting), make(map[Key]*uint64)
+	c.passed.byKey = make(map[Key]passedReply)
 	c.stopped.Go(c.maintain)
+	c.stopped.Go(c.followSamples)
 	return c
 }
 
@@ -150,7 +155,6 @@ func (c *Cache) maintain() {
 			before := evicted
 			evicted = c.evictedBytes.Load()
 			c.watchEvictions(evicted > before)
-			c.hot.age()
 		}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -326,28 +325,6 @@ func TestOnlyACacheThatEvictsTurnsAwayAFirstRead(t *testing.T) {
 	})
 }
 
-func TestHottestAndBiggest(t *testing.T) {
-	f := newFixture(t, 16<<20)
-	f.reader.Begin()
-	for i := range 5000 {
-		f.put(fmt.Sprint(i), make([]byte, i%1000+i/4999*1000))
-		f.hit([]byte(fmt.Sprint(i)))
-		if i%4 == 0 {
-			f.hit([]byte("0"))
-		}
-	}
-	if hot := f.Hottest(1); hot[0].Key.Name() != "0" {
-		t.Errorf("the hottest key is %+v", hot)
-	}
-	var sizes []int
-	for _, big := range f.Biggest(6) {
-		sizes = append(sizes, big.Bytes)
-	}
-	if !slices.Equal(sizes, []int{1999, 999, 999, 999, 999, 998}) {
-		t.Errorf("the biggest sizes are %v", sizes)
-	}
-}
-
 // Run with -cpu 1,2 to see hits scale, and with -mutexprofile to see that they wait for no lock.
 func BenchmarkHit(b *testing.B) {
 	const keys, batch = 100_000, 16
@@ -378,6 +355,9 @@ func BenchmarkHit(b *testing.B) {
 				reader.Prefetch(hashes[:])
 			}
 			e, _ := reader.Hit(0, trace[at+i], hashes[i])
+			if weight := reader.Draw(); weight > 0 {
+				reader.Sample(Sample{Key: e.Key(), Weight: weight}, len(body))
+			}
 			out = append(out, e.Body()...)
 		}
 	})

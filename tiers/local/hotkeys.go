@@ -3,73 +3,78 @@ package local
 import (
 	"cmp"
 	"slices"
-	"strings"
-	"sync"
-	"sync/atomic"
+	"time"
 )
+
+// HotWindow is the time over which a hot key's reads are counted.
+const HotWindow = hotSeconds * time.Second
 
 const (
-	hotCandidates    = 512
-	samplesPerSecond = 1024 // the sample thins until no more than this many reads are counted
-	hotDecay         = 0.9  // what is left of a count after a second
-	longestHotKey    = 1024
+	hotSeconds    = 10
+	hotCandidates = 512 // the keys that are kept of a past second
+	// A second counts so many keys, and of those with long names so many bytes.
+	mostCounted   = 8192
+	longName      = 1 << 10
+	longNameBytes = 512 << 10
 )
 
-// hotKeys finds the most read keys with the Misra-Gries summary, over a sample of reads.
+// hotKeys counts the sampled reads by key, for each of the last seconds.
 type hotKeys struct {
-	mask atomic.Uint32 // one read in mask+1 is counted
-
-	_       [64]byte // every batch reads mask; keep the writes below off its cache line
-	mu      sync.Mutex
-	counts  map[Key]*float64
-	samples int
+	past      [hotSeconds][]keyReads // the oldest first
+	present   map[Key]*uint64
+	began     Time
+	longBytes int
 }
 
-func (h *hotKeys) count(key Key, mask uint32) {
-	if len(key) > longestHotKey || !h.mu.TryLock() { // a reader never waits for another
-		return
-	}
-	defer h.mu.Unlock()
-	if h.samples++; h.samples > samplesPerSecond {
-		h.mask.Store(h.mask.Load()<<1 | 1)
-		h.samples /= 2
-	}
-	weight := float64(mask) + 1
-	if count := h.counts[key]; count != nil {
-		*count += weight
-		return
-	}
-	if len(h.counts) >= hotCandidates {
-		h.shrink(func(count float64) float64 { return count - weight })
-		return
-	}
-	if h.counts == nil {
-		h.counts = make(map[Key]*float64)
-	}
-	first := weight
-	h.counts[Key(strings.Clone(string(key)))] = &first
+type keyReads struct {
+	key   Key
+	reads uint64
 }
 
-func (h *hotKeys) shrink(by func(float64) float64) {
-	for key, count := range h.counts {
-		if *count = by(*count); *count < 0.1 {
-			delete(h.counts, key)
+func (h *hotKeys) count(key Key, weight uint32) {
+	reads := h.present[key]
+	if reads == nil {
+		if len(h.present) == mostCounted || len(key) > longName && h.longBytes >= longNameBytes {
+			return
 		}
+		if len(key) > longName {
+			h.longBytes += len(key)
+		}
+		reads = new(uint64)
+		h.present[key.Clone()] = reads
 	}
+	*reads += uint64(weight)
 }
 
-// age runs once a second.
-func (h *hotKeys) age() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.samples < samplesPerSecond/8 {
-		h.mask.Store(h.mask.Load() >> 2)
+func (h *hotKeys) endSecond(now Time) {
+	keys := make([]keyReads, 0, len(h.present))
+	for key, reads := range h.present {
+		keys = append(keys, keyReads{key, *reads})
 	}
-	h.samples = 0
-	h.shrink(func(count float64) float64 { return count * hotDecay })
+	slices.SortFunc(keys, func(a, b keyReads) int { return cmp.Compare(b.reads, a.reads) })
+	copy(h.past[:], h.past[1:])
+	h.past[hotSeconds-1] = slices.Clone(keys[:min(len(keys), hotCandidates)])
+	clear(h.present)
+	h.began, h.longBytes = now, 0
 }
 
-// HotKey is a key and an estimate of its reads a second, over about the last ten.
+// rates has the present second take the place of as much of the oldest.
+func (h *hotKeys) rates(now Time) map[Key]float64 {
+	rates := make(map[Key]float64, len(h.present))
+	for key, reads := range h.present {
+		rates[key] = float64(*reads) / hotSeconds
+	}
+	part := 1 - min(now.Sub(h.began).Seconds(), 1)
+	for _, second := range h.past {
+		for _, k := range second {
+			rates[k.key] += part * float64(k.reads) / hotSeconds
+		}
+		part = 1
+	}
+	return rates
+}
+
+// HotKey is a key, or the first 64 KB of one. Rate is an estimate of its reads in the last HotWindow, divided by those seconds.
 type HotKey struct {
 	Key  Key
 	Rate float64
@@ -77,32 +82,16 @@ type HotKey struct {
 
 // Hottest returns up to n keys, the most read first.
 func (c *Cache) Hottest(n int) []HotKey {
-	c.hot.mu.Lock()
-	keys := make([]HotKey, 0, len(c.hot.counts))
-	for key, count := range c.hot.counts {
-		keys = append(keys, HotKey{key, *count * (1 - hotDecay)})
-	}
-	c.hot.mu.Unlock()
-	slices.SortFunc(keys, func(a, b HotKey) int { return cmp.Or(cmp.Compare(b.Rate, a.Rate), cmp.Compare(a.Key, b.Key)) })
-	return keys[:min(n, len(keys))]
-}
-
-// BigKey is a key and the size of its copy.
-type BigKey struct {
-	Key   Key
-	Bytes int
-}
-
-// Biggest returns up to n keys, the biggest first. It walks the whole cache.
-func (c *Cache) Biggest(n int) []BigKey {
-	keys := make([]BigKey, 0, n+1)
-	for e := range c.Values() {
-		size := int(e.size())
-		at, _ := slices.BinarySearchFunc(keys, size, func(k BigKey, size int) int { return cmp.Compare(size-1, k.Bytes) })
-		if at < n && (len(keys) < n || size > keys[n-1].Bytes) {
-			keys = slices.Insert(keys, at, BigKey{Key(strings.Clone(string(e.Key()))), size})
-			keys = keys[:min(n, len(keys))]
+	c.FlushSamples()
+	c.samples.mu.Lock()
+	rates := c.samples.hot.rates(Now())
+	c.samples.mu.Unlock()
+	keys := make([]HotKey, 0, len(rates))
+	for key, rate := range rates {
+		if rate > 0 {
+			keys = append(keys, HotKey{key, rate})
 		}
 	}
-	return keys
+	slices.SortFunc(keys, func(a, b HotKey) int { return cmp.Or(cmp.Compare(b.Rate, a.Rate), cmp.Compare(a.Key, b.Key)) })
+	return keys[:min(n, len(keys))]
 }

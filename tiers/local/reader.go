@@ -24,7 +24,7 @@ type Reader struct {
 	// The state of the cache as of Begin.
 	front                        table
 	now, oldestFresh, ruledUntil Time
-	countedEnough, hotMask       uint32
+	countedEnough                uint32
 	anyLate                      bool
 
 	random   uint64
@@ -41,7 +41,7 @@ func (r *Reader) Begin() {
 	c := r.cache
 	r.front, r.now, r.ruledUntil = *c.front.Load(), Now(), c.ruledUntil.load()
 	r.oldestFresh = max(c.oldestFresh(r.now), r.ruledUntil)
-	r.countedEnough, r.hotMask = max(c.round.Load()*hitsPerRound, 1), c.hot.mask.Load()
+	r.countedEnough = max(c.round.Load()*hitsPerRound, 1)
 	r.anyLate = r.now >= c.firstLate.load()
 }
 
@@ -100,10 +100,6 @@ func (r *Reader) Hit(db int, name []byte, hash uint64) (e *Entry, fresh bool) {
 			return nil, false
 		}
 	}
-	r.random = r.random*6364136223846793005 + 1442695040888963407
-	if uint32(r.random>>32)&r.hotMask == 0 {
-		r.cache.hot.count(e.Key(), r.hotMask)
-	}
 	if r.now >= e.quickUntil.load() || r.anyLate && r.cache.Overdue(e, r.now) {
 		return nil, false
 	}
@@ -142,12 +138,5 @@ func (r *Reader) fromOtter(db int, name []byte, hash uint64) *Entry {
 func (r *Reader) Useless(e *Entry, hash uint64) {
 	if r.firstHit == hash {
 		e.counted.Store(0)
-	}
-}
-
-// Missed counts a read that found no copy towards the hot keys.
-func (r *Reader) Missed(key Key) {
-	if rand.Uint32()&r.hotMask == 0 {
-		r.cache.hot.count(key, r.hotMask)
 	}
 }

@@ -1,0 +1,77 @@
+package tiers
+
+import (
+	"time"
+
+	"tiercache/internal/resp"
+	"tiercache/tiers/local"
+	"tiercache/tiers/value"
+)
+
+// Each key that a client reads is counted once, as its answer is sent: in the stats, in L1's sample, and as a nil.
+
+// nilsPerSecond bounds what a flood of absent keys, answered from copies, costs one client in calls of OnNil.
+const nilsPerSecond = 4096
+
+// nilBudget is what is left of that until a time.
+type nilBudget struct {
+	left  int
+	until local.Time
+}
+
+func (b *nilBudget) take(now local.Time) bool {
+	if now >= b.until {
+		*b = nilBudget{nilsPerSecond, now.Add(time.Second)}
+	}
+	b.left--
+	return b.left >= 0
+}
+
+// Count records an answer that went to the client.
+func (c *Client) Count(a *Answer) {
+	if a.Withheld != 0 { // another key has failed its MGET
+		return
+	}
+	c.tally.count(a.loader, a.Origin)
+	outcome := local.Found
+	switch {
+	case a.Origin == FromError:
+		outcome = local.Failed
+	case a.Err == nil && a.Kind == value.Absent:
+		outcome = local.Missing
+	case a.Origin == FromRedis && len(a.Body) > c.t.L1.Largest():
+		c.t.L1.Passed(a.Key, value.Size(a.Kind, a.Body))
+	}
+	c.sample(a.Key, outcome, len(a.Body))
+	if outcome == local.Missing && a.loader == 0 && a.Want == value.WantString && (a.Origin != FromAbsent || c.nils.take(c.Now())) {
+		c.OnNil(a.Key)
+	}
+}
+
+// CountForwarded records a key's part of the reply to a command that went to Redis.
+func (c *Client) CountForwarded(key local.Key, want value.Want, reply resp.Value, failed bool) {
+	a := Answer{Key: key, Want: want, Kind: value.Exists, Origin: FromRedis}
+	if b := c.t.bindingOf(key); b != nil {
+		a.loader = b.number
+	}
+	if failed || NotTaken(reply) {
+		a.Origin = FromError
+	} else if outcomeOf(reply) == local.Missing {
+		a.Kind = value.Absent
+	}
+	c.Count(&a)
+}
+
+// outcomeOf takes an empty collection for a miss too, since Redis keeps none.
+func outcomeOf(reply resp.Value) local.Outcome {
+	if kind := reply.Kind(); reply.IsNull() || (kind == '*' || kind == '%' || kind == '~') && reply[1] == '0' {
+		return local.Missing
+	}
+	return local.Found
+}
+
+func (c *Client) sample(key local.Key, outcome local.Outcome, size int) {
+	if weight := c.Draw(); weight > 0 {
+		c.Sample(local.Sample{Key: key, Weight: weight, Outcome: outcome}, size)
+	}
+}
