@@ -173,6 +173,7 @@ func rows() []command {
 		{name: "tiercache|explain", arity: 3, answer: explain, flags: waits, rights: ownRights("keyspace read slow", acl.Read)},
 		{name: "tiercache|verify", arity: 3, answer: verify, flags: waits, rights: ownRights("keyspace read slow", acl.Read)},
 		{name: "tiercache|hotkeys", arity: 2, flags: nodeRunsInMulti, answer: hotKeys, rights: ownRights("admin slow dangerous", 0)},
+		{name: "tiercache|patterns", arity: 2, answer: patterns, flags: waits, rights: ownRights("admin slow dangerous", 0)},
 		{name: "tiercache|purge", arity: 3, answer: purge, flags: waits | purges, rights: ownRights("keyspace write slow dangerous", acl.Write)},
 		{name: "tiercache|region", arity: -3, run: fromRegion, rights: regionRights},
 		{name: "tiercache|help", arity: 2, flags: nodeRunsInMulti, answer: tiercacheHelp, rights: ownRights("slow", 0)},

@@ -38,6 +38,7 @@ func newConn(srv *Server, id int64, nc *net.TCPConn) *conn {
 	c.out.Init(c, c.replies, c.intake, c.sock.Interrupt)
 	host, _, _ := net.SplitHostPort(c.sock.Remote.String())
 	c.cache = c.tiers.NewClient(host, c.replies, srv.withDescriptor)
+	c.cache.OnNil = srv.traffic.Missed
 	return c
 }
 

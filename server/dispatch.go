@@ -50,6 +50,7 @@ func dispatch(s *session, r *request) outcome {
 	if handle(s, r) == wait {
 		return wait
 	}
+	noteWrite(s, s.db, r)
 	if logRemoval(s, r); s.tracking != nil && s.transaction == nil && r.spec.Name != "client|caching" {
 		s.tracking.caching = false
 	}

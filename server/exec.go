@@ -66,6 +66,7 @@ func execInRedis(s *session, t *transaction) outcome {
 	}
 	for i := range t.queued {
 		logRemoval(s, &t.queued[i].request)
+		noteWrite(s, t.queued[i].db, &t.queued[i].request)
 	}
 	return done
 }

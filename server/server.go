@@ -23,6 +23,7 @@ import (
 	"tiercache/internal/resp"
 	"tiercache/server/netio"
 	"tiercache/tiers"
+	"tiercache/traffic"
 )
 
 // leastQuota is the least that all clients together may hold of large requests and replies.
@@ -45,6 +46,9 @@ type Server struct {
 	roster      atomic.Pointer[roster]
 	tracker     tracker
 	swaps       swapScripts
+	traffic     *traffic.Recorder
+	// stopRecording waits until the recorder has stopped.
+	stopRecording func()
 
 	descriptors descriptors
 
@@ -82,6 +86,8 @@ func Listen(t *tiers.Tiers, node Node, version string, log *slog.Logger) (*Serve
 	s.tls.Store(secure)
 	s.lastID = firstClientID(t.Config())
 	t.Peers.Register(cluster.Clients, cluster.Service{OnRequest: s.serveClients})
+	s.traffic = traffic.NewRecorder(t.L1, t.Loaders)
+	t.Peers.Register(cluster.Traffic, cluster.Service{OnRequest: s.serveTraffic})
 	s.backend, s.quota = newBackend(t.Config(), t), quota.NewPool(max(int64(t.Config().L1.Memory)/4, leastQuota))
 	s.quota.SetReserve(int64(t.Config().Limits.MaxRequest))
 	if s.descriptors.limit, err = descriptorLimit(); err != nil {
@@ -97,6 +103,7 @@ func Listen(t *tiers.Tiers, node Node, version string, log *slog.Logger) (*Serve
 		_ = s.listener.Close()
 		return nil, err
 	}
+	s.stopRecording = s.traffic.Start()
 	return s, nil
 }
 
@@ -246,4 +253,5 @@ func (s *Server) Shutdown(ctx context.Context) {
 	})()
 	s.serving.Wait()
 	s.network.Close()
+	s.stopRecording()
 }

@@ -35,6 +35,7 @@ type session struct {
 	leases      *leases
 
 	ran       uint64          // commands not yet counted
+	lastSet   uint64          // the number of the last SET, or of an EXPIRE that went with it
 	sole      [1]tiers.Answer // for the read of one key
 	questions []byte          // see questionOf
 }

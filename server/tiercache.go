@@ -45,6 +45,7 @@ func tiercacheHelp(*session, *request) []byte {
 		"TIERCACHE EXPLAIN <key>: the key's loader, SQL and owner, and its copy in each tier.",
 		"TIERCACHE VERIFY <key>: whether each node's copy of a loader key, and Redis's value, are the same as in SQL.",
 		"TIERCACHE HOTKEYS: the most read keys, each with its database and its reads a second.",
+		"TIERCACHE PATTERNS: the patterns of plain keys in the cluster's traffic, and which of them to list as computed.",
 		"TIERCACHE PURGE <glob>: removes the matching loader and computed keys from every tier of every node.",
 		"TIERCACHE REGION <sender> ...: another region's deletes and purges, which its nodes send.")
 }

@@ -120,6 +120,7 @@ func (u *upload) run(limit int) outcome {
 		track(s, r)
 	}
 	f.Wire, f.Count, f.Changes = end, 1, r.changes(s, s.db, nil)
+	noteWrite(s, s.db, r)
 	return sendReserved(f)
 }
 
