@@ -44,15 +44,15 @@ const (
 
 // Answer is what a read found.
 type Answer struct {
-	// Key and Want are the read's. Key may alias a copy.
-	Key  local.Key
-	Want value.Want
+	// Key, which may alias a copy, and Want are those of the read.
+	Key local.Key
 	// Body is encoded as a copy's is. For an absent key it is the loader's
 	// replacement for nil, and beside Err it is the fallback, if there is one.
 	Body []byte
 	// Err is the error reply of a read that failed.
 	Err          resp.Value
 	Expires      local.Time
+	Want         value.Want
 	Kind         value.Kind
 	FieldsExpire bool
 	// InRedis says that Redis was seen to hold what the answer does.

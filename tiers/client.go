@@ -95,7 +95,7 @@ func (c *Client) Get(db int, name []byte, hash uint64) (body []byte, ok bool) {
 			c.OnNil(e.Key())
 		}
 	}
-	if weight := c.Draw(); weight > 0 { // as sample, which is too large to be inlined
+	if weight := c.Draw(); weight > 0 {
 		c.Sample(local.Sample{Key: e.Key(), Weight: weight, Outcome: outcome}, len(e.Body()))
 	}
 	return e.Body(), true

@@ -34,18 +34,28 @@ func (c *Client) Count(a *Answer) {
 	}
 	c.tally.count(a.loader, a.Origin)
 	outcome := local.Found
+	if a.Origin != FromL1 {
+		outcome = c.noteUncopied(a)
+	}
+	if weight := c.Draw(); weight > 0 {
+		c.Sample(local.Sample{Key: a.Key, Weight: weight, Outcome: outcome}, len(a.Body))
+	}
+}
+
+// noteUncopied takes any answer but the value in a fresh copy.
+func (c *Client) noteUncopied(a *Answer) local.Outcome {
 	switch {
 	case a.Origin == FromError:
-		outcome = local.Failed
+		return local.Failed
 	case a.Err == nil && a.Kind == value.Absent:
-		outcome = local.Missing
-	case a.Origin == FromRedis && len(a.Body) > c.t.L1.Largest():
+		if a.loader == 0 && a.Want == value.WantString && (a.Origin != FromAbsent || c.nils.take(c.Now())) {
+			c.OnNil(a.Key)
+		}
+		return local.Missing
+	case a.Origin == FromRedis && len(a.Body) > max(c.t.L1.Largest(), local.LeastPassed):
 		c.t.L1.Passed(a.Key, value.Size(a.Kind, a.Body))
 	}
-	c.sample(a.Key, outcome, len(a.Body))
-	if outcome == local.Missing && a.loader == 0 && a.Want == value.WantString && (a.Origin != FromAbsent || c.nils.take(c.Now())) {
-		c.OnNil(a.Key)
-	}
+	return local.Found
 }
 
 // CountForwarded records a key's part of the reply to a command that went to Redis.
@@ -68,10 +78,4 @@ func outcomeOf(reply resp.Value) local.Outcome {
 		return local.Missing
 	}
 	return local.Found
-}
-
-func (c *Client) sample(key local.Key, outcome local.Outcome, size int) {
-	if weight := c.Draw(); weight > 0 {
-		c.Sample(local.Sample{Key: key, Weight: weight, Outcome: outcome}, size)
-	}
 }

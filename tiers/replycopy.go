@@ -34,7 +34,9 @@ func (c *Client) Reply(db int, name []byte, hash uint64, q value.Question) (repl
 		return nil, worthGrowing(e)
 	}
 	c.tally.count(0, originOf(e, fresh))
-	c.sample(e.Key(), outcomeOf(reply), len(e.Body())+len(e.Notes()))
+	if weight := c.Draw(); weight > 0 {
+		c.Sample(local.Sample{Key: e.Key(), Weight: weight, Outcome: outcomeOf(reply)}, len(e.Body())+len(e.Notes()))
+	}
 	if c.replyHits++; c.replyHits%upstream.HitsPerCredit == 0 {
 		c.t.link(e.Key()).Credit(e.Key().Name())
 	}

@@ -17,7 +17,7 @@ const (
 	samplesPerSecond = 1024 // the sample thins until it has no more reads than this
 	samplesWaiting   = 4096
 	// heavySample is the bytes from which a sample is taken in at once, since its key keeps a whole copy from being freed.
-	heavySample = 4 << 10
+	heavySample = 16 << 10
 	// longestName is as much of a key as is listed.
 	longestName = 64 << 10
 )
