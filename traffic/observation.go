@@ -33,7 +33,8 @@ type keyHistory struct {
 // Encode is all that the node has seen, for Decode. Fields may be added at the end.
 func (r *Recorder) Encode() (b []byte) {
 	r.upToDate(func() {
-		now := r.now()
+		at := time.Now()
+		now := at.Sub(r.began)
 		numbers := func(all ...uint64) {
 			for _, n := range all {
 				b = binary.AppendUvarint(b, n)
@@ -41,7 +42,7 @@ func (r *Recorder) Encode() (b []byte) {
 		}
 		age := func(at time.Duration) uint64 { return uint64(max(now-at, 0).Microseconds()) }
 		name := func(key local.Key) { b = fields.AppendText(binary.AppendUvarint(b, uint64(key.DB())), key.Name()) }
-		numbers(uint64(time.Now().UnixMicro()), r.choice.mask.Load(), uint64(max(r.choice.often[0].Load(), r.choice.often[1].Load())))
+		numbers(uint64(at.UnixMicro()), r.choice.mask.Load(), uint64(max(r.choice.often[0].Load(), r.choice.often[1].Load())))
 
 		tallied := 0
 		for _, ts := range r.tallies {
