@@ -47,11 +47,11 @@ func frameworks() []framework {
 			command: harness.Java("spring", "SpringPages"),
 		},
 		{
-			name: "Rails", hold: 300 * time.Millisecond, callers: 5 * processes, extras: []string{"many", "throttle", "crowded"},
+			name: "Rails", hold: 300 * time.Millisecond, callers: 5 * processes, extras: []string{"many", "throttle", "crowded", "visit"},
 			command: harness.Ruby(source("rails_pages.rb")),
 		},
 		{
-			name: "Django", prefix: ":1:", hold: hold, extras: []string{"many", "throttle"},
+			name: "Django", prefix: ":1:", hold: hold, extras: []string{"many", "throttle", "visit"},
 			command: harness.Python(source("django_pages.py")),
 		},
 		{
@@ -135,7 +135,7 @@ func TestComputedKeys(t *testing.T) {
 			for name, nodes := range map[string]bool{"redis": false, "nodes": true} {
 				sides.Go(func() {
 					t.Run(name, func(t *testing.T) {
-						s := startSide(t, f, nodes)
+						s := startSide(t, f, nodes, scenarios)
 						for _, sc := range scenarios {
 							if f.has(sc.needs) {
 								t.Run(sc.name, func(t *testing.T) { figures.Store(cell{sc.name, f.name, nodes}, s.play(t, sc)) })

@@ -26,10 +26,10 @@ type side struct {
 	addrs []string // the apps'
 }
 
-func startSide(t *testing.T, f framework, withNodes bool) *side {
+func startSide(t *testing.T, f framework, withNodes bool, scenarios []scenario) *side {
 	s := &side{framework: f, redis: testbed.StartRedis(t)}
 	if withNodes {
-		s.nodes = testbed.StartCluster(t, processes, s.config())
+		s.nodes = testbed.StartCluster(t, processes, s.config(scenarios))
 		s.waitUpstream("up")
 	}
 	for i := range processes {
@@ -42,10 +42,13 @@ func startSide(t *testing.T, f framework, withNodes bool) *side {
 }
 
 // config gives each scenario a pattern of its own, since a node learns how long a pattern's fills take.
-func (s *side) config() string {
-	text := fmt.Sprintf("upstream: {url: %q}\ncomputed:\n", s.redis.URL())
+func (s *side) config(scenarios []scenario) string {
+	text := fmt.Sprintf("upstream: {url: %q}\n", s.redis.URL())
 	if !*defaults { // a starved Redis must not pass for a dead one
-		text = fmt.Sprintf("upstream: {url: %q, timeout: 5s}\ncomputed:\n", s.redis.URL())
+		text = fmt.Sprintf("upstream: {url: %q, timeout: 5s}\n", s.redis.URL())
+	}
+	if len(scenarios) > 0 {
+		text += "computed:\n"
 	}
 	for _, sc := range scenarios {
 		if *defaults {

@@ -25,6 +25,7 @@ import (
 //	clear -
 //	lock KEY            "true" if it added the key
 //	throttle KEY LIMIT  "true" for the first LIMIT requests of a second
+//	visit USER SESSION  a request through the framework's throttle and its sessions in the cache; "-" has none yet. It returns the session.
 //	plain KEY           write and read a key that is not computed
 //
 // It says "began", and in the end "ok VALUE" or "failed ERROR". To compute, it says "compute KEY" and serves requests until

@@ -1,13 +1,16 @@
 """A thread for each worker, which Django gives a connection of its own. See worker_test.go."""
 import os
 import socketserver
+from types import SimpleNamespace
 
 from django.conf import settings
 from django.core.cache import cache
 
 settings.configure(CACHES={"default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": os.environ["REDIS_URL"]}})
 
-from rest_framework.throttling import SimpleRateThrottle  # it reads the settings
+# These read the settings.
+from django.contrib.sessions.backends.cache import SessionStore
+from rest_framework.throttling import SimpleRateThrottle, UserRateThrottle
 
 
 class Throttle(SimpleRateThrottle):
@@ -17,6 +20,18 @@ class Throttle(SimpleRateThrottle):
 
     def get_cache_key(self, request, view):
         return self.name
+
+
+class PerUser(UserRateThrottle):
+    rate = "100/minute"
+
+
+def visit(user, session_key):
+    PerUser().allow_request(SimpleNamespace(user=SimpleNamespace(is_authenticated=True, pk=user)), None)
+    session = SessionStore(session_key)
+    session["visits"] = session.get("visits", 0) + 1
+    session.save()
+    return session.session_key
 
 
 class Worker(socketserver.StreamRequestHandler):
@@ -45,6 +60,8 @@ class Worker(socketserver.StreamRequestHandler):
                 return str(cache.add(key, "held", ttl)).lower()
             case "throttle":
                 return str(Throttle(*keys).allow_request(None, None)).lower()
+            case "visit":
+                return visit(*keys)
             case "delete":
                 return cache.delete(key)
             case "clear":

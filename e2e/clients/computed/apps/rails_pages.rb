@@ -13,6 +13,20 @@ end
 
 SHARED = new_store
 
+def visit(cache, user, session)
+  require "action_dispatch"
+  require "rack/attack"
+  Rack::Attack.cache.store = cache
+  Rack::Attack.throttle("req/ip", limit: 100, period: 60, &:ip)
+  page = lambda do |env|
+    env["rack.session"]["visits"] = env["rack.session"]["visits"].to_i + 1
+    [200, {}, []]
+  end
+  app = Rack::Attack.new(ActionDispatch::Cookies.new(ActionDispatch::Session::CacheStore.new(page, cache:)))
+  request = { "REMOTE_ADDR" => "127.0.0.#{user}", "HTTP_COOKIE" => "_session_id=#{session}" }
+  Rack::MockRequest.new(app).get("/", request).headers["Set-Cookie"].to_s[/_session_id=(\h+)/, 1] || session
+end
+
 def answer(socket, cache, op, keys)
   key = keys.first
   expires_in = key.include?("brief") ? 1 : 300
@@ -27,6 +41,7 @@ def answer(socket, cache, op, keys)
   when "get" then cache.read(key)
   when "lock" then cache.write(key, "held", unless_exist: true, expires_in:)
   when "throttle" then cache.increment(key, 1, expires_in:) <= keys.last.to_i
+  when "visit" then visit(cache, *keys)
   when "delete" then cache.delete(key)
   when "clear" then cache.clear
   else raise ArgumentError, op
