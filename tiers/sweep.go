@@ -22,9 +22,10 @@ type Sweep struct {
 	Report func([]Verification)
 }
 
-var errNotRepaired = errors.New("keys differ, and Redis did not take their deletes")
+// ErrNotRepaired stops a Sweep. Some of the keys that it has reported are still in Redis.
+var ErrNotRepaired = errors.New("keys differ, and Redis did not take their deletes")
 
-// Sweep stops at the first fault of Redis or of a database. A fault of one key's query is only reported.
+// Sweep stops when Redis cannot be listed, or a database answers for no key of a batch. Other faults are only reported.
 func (t *Tiers) Sweep(ctx context.Context, s Sweep) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -32,13 +33,14 @@ func (t *Tiers) Sweep(ctx context.Context, s Sweep) error {
 	report := func(ended []Verification) {
 		reporting.Lock()
 		defer reporting.Unlock()
-		if i := slices.IndexFunc(ended, func(v Verification) bool { return loader.MayPass(v.Err) }); i >= 0 {
-			stop(ended[i].Err)
-		} else if s.Repair && !t.repairNow(ended) {
-			stop(errNotRepaired)
-		} else {
-			s.Report(ended)
+		if !slices.ContainsFunc(ended, func(v Verification) bool { return !loader.MayPass(v.Err) }) {
+			stop(ended[0].Err)
+			return
 		}
+		if s.Repair && !t.repairNow(ended) {
+			stop(ErrNotRepaired)
+		}
+		s.Report(ended)
 	}
 	var all []*comparison
 	for _, b := range t.swept(s.Glob) {

@@ -95,7 +95,7 @@ func (nobody) Purged(string)  {}
 // newBar is silent unless it has a terminal, since its total costs one more scan.
 func newBar(ctx context.Context, t *tiers.Tiers, glob string) (*progressbar.ProgressBar, error) {
 	if !term.IsTerminal(int(os.Stderr.Fd())) {
-		return progressbar.DefaultSilent(-1), nil
+		return progressbar.DefaultSilent(1), nil
 	}
 	total, err := t.CountKeys(ctx, glob)
 	return progressbar.NewOptions(max(total, 1),
@@ -145,9 +145,9 @@ func (r *sweepReport) print(label string, v tiers.Verification, text string, sho
 
 // finish takes what stopped the sweep, if anything did.
 func (r *sweepReport) finish(stopped error) error {
-	_ = r.bar.Clear() // likewise
+	_ = r.bar.Clear() // as in print
 	counts := fmt.Sprintf("%d same, %d different", r.same, r.differ)
-	if r.repair && r.differ > 0 {
+	if r.repair && r.differ > 0 && !errors.Is(stopped, tiers.ErrNotRepaired) {
 		counts += " and deleted"
 	}
 	if n := r.changing + r.failed; n > 0 {
@@ -156,7 +156,7 @@ func (r *sweepReport) finish(stopped error) error {
 	fmt.Printf("Keys in Redis, against SQL: %s.\n", counts)
 	switch {
 	case stopped != nil:
-		return fmt.Errorf("stopped before the last key: %w", stopped)
+		return fmt.Errorf("stopped: %w", stopped)
 	case r.differ > 0 && r.repair:
 		return errors.New("the cache differed from SQL; the next read of each deleted key loads it again")
 	case r.differ > 0:
