@@ -19,6 +19,8 @@ const (
 	breakerFailures = 5
 	// breakerPause is how long it stays open before the database is tried again.
 	breakerPause = time.Second
+	// idlePause is the least time between two tries of a database that nothing loads from.
+	idlePause = 3 * time.Second
 )
 
 // errInconclusive is a failure that says nothing of the database's health.
@@ -47,6 +49,7 @@ type Database struct {
 
 	open        atomic.Bool // the breaker is not closed
 	unreachable atomic.Bool
+	wondered    atomic.Bool // see Wonder
 	lastCause   atomic.Pointer[string]
 	answers     atomic.Uint64 // round trips that showed the database working
 	statements  atomic.Uint64
@@ -139,12 +142,21 @@ func (d *Database) probe() {
 	}
 }
 
-// monitor tries the database at once, and then for as long as it cannot be
-// reached, so that logs and Stats say how it is while no client asks.
+// Wonder has an idle database tried soon, so that Stats is true of it. Unless somebody asks, it is left to sleep.
+func (d *Database) Wonder() { d.wondered.Store(true) }
+
+// monitor tries the database at once, for as long as it cannot be reached, and
+// after Wonder, so that logs and Stats say how it is while no client asks.
 func (d *Database) monitor() {
 	defer d.busy.done()
+	var answers uint64
+	var heard time.Time
 	for first := true; ; first = false {
-		if first || !d.reachable() && !d.open.Load() {
+		if now := d.answers.Load(); now != answers || d.Stats().SlotsInUse > 0 { // the loads will tell
+			answers, heard = now, time.Now()
+		}
+		idle := time.Since(heard) >= idlePause && d.wondered.Swap(false)
+		if first || !d.open.Load() && (idle || !d.reachable()) {
 			if err := d.ping(d.ctx); d.ctx.Err() == nil {
 				d.observe(err)
 			}

@@ -17,7 +17,9 @@ const maxResult = 32 << 20
 type Row struct {
 	// Found is false for "no such row", and for a collection with no elements.
 	Found bool
-	Value []byte
+	// NoRows says that Value is the format rows' empty array.
+	NoRows bool
+	Value  []byte
 	// Fields takes the place of Value in these formats:
 	//   - hash and map: name, value, name, value..., with no name twice.
 	//   - set: the members, each once, in the order first seen.
@@ -160,7 +162,7 @@ func (b *rowBuilder) finish() Row {
 		b.result, b.collection = Row{Found: true, Fields: b.collection.fields()}, nil
 	case b.formatter.format != conf.FormatRows:
 	case b.rows == 0:
-		return Row{Found: true, Value: []byte("[]")}
+		return Row{Found: true, NoRows: true, Value: []byte("[]")}
 	case !b.closed:
 		b.result.Value, b.closed = append(b.result.Value, ']'), true
 	}

@@ -122,7 +122,7 @@ func (l *Loader) record(row Row, err error) (Row, error) {
 		if !errors.Is(err, errUnreachable) { // likewise
 			l.warn("load failed", err)
 		}
-	case row.Found:
+	case row.Found && !row.NoRows:
 		l.counters.found.Add(1)
 	default:
 		l.counters.absent.Add(1)

@@ -120,7 +120,7 @@ func logIn(s *session, name string, password []byte) bool {
 func logInAsUpstream(s *session, roster *roster, name string, password []byte) bool {
 	want := upstreamLogin(s)
 	anonymous := want.Password == ""
-	if name != want.User || anonymous && s.tiers.Redis.Locked() || !anonymous && !Accepts(conf.Secrets{want.Password}, password) {
+	if name != want.User || anonymous && s.tiers.Redis.Locked() || !anonymous && !accepts(conf.Secrets{want.Password}, password) {
 		return false
 	}
 	s.login.Store(nil)

@@ -36,6 +36,7 @@ func newConn(srv *Server, id int64, nc *net.TCPConn) *conn {
 	logOut(&c.session)
 	c.sock = srv.network.Adopt(nc, id, srv.tls.Load(), c)
 	c.out.Init(c, c.replies, c.intake, c.sock.Interrupt)
+	c.out.Failed = srv.failures.count
 	host, _, _ := net.SplitHostPort(c.sock.Remote.String())
 	c.cache = c.tiers.NewClient(host, c.replies, srv.withDescriptor)
 	c.cache.OnNil = srv.traffic.Missed

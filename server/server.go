@@ -51,6 +51,7 @@ type Server struct {
 	stopRecording func()
 
 	descriptors descriptors
+	failures    failureCounters
 
 	mu       sync.Mutex
 	conns    map[int64]*client
@@ -68,6 +69,7 @@ type Stats struct {
 	Accepted, Commands         uint64
 	// Rejected counts the connections beyond limits.max_clients or the descriptors, and Evicted those closed for not reading.
 	Rejected, Evicted uint64
+	Failed            FailureCounts
 	Users             []UserStats
 }
 
@@ -223,7 +225,7 @@ func (s *Server) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stats := s.counts
-	stats.MaxClients, stats.Users = s.maxClients(), s.userStats()
+	stats.MaxClients, stats.Failed, stats.Users = s.maxClients(), s.failures.snapshot(), s.userStats()
 	stats.Clients, stats.Tracking = len(s.conns), int(s.tracker.clients.Load())
 	for _, c := range s.conns {
 		stats.Commands += c.commands.Load()

@@ -110,16 +110,8 @@ func (vocabulary) HasCommand(name string) (known, hasSubcommands bool) {
 	return spec != nil || isModules, spec != nil && spec.Subcommands != nil
 }
 
-// Credentials is the default user's passwords, or with no users at all the upstream's credentials.
-func Credentials(cfg *conf.Config) (user string, passwords conf.Secrets) {
-	if len(cfg.Password)+len(cfg.Users) == 0 && cfg.Upstream != nil && cfg.Upstream.Password != "" {
-		return cmp.Or(cfg.Upstream.Username, conf.DefaultUser), conf.Secrets{cfg.Upstream.Password}
-	}
-	return conf.DefaultUser, cfg.Password
-}
-
-// Accepts compares a password with each of passwords in constant time.
-func Accepts(passwords conf.Secrets, password []byte) bool {
+// accepts compares a password with each of passwords in constant time.
+func accepts(passwords conf.Secrets, password []byte) bool {
 	return placeAmong(passwords, password) >= 0
 }
 

@@ -33,7 +33,7 @@ func sendScore(s *session, score resp.Value) {
 		return
 	}
 	s.out.Send(doubleMark)
-	s.out.Send(score[bytes.IndexByte(score, '\n')+1:])
+	s.out.SendPart(score[bytes.IndexByte(score, '\n')+1:])
 }
 
 func renderZScore(s *session, c value.Collection, args [][]byte) {

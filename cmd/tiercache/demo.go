@@ -12,7 +12,6 @@ import (
 
 	"tiercache/conf"
 	"tiercache/internal/demo"
-	"tiercache/server"
 )
 
 const demoAdmin = "127.0.0.1:9180"
@@ -59,8 +58,10 @@ func runDemo(ctx context.Context, o options) error {
 			fmt.Print("Start the demo with --traffic to give it something to show.\n\n")
 			return
 		}
-		user, passwords := server.Credentials(cfg)
-		node := &redis.Options{Addr: listen.String(), Username: user, Password: string(cmp.Or(passwords...)), MaxRetries: -1}
+		node := &redis.Options{Addr: listen.String(), Password: string(cmp.Or(cfg.Password...)), MaxRetries: -1}
+		if up := cfg.Upstream; node.Password == "" && up != nil { // the node then asks for Redis's
+			node.Username, node.Password = up.Username, string(up.Password)
+		}
 		demo.Traffic(ctx, node, func(scene string) { fmt.Println("Traffic:", scene) })
 	})
 }

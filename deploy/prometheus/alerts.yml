@@ -20,6 +20,22 @@ groups:
           summary: 'Over 1% of the reads of {{ or $labels.loader "plain keys" }} fail on {{ $labels.instance }}'
           description: Clients get errors or the fallback. The node's dashboard names the cause.
 
+      - alert: TiercacheCommandsFailing
+        expr: |
+          sum without (code) (rate(tiercache_commands_failed_total[2m])) / rate(tiercache_commands_total[2m]) > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Over 1% of the commands fail on {{ $labels.instance }}'
+          description: Clients get errors, or lose their connections. The node's dashboard names the errors.
+
+      - alert: TiercacheWrongValues
+        expr: sum without (instance, result) (increase(tiercache_audit_keys_total{result="wrong"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: 'The audit has found wrong values of {{ $labels.loader }}'
+          description: Some writes do not delete their keys. The log names the keys, and tiercache verify finds the rest.
+
       - alert: TiercacheRedisDown
         expr: min without (db) (tiercache_redis_up) == 0
         for: 1m

@@ -353,3 +353,39 @@ tests:
     input_series:
       - {series: 'tiercache_replica_unused{instance="a"}', values: 0x18 1 0x10}
     alert_rule_test: [{alertname: TiercacheReplicaUnused, eval_time: 20m}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_commands_failed_total{instance="a",code="OOM"}', values: 0+8x30}
+      - {series: 'tiercache_commands_failed_total{instance="a",code="ERR"}', values: 0+8x30}
+      - {series: 'tiercache_commands_total{instance="a"}', values: 0+1000x30}
+    alert_rule_test:
+      - alertname: TiercacheCommandsFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: 'a'}
+            exp_annotations:
+              summary: Over 1% of the commands fail on a
+              description: Clients get errors, or lose their connections. The node's dashboard names the errors.
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_commands_failed_total{instance="a",code="OOM"}', values: 0+8x30}
+      - {series: 'tiercache_commands_total{instance="a"}', values: 0+1000x30}
+    alert_rule_test: [{alertname: TiercacheCommandsFailing, eval_time: 20m}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_audit_keys_total{instance="a",loader="product",result="wrong"}', values: 0x15 1x15}
+    alert_rule_test:
+      - alertname: TiercacheWrongValues
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, loader: 'product'}
+            exp_annotations:
+              summary: The audit has found wrong values of product
+              description: Some writes do not delete their keys. The log names the keys, and tiercache verify finds the rest.
+      - {alertname: TiercacheWrongValues, eval_time: 30m}
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_audit_keys_total{instance="a",loader="product",result="skipped"}', values: 0+5x30}
+    alert_rule_test: [{alertname: TiercacheWrongValues, eval_time: 20m}]

@@ -115,9 +115,9 @@ func TestDemoStartsWhileItsAdminPortIsTaken(t *testing.T) {
 
 	code, _ := get(t, dashboard, "/")
 	equal(t, "the dashboard's status", code, http.StatusOK)
-	testbed.Eventually(t, "traffic", func() bool {
-		_, status := get(t, dashboard, "/api/status")
-		return strings.Contains(status, `"key":"product:2"`) && strings.Contains(status, "computations a second saved")
+	testbed.Eventually(t, "reads from memory, and computations saved", func() bool {
+		_, metrics := get(t, dashboard, "/metrics")
+		return regexp.MustCompile(`(?s)answers_total\{loader="product",source="l1"\} [1-9].*computed_saved_total\{pattern="pages"\} [1-9]\d`).MatchString(metrics)
 	})
 	equal(t, "the exit code", demo.Stop(), 0)
 	lacks(t, demo.Log(), "DATA RACE")

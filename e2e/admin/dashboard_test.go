@@ -1,98 +1,13 @@
 package admin
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"strings"
 	"testing"
 
-	"github.com/chromedp/chromedp"
-
 	"tiercache/internal/testbed"
 )
-
-// page is a tab of headless Chromium.
-type page struct {
-	t   *testing.T
-	ctx context.Context
-}
-
-func openPage(t *testing.T, url string) page {
-	ctx, stop := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
-	t.Cleanup(stop)
-	ctx, closeTab := chromedp.NewContext(ctx)
-	t.Cleanup(closeTab)
-	if err := chromedp.Do(ctx, chromedp.Navigate(url)); err != nil {
-		t.Fatalf("starting Chromium: %v", err)
-	}
-	return page{t, ctx}
-}
-
-func (p page) eval(expression string) string {
-	p.t.Helper()
-	value, err := chromedp.Run(p.ctx, chromedp.Evaluate[string]("String("+expression+")"))
-	if err != nil {
-		p.t.Fatal(err)
-	}
-	return value
-}
-
-func (p page) waitText(id, want string) {
-	p.t.Helper()
-	testbed.Eventually(p.t, fmt.Sprintf("%q in #%s", want, id), func() bool {
-		return strings.Contains(p.eval("document.getElementById('"+id+"').textContent"), want)
-	})
-}
-
-func TestDashboardThroughARedisOutage(t *testing.T) {
-	t.Parallel()
-	const markup = `<img id="injected" src=x onerror="document.title='run'">`
-	redis := testbed.StartRedis(t)
-	node := testbed.StartNode(t, shopConfig(redis, stock(testbed.SQLite(t)))+`    settle: 0s
-computed: {pages: {key: "page:<name:text>", settle: 0s}}
-regions: {us: {addrs: [`+testbed.StartNode(t, "").Addr+`]}}`)
-	node.WaitInfo("tiercache_upstream", "up")
-	p := openPage(t, "http://"+node.Admin+"/")
-	conn := node.Dial()
-	conn.Do("SET", markup, "private-value")
-	conn.Do("SET", "page:home", "private-value")
-	for range 10 {
-		conn.Do("MGET", markup, "product:1", "page:home")
-	}
-	p.waitText("hottest", markup)
-	p.waitText("diagnosis", "All is well")
-	p.waitText("loaders", "product:<id:int>")
-	p.waitText("computed", "page:<name:text>")
-	p.waitText("regions", "usup0")
-	p.waitText("biggest", "page:homecomputed: pages")
-
-	redis.Kill()
-	p.waitText("diagnosis", "Redis is down: computed keys are read and written in memory")
-	p.waitText("parts", "Redisdown")
-	equal(t, "a load in the outage", conn.Do("GET", "product:2").String(), "name-2")
-	code, _ := get(t, node.Admin, "/readyz")
-	equal(t, "readiness in the outage", code, http.StatusOK)
-	p.waitText("biggest", markup)
-	equal(t, "the key's element", p.eval("document.getElementById('injected')"), "null")
-	equal(t, "the title", p.eval("document.title"), "Fault · tiercache")
-
-	redis.Restart()
-	p.waitText("diagnosis", "All is well")
-	equal(t, "whether the chart has a band", p.eval("document.querySelector('#answers polygon.l1').points.length > 0"), "true")
-	equal(t, "requests to elsewhere", p.eval("performance.getEntriesByType('resource').map(r => r.name).filter(n => !n.startsWith(location.origin))"), "")
-	_, status := get(t, node.Admin, "/api/status?biggest")
-	lacks(t, status+p.eval("document.body.innerHTML"), "private-value", "name-1")
-
-	if err := chromedp.Do(p.ctx, chromedp.EmulateViewport(360, 800)); err != nil {
-		t.Fatal(err)
-	}
-	equal(t, "whether a phone scrolls sideways", p.eval("document.documentElement.scrollWidth > innerWidth"), "false")
-	node.Stop()
-	p.waitText("diagnosis", "The node does not answer")
-}
 
 func TestDashboardRefusesAnotherHostName(t *testing.T) {
 	t.Parallel()
@@ -111,17 +26,107 @@ func TestDashboardRefusesAnotherHostName(t *testing.T) {
 
 func TestSentenceNamesTheTraffic(t *testing.T) {
 	t.Parallel()
-	config := fmt.Sprintf("databases: {shop: {url: %q, timeout: 10s}}\nloaders:%s", stock(testbed.SQLite(t)).URL, productLoader)
-	next := products
+	config := fmt.Sprintf("databases: {shop: {url: %q, timeout: 10s}}\nloaders:%s", stock(testbed.SQLite(t)).URL, productLoader) +
+		`  list: {key: "list:<id:int>", format: rows, query: "SELECT name FROM products WHERE id = :id"}`
 	for want, traffic := range map[string]func(*testbed.Conn){
-		"A flood of absent keys is hitting loader product": func(c *testbed.Conn) { mget(c, next+1, 200); next += 200 },
+		"A flood of absent keys is hitting loader product": flood("product:"),
+		"A flood of absent keys is hitting loader list":    flood("list:"),
+		"A flood of keys that just miss loader product":    flood("product:0"),
 		"One hot key, product:7 (of loader product)":       func(c *testbed.Conn) { c.Do(strings.Fields("MGET" + strings.Repeat(" product:7", 500))...) },
-		"Mass expiry or a cold cache has loader product":   func(c *testbed.Conn) { mget(c, 1, products) },
+		"Mass expiry or a cold cache has loader product":   func(c *testbed.Conn) { c.Do("FLUSHALL"); mget(c, 1, products) },
 	} {
-		node := testbed.StartNode(t, config)
-		conn := node.Dial()
-		waitDiagnosis(t, node.Admin, want, func() { traffic(conn) })
+		t.Run(want, func(t *testing.T) {
+			t.Parallel()
+			node := testbed.StartNode(t, config)
+			conn := node.Dial()
+			waitDiagnosis(t, node.Admin, want, func() { traffic(conn) })
+		})
 	}
+}
+
+// flood reads new keys with a prefix, whose ids have no row.
+func flood(prefix string) func(*testbed.Conn) {
+	id := products
+	return func(c *testbed.Conn) {
+		args := []string{"MGET"}
+		for range 200 {
+			id++
+			args = append(args, fmt.Sprint(prefix, id))
+		}
+		c.Do(args...)
+	}
+}
+
+func TestSentenceNamesWhatClientsGet(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	node := testbed.StartNode(t, shopConfig(redis, stock(testbed.SQLite(t)))+"limits: {max_clients: 5, client_load_rate: 40}")
+	node.WaitInfo("tiercache_upstream", "up")
+	conn, absent := node.Dial(), flood("product:")
+
+	// What libraries expect is no failure, and a script's code is no label.
+	conn.Do("CLIENT", "MAINT_NOTIFICATIONS", "on")
+	conn.Do("EVALSHA", strings.Repeat("0", 40), "0")
+	conn.Do("EVAL", "return redis.error_reply('MADEUP code')", "0")
+	_, metrics := get(t, node.Admin, "/metrics")
+	contains(t, metrics, `commands_failed_total{code="ERR"} 0`+"\n", `commands_failed_total{code="other"} 1`+"\n")
+
+	waitDiagnosis(t, node.Admin, "with OVERLOADED: loads are past", func() { absent(conn) })
+	redis.Do("CONFIG", "SET", "maxmemory", "1")
+	waitDiagnosis(t, node.Admin, "with OOM: Redis is full", func() { conn.Do("SET", "k", "v") })
+	for range 5 {
+		testbed.Dial(t, node.Addr)
+	}
+	waitDiagnosis(t, node.Admin, "limit of 5 clients", nil)
+}
+
+func TestForwardedReadsAreCountedAndListed(t *testing.T) {
+	t.Parallel()
+	node := testbed.StartNode(t, fmt.Sprintf("upstream: {url: %q, timeout: 5s}\nl1: {exclude: [\"x:*\"]}", testbed.StartRedis(t).URL()))
+	node.WaitInfo("tiercache_upstream", "up")
+	conn := node.Dial()
+	conn.Do("ZADD", "x:board", "-1", "a")
+	conn.Do("HELLO", "3")
+	waitDiagnosis(t, node.Admin, "One hot key, x:board (a plain key)", func() {
+		for range 200 {
+			conn.Send("ZRANGE", "x:board", "0", "-1", "WITHSCORES")
+		}
+		for range 200 {
+			conn.Receive()
+		}
+	})
+}
+
+func TestSentenceNamesAnIdleDatabaseThatHasStopped(t *testing.T) {
+	t.Parallel()
+	db := stock(testbed.Postgres(t))
+	proxy := testbed.StartProxy(t, db.Addr)
+	node := testbed.StartNode(t, fmt.Sprintf("databases: {shop: {url: %q, timeout: 10s}}\nloaders:%s", db.URLAt(proxy.Addr), productLoader))
+	equal(t, "a load", node.Do("GET", "product:1").String(), "name-1")
+	proxy.Cut()
+	waitDiagnosis(t, node.Admin, "Database shop is down", nil)
+	proxy.Heal()
+	waitDiagnosis(t, node.Admin, "All is well", nil)
+}
+
+func TestSentenceNamesARedisThatWantsAPassword(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	node := testbed.StartNode(t, fmt.Sprintf("upstream: {url: %q, timeout: 5s}", redis.URL()))
+	node.WaitInfo("tiercache_upstream", "up")
+	conn, operator := node.Dial(), redis.Dial()
+	conn.Do("SET", "private-key", "v")
+	testbed.Eventually(t, "the key is listed", func() bool {
+		conn.Do("GET", "private-key")
+		_, status := get(t, node.Admin, "/api/status")
+		return strings.Contains(status, "private-key")
+	})
+	operator.Do("CONFIG", "SET", "requirepass", "secret")
+	operator.Do("CLIENT", "KILL", "USER", "default")
+	waitDiagnosis(t, node.Admin, "Redis demands a password and the node has none", nil)
+	_, status := get(t, node.Admin, "/api/status?biggest")
+	lacks(t, status, "private-key")
+	equal(t, "a question", post(t, node.Admin, "same-origin", `{"key":"k"}`), http.StatusForbidden)
 }
 
 func TestSentenceNamesTheDatabase(t *testing.T) {

@@ -37,7 +37,8 @@ loaders:%s    database: shop
 		node.WaitLog(missing)
 	}
 	waitReady(t, node)
-	waitDiagnosis(t, node.Admin, "Redis is down, and so is database", nil)
+	operator := "any:client-secret@" + node.Admin
+	waitDiagnosis(t, operator, ", and so is database", nil)
 
 	var shown string
 	for _, command := range []string{
@@ -47,7 +48,7 @@ loaders:%s    database: shop
 		shown += string(node.Do(strings.Fields(command)...))
 	}
 	for _, path := range []string{"/", "/api/status?biggest", "/metrics", "/healthz", "/readyz"} {
-		code, body := get(t, node.Admin, path)
+		code, body := get(t, operator, path)
 		equal(t, path, code, http.StatusOK)
 		shown += body
 	}

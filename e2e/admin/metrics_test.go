@@ -24,6 +24,7 @@ func TestMetrics(t *testing.T) {
     warm: {keys: SELECT id FROM products WHERE id = 1}
     watch: [{table: products, params: {id: id}}]
     settle: 0s
+  audited: {key: "audited:<id:int>", query: "SELECT name FROM products WHERE id = :id", settle: 0s, audit_rate: 1}
 computed: {pages: {key: "page:<name:text>", settle: 0s}}
 regions: {us: {addrs: [`+testbed.FreeAddr(t)+`]}}
 `)

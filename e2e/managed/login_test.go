@@ -153,12 +153,12 @@ func TestRefusedLoginIsLoggedOnceAndShownUntilItEnds(t *testing.T) {
 		t.Errorf("with the file empty, a stranger got %q", reply)
 	}
 	testbed.Eventually(t, "the refusal is shown", func() bool {
-		return strings.Contains(get(t, node, "/metrics"), "tiercache_redis_logins_refused 1\n") && strings.Contains(get(t, node, "/api/status"), "refuses the node")
+		return strings.Contains(get(t, node, "", "/metrics"), "tiercache_redis_logins_refused 1\n") && strings.Contains(get(t, node, "app:hunter2@", "/api/status"), "refuses the node")
 	})
 
 	expect(t, redis, "ACL SETUSER app >hunter2", "OK") // and no client needs a connection
 	node.WaitLog("accepts the node's login again")
-	if !strings.Contains(get(t, node, "/metrics"), "tiercache_redis_logins_refused 0\n") {
+	if !strings.Contains(get(t, node, "", "/metrics"), "tiercache_redis_logins_refused 0\n") {
 		t.Error("the refusal is still shown")
 	}
 	if log := node.Log(); strings.Count(log, "WRONGPASS") != 1 || strings.Contains(log, "hunter2") {

@@ -66,9 +66,9 @@ func write(t *testing.T, path, text string) string {
 	return path
 }
 
-func get(t *testing.T, n *testbed.Node, path string) string {
+func get(t *testing.T, n *testbed.Node, login, path string) string {
 	t.Helper()
-	reply, err := http.Get("http://" + n.Admin + path)
+	reply, err := http.Get("http://" + login + n.Admin + path)
 	if err != nil {
 		t.Fatal(err)
 	}

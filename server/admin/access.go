@@ -15,7 +15,7 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 type access struct {
 	// loopback is of the port and not of the request, which a local proxy may have passed on from anywhere.
 	loopback bool
-	config   func() *conf.Config
+	admit    func(name string, password []byte) server.Admission
 }
 
 func (a access) guard(next http.Handler) http.Handler {
@@ -26,17 +26,16 @@ func (a access) guard(next http.Handler) http.Handler {
 		h.Set("X-Content-Type-Options", "nosniff")
 		h.Set("Cache-Control", "no-store")
 
-		_, passwords := server.Credentials(a.config())
-		_, given, _ := r.BasicAuth()
-		switch {
+		name, password, _ := r.BasicAuth()
+		switch admission := a.admit(name, []byte(password)); {
 		case a.loopback && !conf.IsLoopback((&url.URL{Host: r.Host}).Hostname()):
 			// Any web page can point a name of its own at 127.0.0.1, and then read what is there.
 			http.Error(w, "The dashboard answers only to localhost and loopback addresses.", http.StatusForbidden)
-		case !a.loopback && len(passwords) == 0:
+		case admission == server.Unasked && !a.loopback:
 			http.Error(w, "The dashboard shows keys, so beyond loopback it needs a password. Set password, or move admin to 127.0.0.1.", http.StatusForbidden)
-		case !a.loopback && !server.Accepts(passwords, []byte(given)):
+		case admission == server.Refused:
 			h.Set("WWW-Authenticate", `Basic realm="tiercache", charset="UTF-8"`)
-			http.Error(w, "The dashboard needs the node's password, with any user name.", http.StatusUnauthorized)
+			http.Error(w, "The dashboard needs the node's password, with any user name; or the login of a user who may read every key, and run TIERCACHE HOTKEYS.", http.StatusUnauthorized)
 		default:
 			next.ServeHTTP(w, r)
 		}

@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"tiercache/cluster"
 	"tiercache/server"
 	"tiercache/tiers"
 	"tiercache/warm"
@@ -36,8 +37,9 @@ type Server struct {
 	version string
 	began   time.Time
 
-	history history
-	biggest biggestKeys
+	history  history
+	biggest  costly[[]bigKey]
+	patterns costly[[]patternStatus]
 
 	listener net.Listener
 	http     http.Server
@@ -59,6 +61,7 @@ func Listen(t *tiers.Tiers, node Node, clients *server.Server, version string, l
 		Handler: s.routes(), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 	}
+	t.Peers.Register(cluster.Status, cluster.Service{OnRequest: s.serveSummary})
 	log.Info("admin port open", "admin", s.Addr().String())
 	s.running.Go(func() {
 		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -76,19 +79,31 @@ func (s *Server) routes() http.Handler {
 		if !s.started.Load() {
 			return nil
 		}
-		return s.snapshot()
+		return s.look()
 	}))
 
 	private := http.NewServeMux()
 	private.Handle("GET /", pageHandler())
-	private.HandleFunc("GET /api/status", s.serveStatus)
+	private.HandleFunc("GET /api/status", s.onceStarted(s.serveStatus))
+	private.Handle("POST /api/key", s.aboutKey(s.explain))
+	private.Handle("POST /api/verify", s.aboutKey(s.verify))
 	if os.Getenv("TIERCACHE_PPROF") == "1" {
 		private.HandleFunc("GET /debug/pprof/", pprof.Index)
 		private.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
 		private.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 	}
-	mux.Handle("GET /", access{s.Addr().(*net.TCPAddr).IP.IsLoopback(), s.tiers.Config}.guard(private))
+	mux.Handle("/", access{s.Addr().(*net.TCPAddr).IP.IsLoopback(), s.clients.Admit}.guard(private))
 	return mux
+}
+
+func (s *Server) onceStarted(next http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if s.started.Load() {
+			next(w, r)
+		} else {
+			http.Error(w, errStarting.Error(), http.StatusServiceUnavailable)
+		}
+	}
 }
 
 // readiness never depends on Redis or SQL: their outage would take every node

@@ -27,29 +27,46 @@ func pageHandler() http.Handler {
 }
 
 func (s *Server) serveStatus(w http.ResponseWriter, r *http.Request) {
-	if !s.started.Load() {
-		http.Error(w, "starting", http.StatusServiceUnavailable)
-		return
+	var patterns []patternStatus
+	var asking sync.WaitGroup
+	if r.URL.Query().Has("patterns") {
+		asking.Go(func() { patterns = s.findPatterns(r.Context()) })
 	}
-	st, reads := s.history.status(s.snapshot)
+	said := s.askMembers(r.Context())
+	asking.Wait()
+	st := s.ownStatus()
+	if !st.Locked {
+		if st.Patterns = patterns; r.URL.Query().Has("biggest") {
+			st.Biggest = s.findBiggest()
+		}
+	}
+	st.hear(said)
+	st.Diagnosis, st.Level = diagnose(st)
+	sendJSON(w, st)
+}
+
+func sendJSON[T any](w http.ResponseWriter, data T) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(data) // the browser may have gone
+}
+
+// ownStatus asks no other node.
+func (s *Server) ownStatus() *status {
+	st, reads := s.history.status(s.look)
 	st.Listen, st.UptimeSeconds = s.clients.Addr().String(), time.Since(s.began).Seconds()
-	if reads > 0 {
+	for _, n := range s.clients.NearMisses() {
+		st.NearMisses = append(st.NearMisses, nearMissStatus(n))
+	}
+	if reads > 0 && !st.Locked {
 		for _, hot := range s.tiers.L1.Hottest(keysShown) {
 			st.Hottest = append(st.Hottest, hotKey{s.show(hot.Key), hot.Rate, min(1, hot.Rate/reads)})
 		}
 	}
-	if r.URL.Query().Has("biggest") {
-		for _, big := range s.biggest.find(s.tiers.L1) {
-			st.Biggest = append(st.Biggest, bigKey{s.show(big.Key), big.Bytes})
-		}
-	}
-	st.Diagnosis, st.Level = diagnose(st)
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(st) // the browser may have gone
+	return st
 }
 
 func (s *Server) show(key local.Key) shownKey {
-	shown := shownKey{Key: keyText(key.Name()), DB: key.DB()}
+	shown := shownKey{Key: keyText(shortened(key.Name(), longestListedKey)), DB: key.DB(), Cut: len(key.Name()) > longestListedKey}
 	switch l := s.tiers.Loaders().Match(key.DB(), key.Name()); {
 	case l == nil:
 	case l.Computed != nil:
@@ -60,19 +77,30 @@ func (s *Server) show(key local.Key) shownKey {
 	return shown
 }
 
-// biggestKeys remembers a walk of the whole of L1.
-type biggestKeys struct {
-	mu   sync.Mutex
-	keys []local.BigKey
-	next time.Time
+// findBiggest walks the whole of L1.
+func (s *Server) findBiggest() []bigKey {
+	return s.biggest.get(func() (list []bigKey, _ time.Duration) {
+		began := time.Now()
+		for _, big := range s.tiers.L1.Biggest(keysShown) {
+			list = append(list, bigKey{s.show(big.Key), big.Bytes, big.AtLeast})
+		}
+		return list, max(biggestInterval, biggestRest*time.Since(began))
+	})
 }
 
-func (b *biggestKeys) find(l1 *local.Cache) []local.BigKey {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if began := time.Now(); began.After(b.next) {
-		b.keys = l1.Biggest(keysShown)
-		b.next = began.Add(max(biggestInterval, biggestRest*time.Since(began)))
+// costly is a result that all viewers share.
+type costly[T any] struct {
+	mu     sync.Mutex
+	result T
+	until  time.Time
+}
+
+func (c *costly[T]) get(find func() (result T, keep time.Duration)) T {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Now().After(c.until) {
+		result, keep := find()
+		c.result, c.until = result, time.Now().Add(keep)
 	}
-	return b.keys
+	return c.result
 }

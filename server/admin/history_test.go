@@ -7,6 +7,7 @@ import (
 
 	"tiercache/conf"
 	"tiercache/loader"
+	"tiercache/tiers"
 	"tiercache/warm"
 )
 
@@ -16,11 +17,13 @@ type loading struct {
 	clock time.Time
 	found uint64
 	warm  []warm.Stats
+	audit tiers.Audit
 }
 
 func (l *loading) snapshot() *snapshot {
 	return &snapshot{
-		at: l.clock, cfg: &conf.Config{}, inStep: true, warmUps: l.warm,
+		Stats: tiers.Stats{Audits: map[string]tiers.Audit{"product": l.audit}},
+		at:    l.clock, cfg: &conf.Config{}, inStep: true, warmUps: l.warm,
 		loaders: []loaderSnapshot{{loader.LoaderStats{Found: l.found}, &conf.Loader{Name: "product"}}},
 	}
 }
@@ -38,8 +41,8 @@ func (l *loading) run(seconds int, rate uint64) *status {
 
 func TestASteadyRateBecomesUsualAndASurgeStandsOut(t *testing.T) {
 	var node loading
-	if st := node.run(5, 500); st.Level != notice {
-		t.Errorf("a new node that loads: %s", st.Diagnosis)
+	if st := node.run(5, 500); st.Level != well {
+		t.Errorf("a new node that loads steadily: %s", st.Diagnosis)
 	}
 	if st := node.run(3600, 500); st.Level != well || len(st.History) != chartPoints {
 		t.Errorf("after an hour, with %d points: %s", len(st.History), st.Diagnosis)
@@ -67,16 +70,36 @@ func TestAReloadedLoaderCountsFromZero(t *testing.T) {
 	}
 }
 
+func TestAWrongValueIsAFaultForTenMinutes(t *testing.T) {
+	node := loading{audit: tiers.Audit{Right: 99}}
+	if st := node.run(5, 0); st.Level != well {
+		t.Errorf("with none wrong: %s", st.Diagnosis)
+	}
+	node.audit.Wrong++
+	if st := node.run(590, 0); st.Level != fault || !strings.Contains(st.Diagnosis, "repaired 1 of 100 sampled keys") {
+		t.Errorf("after one: %s", st.Diagnosis)
+	}
+	if st := node.run(20, 0); st.Level != well {
+		t.Errorf("later: %s", st.Diagnosis)
+	}
+}
+
 func TestKeyText(t *testing.T) {
 	for name, want := range map[string]string{
-		`<b a="é">`:                    `<b a="é">`,
-		"":                             `""`,
-		"a\r\n\xff":                    `"a\r\n\xff"`,
-		"left\u202eright":              `"left\u202eright"`,
-		"x" + strings.Repeat("é", 500): "x" + strings.Repeat("é", 99) + "…",
+		`<b a="é">`:       `<b a="é">`,
+		"":                `""`,
+		"a\r\n\xff":       `"a\r\n\xff"`,
+		"left\u202eright": `"left\u202eright"`,
+		"two  spaces":     "two  spaces",
+		"end ":            `"end "`,
+		`"a"`:             `"\"a\""`,
+		"'a'":             "'a'",
 	} {
-		if got := keyText(name); got != want {
-			t.Errorf("%q is shown as %s, want %s", name, got, want)
+		if got := keyText(name); got != want || keyNamed(got) != name {
+			t.Errorf("%q is shown as %s, want %s; and read back as %q", name, got, want, keyNamed(got))
 		}
+	}
+	if got := shortened("xéé", 4); got != "xé…" {
+		t.Errorf("shortened to %q", got)
 	}
 }

@@ -8,6 +8,9 @@ import (
 
 // The findings about computed patterns whose leases come to nothing.
 
+// wasteRate is of leases, waits or SETs that do, and wasteShare their share of the pattern's.
+const wasteRate, wasteShare = 5, 1.0 / 3
+
 func discardedFills(st *status) string {
 	return wasted(st, tiers.FillsDiscarded, computedStatus.nils,
 		"computed pattern %s has %s SETs a second discarded, most likely because its keys are deleted while they are computed: "+

@@ -10,13 +10,14 @@ import (
 	"tiercache/cluster"
 	"tiercache/loader"
 	"tiercache/loader/watch"
+	"tiercache/server"
 	"tiercache/tiers"
 	"tiercache/tiers/upstream"
 	"tiercache/warm"
 )
 
 // families is every metric of ours. docs/monitoring.md lists them, and a test keeps it in step.
-var families = slices.Concat(readFamilies, loadFamilies, computedFamilies, backgroundFamilies, regionFamilies, nodeFamilies, replicaFamilies, userFamilies)
+var families = slices.Concat(readFamilies, loadFamilies, computedFamilies, backgroundFamilies, auditFamilies, regionFamilies, nodeFamilies, replicaFamilies, userFamilies)
 
 var readFamilies = []family{
 	{counter, "answers_total", "Keys read, by what answered. The loader is a computed key's pattern, and empty for plain keys.", []string{"loader", "source"},
@@ -164,6 +165,12 @@ var nodeFamilies = []family{
 	single(counter, "connections_rejected_total", "Connections refused for limits.max_clients.", func(s *snapshot) uint64 { return s.clients.Rejected }),
 	single(counter, "connections_evicted_total", "Clients closed for not reading their replies.", func(s *snapshot) uint64 { return s.clients.Evicted }),
 	single(counter, "commands_total", "Commands received from clients.", func(s *snapshot) uint64 { return s.clients.Commands }),
+	{counter, "commands_failed_total", "Commands that got an error, by its first word, or a closed connection.", []string{"code"},
+		func(s *snapshot, out series) {
+			for i, f := range server.Failures {
+				out.add(float64(s.clients.Failed[i]), f.Code)
+			}
+		}},
 }
 
 type number interface {

@@ -51,7 +51,7 @@ func (p span) region(r regions.Stats) regionStatus {
 
 func regionTrouble(st *status) string {
 	for _, r := range st.Regions {
-		waiting := fmt.Sprintf("it may serve old values: its backlog is %s, and %s seconds old", figure(float64(r.Backlog)), figure(r.LagSeconds))
+		waiting := fmt.Sprintf("it may serve old values: its backlog is %s, and %s old", figure(float64(r.Backlog)), some(r.LagSeconds, "second"))
 		if r.Backlog == 0 {
 			waiting = "deletes will wait for it"
 		}

@@ -25,6 +25,7 @@ type snapshot struct {
 	cfg     *conf.Config
 	ready   bool
 
+	locked        bool
 	refusedLogins []upstream.RefusedLogin
 	replica       *upstream.ReplicaStats
 
@@ -57,7 +58,7 @@ func (s *Server) snapshot() *snapshot {
 	t := s.tiers
 	now := &snapshot{
 		Stats: t.Stats(), at: time.Now(), version: s.version, cfg: t.Config(), ready: s.node.Ready(),
-		refusedLogins: t.Redis.RefusedLogins(), replica: t.Redis.ReplicaStats(),
+		locked: t.Redis.Locked(), refusedLogins: t.Redis.RefusedLogins(), replica: t.Redis.ReplicaStats(),
 		l1: t.L1.Stats(), clients: s.clients.Stats(),
 		filters: s.node.FilterStats(), warmUps: s.node.WarmUpStats(), streams: s.node.StreamStats(), regions: t.Regions.Stats(),
 		members: t.Peers.Members(), budgetMembers: t.Peers.BudgetMembers(), inStep: t.Peers.InStep(), cutOff: t.CutOff(),
@@ -73,6 +74,14 @@ func (s *Server) snapshot() *snapshot {
 		now.databases = append(now.databases, databaseSnapshot{d.Stats(), d.Conf})
 	}
 	return now
+}
+
+// look is snapshot for an operator, who is soon to see it if an idle database has gone.
+func (s *Server) look() *snapshot {
+	for _, d := range s.tiers.Loaders().Databases() {
+		d.Wonder()
+	}
+	return s.snapshot()
 }
 
 // find returns the first item that matches, or the zero value.

@@ -1,10 +1,7 @@
 package admin
 
 import (
-	"strconv"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"tiercache/bloom"
 	"tiercache/conf"
@@ -22,15 +19,23 @@ type status struct {
 	Listen        string  `json:"listen"`
 	UptimeSeconds float64 `json:"uptime_seconds"`
 	Clients       int     `json:"clients"`
+	MaxClients    int     `json:"max_clients"`
+	// Rejected and Evicted are the rates of connections that are refused, and closed for not reading.
+	Rejected float64 `json:"rejected"`
+	Evicted  float64 `json:"evicted"`
 
-	Answers   answerRates      `json:"answers"`
-	Coalesced float64          `json:"coalesced"`
-	L1        l1Status         `json:"l1"`
-	Redis     []linkStatus     `json:"redis"`
-	Databases []databaseStatus `json:"databases"`
-	Loaders   []loaderStatus   `json:"loaders"`
-	Computed  []computedStatus `json:"computed"`
-	Regions   []regionStatus   `json:"regions"`
+	Commands float64         `json:"commands"`
+	Failures []failureStatus `json:"failures"`
+
+	Answers    answerRates      `json:"answers"`
+	FromMemory float64          `json:"from_memory"`
+	Coalesced  float64          `json:"coalesced"`
+	L1         l1Status         `json:"l1"`
+	Redis      []linkStatus     `json:"redis"`
+	Databases  []databaseStatus `json:"databases"`
+	Loaders    []loaderStatus   `json:"loaders"`
+	Computed   []computedStatus `json:"computed"`
+	Regions    []regionStatus   `json:"regions"`
 	// Replica is nil unless upstream.replica is set.
 	Replica *replicaStatus `json:"replica,omitzero"`
 	// OpenKeys counts the computed keys with an unanswered nil, in the whole cluster.
@@ -41,12 +46,19 @@ type status struct {
 	OutOfStep      bool `json:"out_of_step"`
 	// RefusedLogins are the Redis servers and Sentinels that do not accept the node's credentials.
 	RefusedLogins []refusedLogin `json:"refused_logins"`
+	// Locked says that Redis demands a password, and the node has none. Then no key is shown.
+	Locked bool `json:"locked"`
 	// CutOff says that the node has peers, and reaches none.
 	CutOff bool `json:"cut_off"`
 
-	Hottest []hotKey `json:"hottest"`
-	Biggest []bigKey `json:"biggest"`
-	History []point  `json:"history"`
+	Hottest  []hotKey        `json:"hottest"`
+	Biggest  []bigKey        `json:"biggest"`
+	Patterns []patternStatus `json:"patterns"`
+	// NearMisses are the reads of missing keys that just miss a loader's pattern.
+	NearMisses []nearMissStatus `json:"near_misses"`
+	History    []point          `json:"history"`
+
+	justStarted bool // the rates are of less than their usual span
 }
 
 // answerRates is keyed by the names of [tiers.Origin].
@@ -59,6 +71,10 @@ func (a answerRates) total() (sum float64) {
 		sum += rate
 	}
 	return sum
+}
+
+func (a answerRates) fromMemory() float64 {
+	return a.of(tiers.FromL1) + a.of(tiers.FromAbsent) + a.of(tiers.FromStale) + a.of(tiers.FromBloom)
 }
 
 type l1Status struct {
@@ -80,6 +96,8 @@ type linkStatus struct {
 	Writable bool   `json:"writable"`
 	// Untracked says that the configuration asks for tracking, and the link has none.
 	Untracked bool `json:"untracked"`
+	// Cause is why it is down.
+	Cause string `json:"cause"`
 }
 
 type databaseStatus struct {
@@ -127,6 +145,7 @@ type loaderStatus struct {
 	QuerySeconds float64      `json:"query_seconds"`
 	Filter       filterStatus `json:"filter,omitzero"`
 	WarmUp       warmUpStatus `json:"warm_up,omitzero"`
+	Audit        *auditStatus `json:"audit,omitzero"`
 
 	justWarmed bool // the rates include a warm-up's loads
 }
@@ -158,18 +177,14 @@ type warmUpStatus struct {
 	Done    uint64     `json:"done"`
 }
 
-type memberStatus struct {
-	Addr    string `json:"addr"`
-	Self    bool   `json:"self"`
-	Lagging bool   `json:"lagging"`
-}
-
 type shownKey struct {
 	Key string `json:"key"`
 	DB  int    `json:"db"`
 	// Loader or Computed names its pattern, unless it is plain.
 	Loader   string `json:"loader"`
 	Computed string `json:"computed"`
+	// Cut says that Key is only the start of the name.
+	Cut bool `json:"cut"`
 }
 
 type hotKey struct {
@@ -182,6 +197,8 @@ type hotKey struct {
 type bigKey struct {
 	shownKey
 	Bytes int `json:"bytes"`
+	// AtLeast says that the node has seen only a part of it.
+	AtLeast bool `json:"at_least"`
 }
 
 // point is one second of the charts.
@@ -250,6 +267,7 @@ func (p span) loader(l loaderSnapshot) loaderStatus {
 		QuerySeconds: growth(before.QueryTime, l.QueryTime).Seconds() / float64(max(1, growth(before.RoundTrips, l.RoundTrips))),
 		Filter:       filterStatus{filter.State, filter.Scanned, filter.Fill, filter.Bytes},
 		WarmUp:       warmUpStatus{warmUp.State, warmUp.Scanned, warmUp.Loaded + warmUp.Skipped + warmUp.Failed},
+		Audit:        p.to.audit(name),
 		justWarmed:   underWay(warmUp.State) || warmUp != p.from.warmUp(name),
 	}
 }
@@ -272,7 +290,9 @@ func (p span) computed(c *conf.Computed) computedStatus {
 func (p span) status() *status {
 	now := p.to
 	st := &status{
-		Version: now.version, Clients: now.clients.Clients,
+		Version: now.version, Clients: now.clients.Clients, MaxClients: now.clients.MaxClients, Locked: now.locked,
+		Rejected: p.rate(p.from.clients.Rejected, now.clients.Rejected), Evicted: p.rate(p.from.clients.Evicted, now.clients.Evicted),
+		Commands: p.rate(p.from.clients.Commands, now.clients.Commands), Failures: p.failures(),
 		Answers: p.answers(p.from.answers(), now.answers()), Coalesced: p.rate(p.from.Coalesced, now.Coalesced),
 		L1: l1Status{
 			Keys: now.l1.Values, Bytes: now.l1.ValueBytes + now.l1.AbsentBytes, Limit: int64(now.cfg.L1.Memory),
@@ -281,11 +301,12 @@ func (p span) status() *status {
 		MissingMembers: max(0, now.budgetMembers-len(now.members)), OutOfStep: !now.inStep, CutOff: now.cutOff,
 		OpenKeys: now.OpenLeases, Replica: replicaStatusOf(now.replica),
 	}
+	st.FromMemory = st.Answers.fromMemory()
 	for _, r := range now.refusedLogins {
 		st.RefusedLogins = append(st.RefusedLogins, refusedLogin{r.Addr, r.Sentinel})
 	}
 	for _, l := range now.Links {
-		st.Redis = append(st.Redis, linkStatus{l.Addr, l.DB, l.Up, l.Fillable, now.cfg.Upstream.Tracking && !l.Tracked})
+		st.Redis = append(st.Redis, linkStatus{l.Addr, l.DB, l.Up, l.Fillable, now.cfg.Upstream.Tracking && !l.Tracked, l.Cause})
 	}
 	for _, d := range now.databases {
 		db := databaseStatus{
@@ -307,24 +328,7 @@ func (p span) status() *status {
 		st.Regions = append(st.Regions, p.region(r))
 	}
 	for _, m := range now.members {
-		st.Members = append(st.Members, memberStatus{m.Addr, m.Self, m.Lagging})
+		st.Members = append(st.Members, memberStatus{Addr: m.Addr, Self: m.Self, Lagging: m.Lagging})
 	}
 	return st
-}
-
-const longestShownKey = 200
-
-// keyText makes a key's name fit to print: short, and quoted if it is binary or has control characters.
-func keyText(name string) string {
-	if len(name) > longestShownKey {
-		end := longestShownKey
-		for end > longestShownKey-utf8.UTFMax && !utf8.RuneStart(name[end]) {
-			end--
-		}
-		return keyText(name[:end]) + "…"
-	}
-	if name == "" || !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(name)
-	}
-	return name
 }

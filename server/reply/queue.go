@@ -39,6 +39,9 @@ type Pending interface {
 // Its zero value needs Init. Only what Bell and Push offer may be called from other goroutines.
 type Queue struct {
 	Bell
+	// Failed, if set, is told of each error reply, and with nil of a Disconnect.
+	Failed func(reply resp.Value)
+
 	client  io.Writer
 	account *quota.Account
 	inbox   inbox
@@ -117,14 +120,27 @@ func (q *Queue) Lend() []byte { return *q.tail }
 // TakeBack ends the loan.
 func (q *Queue) TakeBack(out []byte) { *q.tail = out }
 
-// Send appends a reply, or a part of one, that nobody will change.
+// Send appends a reply, or whole elements of one, that nobody will change.
 func (q *Queue) Send(reply []byte) {
-	if q.state.muted {
-		// No error can say that Redis is down, so the client is to lose its connection, as it would on Redis.
-		q.state.closing = q.state.closing || resp.Value(reply).Code() == "LOADING"
-		return
+	if resp.Value(reply).IsError() {
+		q.fail(reply)
 	}
-	q.send(reply)
+	q.SendPart(reply)
+}
+
+// SendPart is Send for bytes that may begin within an element.
+func (q *Queue) SendPart(part []byte) {
+	if !q.state.muted {
+		q.send(part)
+	}
+}
+
+func (q *Queue) fail(reply resp.Value) {
+	if q.Failed != nil {
+		q.Failed(reply)
+	}
+	// While muted, no error can say that Redis is down, so the client is to lose its connection, as it would on Redis.
+	q.state.closing = q.state.closing || q.state.muted && reply.Code() == "LOADING"
 }
 
 // Mute has the replies dropped from now on, or no longer. Pushes still go out. No reply may be pending.
@@ -275,6 +291,7 @@ func (q *Queue) Closing() bool { return q.state.closing }
 
 // Disconnect is Close in place of the reply whose turn it is.
 func (q *Queue) Disconnect() {
+	q.fail(nil)
 	q.closeGaps()
 	q.Flush()
 	q.cutOff()

@@ -226,6 +226,8 @@ type LinkState struct {
 	Addr                  string
 	DB                    int
 	Up, Fillable, Tracked bool
+	// Cause is why it is down, if that is known.
+	Cause string
 }
 
 // Links describes every link.
@@ -234,7 +236,11 @@ func (r *Redis) Links() []LinkState {
 	for _, m := range r.Masters() {
 		first := len(states)
 		for db, l := range *m.links.Load() {
-			states = append(states, LinkState{m.addr, db, !l.Down(), l.Fillable(), !m.feed.off()})
+			state := LinkState{Addr: m.addr, DB: db, Up: !l.Down(), Fillable: l.Fillable(), Tracked: !m.feed.off()}
+			if !state.Up {
+				state.Cause, _ = l.lastCause.Load().(string)
+			}
+			states = append(states, state)
 		}
 		slices.SortFunc(states[first:], func(a, b LinkState) int { return a.DB - b.DB })
 	}
