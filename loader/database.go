@@ -156,7 +156,7 @@ func (d *Database) monitor() {
 			answers, heard = now, time.Now()
 		}
 		idle := time.Since(heard) >= idlePause && d.wondered.Swap(false)
-		if first || !d.open.Load() && (idle || !d.reachable()) {
+		if first || !d.open.Load() && (!d.reachable() || idle && !d.answersOnIdleConn()) {
 			if err := d.ping(d.ctx); d.ctx.Err() == nil {
 				d.observe(err)
 			}
@@ -169,6 +169,19 @@ func (d *Database) monitor() {
 	}
 }
 
+// answersOnIdleConn spares a new connection, which beside a full pool would be one more than the budget.
+func (d *Database) answersOnIdleConn() bool {
+	c, pooled := d.pool.pop()
+	if !pooled {
+		return false
+	}
+	err := d.pingOn(d.ctx, c)
+	if d.pool.put(c, err); err == nil {
+		d.observe(nil)
+	}
+	return err == nil
+}
+
 // ping makes a connection and a round trip: a pooler accepts connections without its database.
 func (d *Database) ping(ctx context.Context) error {
 	c, err := d.pool.connect(ctx, d.Conf.Timeout)
@@ -176,6 +189,10 @@ func (d *Database) ping(ctx context.Context) error {
 		return err
 	}
 	defer c.close()
+	return d.pingOn(ctx, c)
+}
+
+func (d *Database) pingOn(ctx context.Context, c conn) error {
 	ctx, cancel := context.WithTimeout(ctx, d.Conf.Timeout)
 	defer cancel()
 	if err := c.ping(ctx); err != nil {

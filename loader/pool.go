@@ -10,7 +10,7 @@ import (
 // maxConnAge lets connections follow a name that has moved to another server.
 const maxConnAge = 30 * time.Minute
 
-// A pool keeps the connections that slots are not using. Only a slot takes
+// A pool keeps the connections that slots are not using. Only a slot adds
 // one, so there are never more than the most slots that were in use at once.
 type pool struct {
 	dial    dialer

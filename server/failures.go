@@ -72,7 +72,8 @@ func isRoutine(code string, reply resp.Value) bool {
 	case "MOVED", "ASK", "TRYAGAIN", "NOSCRIPT", "NOPROTO", "BUSYGROUP":
 		return true
 	}
-	return bytes.HasSuffix(reply.Bytes(), []byte("Try CLIENT HELP.")) // a new connection tries what only some servers have
+	// A new connection tries what only some servers have.
+	return bytes.HasSuffix(reply.Bytes(), []byte("Try CLIENT HELP.")) || bytes.Equal(reply, errClusterAbsent)
 }
 
 func (f *failureCounters) snapshot() (counts FailureCounts) {

@@ -23,6 +23,7 @@ groups:
       - alert: TiercacheCommandsFailing
         expr: |
           sum without (code) (rate(tiercache_commands_failed_total[2m])) / rate(tiercache_commands_total[2m]) > 0.01
+            and sum without (code) (rate(tiercache_commands_failed_total[2m])) > 1
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -356,9 +356,9 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'tiercache_commands_failed_total{instance="a",code="OOM"}', values: 0+8x30}
-      - {series: 'tiercache_commands_failed_total{instance="a",code="ERR"}', values: 0+8x30}
-      - {series: 'tiercache_commands_total{instance="a"}', values: 0+1000x30}
+      - {series: 'tiercache_commands_failed_total{instance="a",code="OOM"}', values: 0+80x30}
+      - {series: 'tiercache_commands_failed_total{instance="a",code="ERR"}', values: 0+80x30}
+      - {series: 'tiercache_commands_total{instance="a"}', values: 0+10000x30}
     alert_rule_test:
       - alertname: TiercacheCommandsFailing
         eval_time: 20m
@@ -369,8 +369,10 @@ tests:
               description: Clients get errors, or lose their connections. The node's dashboard names the errors.
   - interval: 1m
     input_series:
-      - {series: 'tiercache_commands_failed_total{instance="a",code="OOM"}', values: 0+8x30}
-      - {series: 'tiercache_commands_total{instance="a"}', values: 0+1000x30}
+      - {series: 'tiercache_commands_failed_total{instance="a",code="OOM"}', values: 0+80x30}
+      - {series: 'tiercache_commands_total{instance="a"}', values: 0+10000x30}
+      - {series: 'tiercache_commands_failed_total{instance="quiet",code="NOAUTH"}', values: 0+6x30}
+      - {series: 'tiercache_commands_total{instance="quiet"}', values: 0+6x30}
     alert_rule_test: [{alertname: TiercacheCommandsFailing, eval_time: 20m}]
 
   - interval: 1m

@@ -66,6 +66,7 @@ func TestSentenceNamesWhatClientsGet(t *testing.T) {
 
 	// What libraries expect is no failure, and a script's code is no label.
 	conn.Do("CLIENT", "MAINT_NOTIFICATIONS", "on")
+	conn.Do("CLUSTER", "SLOTS")
 	conn.Do("EVALSHA", strings.Repeat("0", 40), "0")
 	conn.Do("EVAL", "return redis.error_reply('MADEUP code')", "0")
 	_, metrics := get(t, node.Admin, "/metrics")
@@ -107,6 +108,27 @@ func TestSentenceNamesAnIdleDatabaseThatHasStopped(t *testing.T) {
 	waitDiagnosis(t, node.Admin, "Database shop is down", nil)
 	proxy.Heal()
 	waitDiagnosis(t, node.Admin, "All is well", nil)
+}
+
+func TestIdleDatabaseIsTriedWithinItsBudget(t *testing.T) {
+	t.Parallel()
+	db := stock(testbed.Postgres(t))
+	proxy := testbed.StartProxy(t, db.Addr)
+	node := testbed.StartNode(t, fmt.Sprintf("databases: {shop: {url: %q, timeout: 10s}}\nloaders:%s", db.URLAt(proxy.Addr), productLoader))
+	equal(t, "a load", node.Do("GET", "product:1").String(), "name-1")
+	ping := proxy.HoldOn(testbed.ToServer, "-- ping")
+	testbed.Eventually(t, "a try", func() bool { get(t, node.Admin, "/api/status"); return ping.Caught() })
+	equal(t, "the node's connections", db.Int("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tiercache'"), 1)
+}
+
+func TestPeersVerdictNamesNoKey(t *testing.T) {
+	t.Parallel()
+	config := fmt.Sprintf("upstream: {url: %q, timeout: 5s}", testbed.StartRedis(t).URL())
+	open := testbed.StartCluster(t, 1, config)
+	conn := testbed.Join(t, open, config+"\npassword: secret", testbed.Password("secret")).Dial()
+	waitDiagnosis(t, open[0].Admin, "says: One hot key", func() { conn.Do(strings.Fields("MGET" + strings.Repeat(" private-key", 500))...) })
+	_, status := get(t, open[0].Admin, "/api/status")
+	lacks(t, status, "private-key")
 }
 
 func TestSentenceNamesARedisThatWantsAPassword(t *testing.T) {

@@ -79,7 +79,7 @@ func (s *Server) routes() http.Handler {
 		if !s.started.Load() {
 			return nil
 		}
-		return s.look()
+		return s.snapshot()
 	}))
 
 	private := http.NewServeMux()

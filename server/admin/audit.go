@@ -17,7 +17,8 @@ const wrongMemory = 10 * time.Minute
 var auditFamilies = []family{
 	{counter, "audit_keys_total", "Cached keys that this node's audit has sampled, by how they compared with SQL.", []string{"loader", "result"},
 		func(s *snapshot, out series) {
-			for name, a := range s.Audits {
+			for _, l := range s.loaders { // from 0, or Prometheus would miss what an audit finds before its first scrape
+				name, a := l.conf.Name, s.Audits[l.conf.Name]
 				out.add(float64(a.Right), name, "right")
 				out.add(float64(a.Wrong), name, "wrong")
 				out.add(float64(a.Skipped), name, "skipped")

@@ -52,7 +52,10 @@ func sendJSON[T any](w http.ResponseWriter, data T) {
 
 // ownStatus asks no other node.
 func (s *Server) ownStatus() *status {
-	st, reads := s.history.status(s.look)
+	for _, d := range s.tiers.Loaders().Databases() {
+		d.Wonder()
+	}
+	st, reads := s.history.status(s.snapshot)
 	st.Listen, st.UptimeSeconds = s.clients.Addr().String(), time.Since(s.began).Seconds()
 	for _, n := range s.clients.NearMisses() {
 		st.NearMisses = append(st.NearMisses, nearMissStatus(n))

@@ -59,7 +59,11 @@ func (s *Server) serveSummary(context.Context, []byte) ([]byte, error) {
 	if !s.started.Load() {
 		return nil, errStarting
 	}
-	return json.Marshal(s.ownStatus().summary())
+	st := s.ownStatus()
+	for i := range st.Hottest {
+		st.Hottest[i].Key = "which its own page names" // the asker's page may want no password
+	}
+	return json.Marshal(st.summary())
 }
 
 // askMembers has each other node's summary, by its address.

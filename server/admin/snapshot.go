@@ -76,14 +76,6 @@ func (s *Server) snapshot() *snapshot {
 	return now
 }
 
-// look is snapshot for an operator, who is soon to see it if an idle database has gone.
-func (s *Server) look() *snapshot {
-	for _, d := range s.tiers.Loaders().Databases() {
-		d.Wonder()
-	}
-	return s.snapshot()
-}
-
 // find returns the first item that matches, or the zero value.
 func find[T any](items []T, matches func(T) bool) (item T) {
 	if i := slices.IndexFunc(items, matches); i >= 0 {
