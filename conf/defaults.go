@@ -38,9 +38,15 @@ func (l *Loader) setDefaults() {
 	}
 }
 
+// The defaults of a computed pattern's lease and wait.
+const (
+	DefaultLease = 5 * time.Second
+	DefaultWait  = 800 * time.Millisecond
+)
+
 func (p *Computed) setDefaults() {
 	*p = Computed{
-		Holders: 2, Lease: 5 * time.Second, Wait: 800 * time.Millisecond, WaitShared: 50 * time.Millisecond,
+		Holders: 2, Lease: DefaultLease, Wait: DefaultWait, WaitShared: 50 * time.Millisecond,
 		RefreshAhead: true, Jitter: Jitter{Fraction: 0.1},
 	}
 }

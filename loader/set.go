@@ -179,20 +179,26 @@ func (s *Set) WhyPlain(db int, key string) string {
 	if s.Match(db, key) != nil {
 		return ""
 	}
-	reason, longest := "it matches no loader's pattern", -1
-	if len(s.computed) > 0 {
-		reason += ", and no computed one"
+	if l, why := s.Nearest(db, key); l != nil {
+		return why
 	}
+	if len(s.computed) > 0 {
+		return "it matches no loader's pattern, and no computed one"
+	}
+	return "it matches no loader's pattern"
+}
+
+// Nearest returns the pattern that a plain key just misses, and a sentence on how, or nil if it is like none.
+func (s *Set) Nearest(db int, key string) (nearest *Loader, how string) {
 	for _, l := range s.patterns {
 		switch why, q := l.pattern.split(key, nil); {
 		case why == matches:
-			return fmt.Sprintf("it matches %s of the %s, but that is for Redis database %d", l.Conf.Key, l.Title(), l.Conf.DB)
-		case q != nil && l.Conf.DB == db && len(l.Conf.Key) > longest:
-			reason = fmt.Sprintf("it resembles %s of the %s, but %s %s", l.Conf.Key, l.Title(), q.name, why)
-			longest = len(l.Conf.Key)
+			return l, fmt.Sprintf("it matches %s of the %s, but that is for Redis database %d", l.Conf.Key, l.Title(), l.Conf.DB)
+		case q != nil && l.Conf.DB == db && (nearest == nil || len(l.Conf.Key) > len(nearest.Conf.Key)):
+			nearest, how = l, fmt.Sprintf("it resembles %s of the %s, but %s %s", l.Conf.Key, l.Title(), q.name, why)
 		}
 	}
-	return reason
+	return nearest, how
 }
 
 // All returns the SQL loaders in order of name. The caller must not change the slice.

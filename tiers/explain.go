@@ -137,11 +137,15 @@ func (t *Tiers) explainCopy(key local.Key, b *binding) string {
 
 // explainSize is empty if the node has seen none of the key's data.
 func (t *Tiers) explainSize(key local.Key) string {
-	switch size := t.L1.SizeOf(key); {
+	size, unit := t.L1.SizeOf(key), "bytes"
+	if size.Bytes == 1 {
+		unit = "byte"
+	}
+	switch {
 	case !size.AtLeast:
-		return fmt.Sprintf(", %d bytes", size.Bytes)
+		return fmt.Sprintf(", %d %s", size.Bytes, unit)
 	case size.Bytes > 0:
-		return fmt.Sprintf(", at least %d bytes", size.Bytes)
+		return fmt.Sprintf(", at least %d %s", size.Bytes, unit)
 	}
 	return ""
 }

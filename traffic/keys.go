@@ -10,6 +10,9 @@ import (
 	"tiercache/tiers/local"
 )
 
+// anyNumber is more SETs than a history holds.
+const anyNumber = 1 << 26
+
 // seenKey is what all the nodes have seen of one key.
 type seenKey struct {
 	key local.Key
@@ -66,13 +69,17 @@ func keysOf(observations []*Observation, now time.Time, loaders *loader.Set) []*
 		m := byKey[key]
 		m.runs = slices.DeleteFunc(m.runs, func(r run) bool { return m.cutShort != 0 && r.at < -m.cutShort })
 		slices.SortStableFunc(m.runs, func(a, b run) int { return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.act, b.act)) })
+		excused := 0 // SETs that need no miss
+		if djangoPages.MatchString(key.Name()) {
+			excused = anyNumber
+		}
 		switch inSample := hashOf(key.DB(), key.Name())&mask == 0; {
 		case inSample && !m.busy:
-			m.story, m.weight = tell(m.runs, 0), float64(mask)+1
+			m.story, m.weight = tell(m.runs, excused), float64(mask)+1
 		case inSample:
-			m.story, m.weight = tell(m.runs, 0), 1
+			m.story, m.weight = tell(m.runs, excused), 1
 		case m.busy:
-			m.story, m.weight = tell(m.runs, int(unseen)), 1
+			m.story, m.weight = tell(m.runs, max(excused, int(unseen))), 1
 		}
 		keys = append(keys, &m.seenKey)
 	}

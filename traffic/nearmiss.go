@@ -23,19 +23,13 @@ type NearMiss struct {
 type nearMisses map[string]NearMiss
 
 func (n nearMisses) add(loaders *loader.Set, key local.Key, rate float64) {
-	why := ""
-	for _, l := range loaders.All() {
-		// A key with more parts, such as product:7:reviews, is another kind of key and no misspelt id.
-		if !strings.HasPrefix(key.Name(), l.Prefix()) || strings.Count(key.Name(), ":") > strings.Count(l.Conf.Key, ":")-len(l.Params()) {
-			continue
-		}
-		if why == "" {
-			why = loaders.WhyPlain(key.DB(), key.Name())
-		}
-		if strings.Contains(why, " of the "+l.Title()+", but ") {
-			n.merge(NearMiss{l.Name, why, rate})
-			return
-		}
+	l, why := loaders.Nearest(key.DB(), key.Name())
+	if l == nil || l.Computed != nil || !strings.HasPrefix(key.Name(), l.Prefix()) {
+		return
+	}
+	// A key with more parts, such as product:7:reviews, is another kind of key and no misspelt id.
+	if strings.Count(key.Name(), ":") <= strings.Count(l.Conf.Key, ":")-len(l.Params()) {
+		n.merge(NearMiss{l.Name, why, rate})
 	}
 }
 

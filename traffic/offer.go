@@ -14,30 +14,11 @@ import (
 
 // Whether a group's keys may be listed under `computed`. A session or a lock that is listed can be lost, so a doubt means no.
 
-const (
-	// quickFill is less than it takes to compute anything that is worth protecting.
-	quickFill = 5 * time.Millisecond
-	// Of the written keys of one shape, one in so many may have been warmed, and one in so many used in another way.
-	keysPerWarmed, keysPerMisused = 10, 50
-	// missesPerFill is more than a cache has, even with double-checked locking.
-	missesPerFill = 4
-	// mostSplit is how many of a refused group's members are offered by themselves.
-	mostSplit = 5
-	// The settings' defaults, which an offer raises for a slow computation.
-	usualWait, usualLease = 800 * time.Millisecond, 5 * time.Second
-)
+// mostSplit is how many of a refused group's members are offered by themselves.
+const mostSplit = 5
 
-var misuses = [uses]string{
-	warmed:      "its keys are set with no miss before",
-	prolonged:   "its keys get a new TTL while they live, as sessions do",
-	overwritten: "its keys are overwritten while they live, as sessions and throttles are",
-	locked:      "its keys are taken with SET NX and no miss before, as locks and new sessions are",
-	scripted:    "scripts write its keys, as with locks and throttles",
-	edited:      "its keys are edited in place, as counters are",
-}
-
-// barePrefix matches a pattern that has any text straight after Django's or Laravel's prefix, or after none.
-var barePrefix = regexp.MustCompile(`^([^:<]*:\d+:|[^:<]*(laravel|database)[^:<]*cache[:_-]?)?<(id|name|path|rest):text>`)
+// barePrefix matches a pattern that has a parameter before any word, or any text straight after Django's or Laravel's prefix.
+var barePrefix = regexp.MustCompile(`^\PL*<|^[^:<]*(:\d+:|[_-]cache[:_-]*)(<(id|name|path|rest):text>|<hash:text>$)`)
 
 type verdict struct {
 	group         *group
@@ -92,7 +73,7 @@ func (o *offerer) split(g *group) {
 	sortByActivity(g.members)
 	var kept, taken []*group
 	for _, m := range g.members {
-		if len(taken) < min(mostSplit, len(g.members)-1) && m.repeats > 0 && m.onlyFilled() && !slices.Equal(m.shape, g.shape) {
+		if len(taken) < min(mostSplit, len(g.members)-1) && m.whyNotComputed() == "" && !slices.Equal(m.shape, g.shape) {
 			taken = append(taken, m)
 		} else {
 			kept = append(kept, m)
@@ -107,7 +88,10 @@ func (o *offerer) whyNot(g *group, l listing) string {
 		return why
 	}
 	if barePrefix.MatchString(l.key) {
-		return "its keys have no prefix of their own, so a pattern would take in sessions and locks too"
+		if !slices.ContainsFunc(g.keys, func(k *seenKey) bool { return canSpell(k.key.Name()) }) {
+			return "a pattern needs a prefix, and cannot spell the <, >, $, * or unprintable bytes in its keys"
+		}
+		return "its keys have no prefix, or only one like a framework's, so a pattern would take in sessions and locks too"
 	}
 	matches := g.matcher()
 	if slices.ContainsFunc(g.keys, func(k *seenKey) bool { return !matches(k) }) {
@@ -125,38 +109,6 @@ func (o *offerer) whyNot(g *group, l listing) string {
 		if other.DB == g.db && compile(other, l.computed(other.Name+"2", g.db)) == nil {
 			return "it overlaps a pattern that is configured, or offered above"
 		}
-	}
-	return ""
-}
-
-// whyNotComputed goes by how the keys are used.
-func (g *group) whyNotComputed() string {
-	written, misused, worst := len(g.keys)-g.uses[unwritten], 0, prolonged
-	for u := prolonged; u < uses; u++ {
-		if misused += g.uses[u]; g.uses[u] > g.uses[worst] {
-			worst = u
-		}
-	}
-	var sum story
-	for _, k := range g.keys {
-		if s := k.story; s.use == filled {
-			sum.misses, sum.fills, sum.adds = sum.misses+s.misses, sum.fills+s.fills, sum.adds+s.adds
-		}
-	}
-	// Among merged shapes, one odd key may be the only one seen of another kind.
-	switch merged, quick := g.members != nil, g.fillTime(0.5) < quickFill; {
-	case misused*keysPerMisused > written || merged && misused > 0:
-		return misuses[worst]
-	case g.uses[warmed]*keysPerWarmed > written || merged && g.uses[warmed] > 0:
-		return misuses[warmed]
-	case sum.fills == 0:
-		return "no SET was seen to follow a miss"
-	case g.repeats == 0 && sum.misses > sum.fills*missesPerFill:
-		return "most of its misses get no SET, as when a result is polled for"
-	case quick && 2*sum.adds > sum.fills:
-		return "its keys are taken with SET NX at once after a miss, as locks are"
-	case quick && g.repeats == 0:
-		return "its keys are set at once after a miss, as throttles are"
 	}
 	return ""
 }
@@ -204,10 +156,10 @@ func (o *offerer) offer(g *group, l listing) string {
 		lines = append(lines, fmt.Sprint("db: ", g.db))
 	}
 	slow := g.fillTime(0.9)
-	if wait := (slow * 3 / 2).Round(100 * time.Millisecond); wait > usualWait {
+	if wait := (slow * 3 / 2).Round(100 * time.Millisecond); wait > conf.DefaultWait {
 		lines = append(lines, fmt.Sprintf("wait: %v  # keep your client's timeout above this", wait))
 	}
-	if lease := (2 * slow).Round(time.Second); lease > usualLease {
+	if lease := (2 * slow).Round(time.Second); lease > conf.DefaultLease {
 		lines = append(lines, fmt.Sprint("lease: ", lease))
 	}
 	if len(o.Config.Regions) > 0 {

@@ -53,7 +53,10 @@ const (
 
 var (
 	djangoVersion = regexp.MustCompile(`^:\d+:`)
-	uuidSyntax    = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+	// djangoPages is the prefix of Django's cache_page, which has two keys for a page and sets both after a miss of either.
+	// The traffic cannot tell the second from a session that the same requests save, so they are known by name.
+	djangoPages = regexp.MustCompile(`^[^:]*:\d+:views\.decorators\.cache\.`)
+	uuidSyntax  = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 )
 
 const (
@@ -70,6 +73,10 @@ func isDelimiter(r rune) bool {
 
 func isBinary(r rune) bool { return r == utf8.RuneError || !unicode.IsPrint(r) }
 
+func canSpell(text string) bool {
+	return !strings.ContainsAny(text, unwritable) && !strings.ContainsFunc(text, isBinary)
+}
+
 // upTo is the length of text before the first character that ends it.
 func upTo(text string, ends func(rune) bool) int {
 	if n := strings.IndexFunc(text, ends); n >= 0 {
@@ -84,7 +91,8 @@ func shapeOf(name string) (s shape) {
 	if binary < len(name) { // the printable bytes before it may be part of the same id
 		text = name[:strings.LastIndexByte(name[:binary], ':')+1]
 	}
-	endsInBytes := len(text) < len(name)
+	text = cmp.Or(djangoPages.FindString(text), text)
+	hasRest := len(text) < len(name)
 	if version := djangoVersion.FindString(text); version != "" {
 		s, text = shape{{text: version}}, text[len(version):]
 	}
@@ -96,7 +104,7 @@ func shapeOf(name string) (s shape) {
 		s, n = s.withNext(text)
 		text = text[n:]
 	}
-	if endsInBytes {
+	if hasRest {
 		s = append(s, part{kind: rest})
 	}
 	return s

@@ -7,6 +7,8 @@ const (
 	longestFill = time.Minute
 	// lateMiss is how long after a fill a miss may be noted that Redis gave before it.
 	lateMiss = 100 * time.Millisecond
+	// longestHold is how soon after its SET a key's delete looks like the release of a lock.
+	longestHold = 5 * time.Second
 	// A key may have one SET that no miss explains for so many fills, since a miss can go unrecorded.
 	fillsPerStray = 10
 )
@@ -31,6 +33,8 @@ type story struct {
 	use use
 	// fills are the SETs that answered a miss. Of those, adds had NX, and repeats were not the first since the key went.
 	misses, fills, adds, repeats int
+	// released counts the first fills that were deleted within longestHold.
+	released int
 	// took has the time from each absence's first miss to its first fill.
 	took []time.Duration
 }
@@ -47,8 +51,8 @@ func (a *absence) endedBy(miss time.Duration) bool {
 	return a.deleted || a.isFilled && miss-a.filledAt > lateMiss || miss-a.lastMiss > longestFill
 }
 
-// tell reads a key's runs, which are in order and may lack so many acts.
-func tell(runs []run, unseen int) (s story) {
+// tell reads a key's runs, which are in order. So many of its SETs need no miss.
+func tell(runs []run, excused int) (s story) {
 	var a *absence
 	var early, strays [acts]int // SETs with no miss to answer: before the first miss, and after it
 	for _, r := range runs {
@@ -71,8 +75,11 @@ func tell(runs []run, unseen int) (s story) {
 				strays[r.act] += s.fill(a, r)
 			}
 		case Delete:
-			if a != nil {
-				a.deleted = true
+			if a == nil || a.deleted {
+				continue
+			}
+			if a.deleted = true; a.isFilled && r.at-a.filledAt < longestHold {
+				s.released++
 			}
 		case Edit:
 			s.use = max(s.use, edited)
@@ -86,7 +93,7 @@ func tell(runs []run, unseen int) (s story) {
 	if s.fills == 0 { // otherwise the early ones may have had misses from before the history
 		sets, adds = sets+early[Set], adds+early[Add]
 	}
-	s.use = max(s.use, useOf(s.fills, sets, adds, unseen))
+	s.use = max(s.use, useOf(s.fills, sets, adds, excused))
 	return s
 }
 
@@ -106,8 +113,8 @@ func (s *story) fill(a *absence, r run) (strays int) {
 }
 
 // useOf is given the SETs and the SET NXs that answered no miss.
-func useOf(fills, sets, adds, unseen int) use {
-	switch strays := sets + adds - unseen; {
+func useOf(fills, sets, adds, excused int) use {
+	switch strays := sets + adds - excused; {
 	case strays*fillsPerStray <= fills && fills > 0:
 		return filled
 	case strays <= 0:

@@ -3,7 +3,7 @@
 //
 // Each node has a [Recorder], which keeps a sample of the reads, and the nils and writes of some keys. It knows nothing
 // of patterns. [Infer] takes the nodes' [Observation]s, reads each key's history (story.go), groups the keys by the
-// shape of their names (shape.go, groups.go), and decides what to offer (offer.go).
+// shape of their names (shape.go, groups.go), and decides what to offer (evidence.go, offer.go).
 package traffic
 
 import (

@@ -88,15 +88,16 @@ func TestWhatIsNoCacheIsRefused(t *testing.T) {
 		{"session", "overwritten", []Act{Miss, pause, Set, pause, Set}},
 		{"signup", "SET NX and no miss", []Act{Add}},
 		{"sliding", "new TTL", []Act{Miss, pause, Set, pause, Expire}},
-		{"throttle", "at once after a miss, as throttles", []Act{Miss, Set}},
+		{"throttle", "no stampede", []Act{Miss, Set}},
 		{"counter", "edited", []Act{Miss, pause, Set, Edit}},
 		{"lock", "SET NX and no miss", []Act{Add, Add, Delete, Add}},
-		{"peeked", "at once after a miss, as locks", []Act{Miss, Miss, Add, Add, Delete}},
+		{"peeked", "SET NX at once", []Act{Miss, Miss, Add, Add}},
 		{"limiter", "scripts", []Act{Miss, pause, Set, Script}},
 		{"setting", "no miss before", []Act{Set}},
 		{"result", "polled", []Act{Miss, Miss, Miss, Miss, Miss, pause, Set}},
 		{"absent", "no SET", []Act{Miss, Miss}},
-		{"cache", "", []Act{Miss, pause, Set, Delete, Miss, pause, Set}},
+		{"released", "deleted soon", []Act{Miss, Miss, Miss, pause, Set, Set, Set, pause, Delete}},
+		{"claim", "seldom read", []Act{Miss, Miss, Miss, pause, Add, Add, Add}},
 	}
 	play(t, "", func(w *world) {
 		for _, c := range cases {
@@ -110,7 +111,7 @@ func TestWhatIsNoCacheIsRefused(t *testing.T) {
 				}
 			}
 			p := w.pattern(c.name + ":<id:int>")
-			if !strings.Contains(p.WhyNot, c.why) || (p.Lines != "") != (c.why == "") || c.why == "" && p.Repeats.Total > 0 {
+			if !strings.Contains(p.WhyNot, c.why) || p.Lines != "" {
 				w.t.Errorf("got %+v, want %q", p, c.why)
 			}
 		}
@@ -118,10 +119,10 @@ func TestWhatIsNoCacheIsRefused(t *testing.T) {
 }
 
 func TestNamesUnderASharedPrefixAreOfferedOneByOne(t *testing.T) {
-	for prefix, sibling := range map[string]string{":1:": "", "laravel_cache:": "", "app:": "app:mutex"} {
+	for prefix, sibling := range map[string]string{":1:": "", "laravel_cache:": "", "laravel_cache_:": "", "app:": "app:mutex"} {
 		play(t, "", func(w *world) {
 			w.compute(1, 50*ms, Set, names(20, func(int) string { return prefix + w.word(letterChars, 6) })...)
-			if w.compute(9, 50*ms, Set, prefix+"homepage"); sibling != "" {
+			if w.compute(12, 50*ms, Set, prefix+"homepage"); sibling != "" {
 				w.do(sibling, Add, Delete)
 			}
 			w.expect([]string{prefix + "homepage"}, []string{prefix + "mutex"})
@@ -135,7 +136,7 @@ func TestAPatternThatWouldTakeInSessionsIsRefused(t *testing.T) {
 		for _, name := range sessions {
 			w.hit(name) // nothing shows what they are
 		}
-		w.compute(1, 50*ms, Set, names(20, func(int) string { return "app:" + w.word(letterChars, 6) })...)
+		w.compute(3, 50*ms, Set, names(20, func(int) string { return "app:" + w.word(letterChars, 6) })...)
 		w.expect(nil, sessions)
 		if why := w.pattern("app:<name:text>").WhyNot; !strings.Contains(why, "app:<id:text>") {
 			w.t.Errorf("the reason is %q", why)
@@ -159,7 +160,7 @@ computed:
 
 func TestOffersFitTheConfiguration(t *testing.T) {
 	play(t, shop, func(w *world) {
-		w.compute(3, 4*time.Second, Set, "page:2", "x:page:2", "product:101", "other:2")
+		w.compute(12, 4*time.Second, Set, "page:2", "x:page:2", "product:101", "other:2")
 		w.expect([]string{"page:2", "x:page:2"}, []string{"product:101"})
 		if p := w.pattern("page:<id:int>"); !strings.Contains(p.Lines, "wait: 6s") || !strings.Contains(p.Lines, "lease: 8s") || len(w.infer()) != 3 {
 			w.t.Errorf("got %+v", w.infer())
@@ -199,7 +200,7 @@ func TestAFloodHidesNoStampedeAndIsBounded(t *testing.T) {
 		}
 		w.compute(30, 100*ms, Set, hot)
 		all := w.infer()
-		if len(all) != 2 || all[0].Repeats.Total != 29 || all[0].Lines == "" || all[1].Lines == "" || math.Abs(float64(all[1].Misses.Total)/keys-1) > 0.1 {
+		if len(all) != 2 || all[0].Repeats.Total != 29 || all[0].Lines == "" || all[1].Lines != "" || math.Abs(float64(all[1].Misses.Total)/keys-1) > 0.1 {
 			w.t.Errorf("got %+v", all)
 		}
 		for _, name := range numbered("counter:%d", 2*mostBusy) {
@@ -254,7 +255,7 @@ func FuzzOffer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, a, b string) {
 		var o Observation
 		for _, name := range slices.Compact([]string{a, b}) {
-			o.histories = append(o.histories, keyHistory{local.KeyOf(0, name), history{runs: []run{{Miss, -time.Second, 2}, {Set, 0, 2}}}, true})
+			o.histories = append(o.histories, keyHistory{local.KeyOf(0, name), history{runs: []run{{Miss, -time.Second, 12}, {Set, 0, 12}}}, true})
 		}
 		for _, p := range Infer([]*Observation{&o}, parse(t, "")) {
 			if p.Lines == "" {

@@ -89,6 +89,17 @@ func (w *world) compute(readers int, takes time.Duration, fill Act, names ...str
 	for _, name := range names {
 		w.do(name, slices.Repeat([]Act{fill}, readers)...)
 		w.hit(name)
+		for i := 1; fill == Add && i < readers; i++ { // each get_or_set reads again
+			w.hit(name)
+		}
+	}
+}
+
+// refuses checks that nothing is offered, and the reason of the busiest pattern.
+func (w *world) refuses(why string) {
+	w.t.Helper()
+	if all := w.infer(); len(w.paste().Patterns()) > 0 || !strings.Contains(all[0].WhyNot, why) {
+		w.t.Errorf("got %+v, want %q", all, why)
 	}
 }
 

@@ -53,7 +53,7 @@ loaders:
 	do(t, b, "GET product:007")
 	testbed.Eventually(t, "the nodes know that they have one Redis", func() bool { return patternsOn(a)["product:<id:text>"] != nil })
 
-	// Each of these misses three times on one node, and is filled through the other.
+	// Each of these misses twelve times on one node, and is filled through the other.
 	stampedes := map[string][2]string{
 		"page":     {"GET page:2", "SET page:2 v EX 60"},
 		"excluded": {"GET excluded:2", "SETEX excluded:2 60 v"},
@@ -63,14 +63,15 @@ loaders:
 		"touched":  {"GETEX touched:2 EX 60", "PSETEX touched:2 60000 v"},
 	}
 	for _, s := range stampedes {
-		do(t, a, strings.Join(slices.Repeat(s[:1], 3), ";"))
-		do(t, b, strings.Join(slices.Repeat(s[1:], 3), ";"))
+		do(t, a, strings.Join(slices.Repeat(s[:1], 12), ";"))
+		do(t, b, strings.Join(slices.Repeat(s[1:], 12), ";"))
 	}
 	refused := map[string][2]string{
 		"session": {"GET session:2; SET session:2 v; SET session:2 w; GET session:3", "overwritten"},
 		"counter": {"GET counter:2; MULTI; INCR counter:2; EXEC", "edited"},
 		"lock":    {"SET lock:2 v nx PX 60000; DEL lock:2", "SET NX"},
 		"sliding": {"GET sliding:2; SET sliding:2 v; GET sliding:2; EXPIRE sliding:2 60", "new TTL"},
+		"once":    {"GET once:2; SET once:2 v EX 60", "no stampede was seen"},
 		"limiter": {"EVAL return(1) 1 limiter:2", "scripts"},
 	}
 	for _, r := range refused {
@@ -81,7 +82,7 @@ loaders:
 	found := patternsOn(a)
 	for name := range stampedes {
 		p := found[name+":<id:int>"]
-		if got := fmt.Sprintf("%s %s %s %s", p.Field("reads"), p.Field("hits"), p.Field("misses"), p.Field("repeated_computations")); got != "3 0 3 2" || p.Field("computed").IsNull() {
+		if got := fmt.Sprintf("%s %s %s %s", p.Field("reads"), p.Field("hits"), p.Field("misses"), p.Field("repeated_computations")); got != "12 0 12 11" || p.Field("computed").IsNull() {
 			t.Errorf("%s has %q", name, []byte(p))
 		}
 	}

@@ -51,7 +51,7 @@ func frameworks() []framework {
 			command: harness.Ruby(source("rails_pages.rb")),
 		},
 		{
-			name: "Django", prefix: ":1:", hold: hold, extras: []string{"many", "throttle", "visit"},
+			name: "Django", prefix: ":1:", hold: hold, extras: []string{"many", "throttle", "visit", "page"},
 			command: harness.Python(source("django_pages.py")),
 		},
 		{

@@ -3,6 +3,7 @@
 package computed_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -26,36 +27,10 @@ func TestSuggestedLinesEndAStampede(t *testing.T) {
 			r.useTheRestOfTheCache(workers[:processes])
 			others := r.keysInRedis()
 
-			page := 1
-			untilAStampede := func(what string, done func(computations int) bool) (computations int) {
-				testbed.Eventually(t, what, func() bool { // a stalled machine can spoil any one
-					page++
-					before := len(r.db.all())
-					together(workers, func(_ int, w *worker) { r.ask(w, r.db.taking(100*ms), "fetch", r.key(page)) })
-					computations = len(r.db.all()) - before
-					return done(computations)
-				})
-				return computations
+			lines := r.followOffer(workers, "fetch", "pages:<id:int>", r.key(1), holders, "")
+			if f.has("page") { // cache_page has two keys for a page, and each has its holders
+				r.followOffer(workers, "page", "views.decorators.cache.<rest:text>", "views.decorators.cache.x", 2*holders, lines)
 			}
-			var offered []resp.Value
-			before := untilAStampede("the nodes see a stampede", func(computations int) bool {
-				offered = slices.DeleteFunc(r.nodes[0].Do("TIERCACHE", "PATTERNS").Elements(), func(p resp.Value) bool {
-					t.Logf("%s: %s", p.Field("pattern"), p.Field("why_not"))
-					return p.Field("computed").IsNull()
-				})
-				return computations > readers && len(offered) > 0
-			})
-			if len(offered) != 1 || offered[0].Field("pattern").String() != f.prefix+"pages:<id:int>" || offered[0].Field("repeated_computations").String() == "0" {
-				t.Fatalf("the nodes offer %q", offered)
-			}
-
-			lines := offered[0].Field("computed").String()
-			for _, node := range r.nodes {
-				node.Reload(r.config(nil) + lines)
-				testbed.Eventually(t, "the node has the pattern", func() bool { return r.isComputed(node, f.prefix+r.key(1)) })
-			}
-			after := untilAStampede("the stampede ends", func(computations int) bool { return computations <= holders })
-			t.Logf("%d readers made %d computations, and %d with\n%s", len(workers), before, after, lines)
 			for _, key := range others {
 				if r.isComputed(r.nodes[0], key) {
 					t.Errorf("%s has become a computed key", key)
@@ -63,6 +38,41 @@ func TestSuggestedLinesEndAStampede(t *testing.T) {
 			}
 		})
 	}
+}
+
+// followOffer makes stampedes until the nodes offer the pattern, which has the given key, and pastes its lines after those before.
+func (r *run) followOffer(workers []*worker, op, pattern, key string, mostComputations int, pasted string) (lines string) {
+	page := 1
+	untilAStampede := func(what string, done func(computations int) bool) (computations int) {
+		testbed.Eventually(r.t, what, func() bool { // a stalled machine can spoil any one
+			page++
+			before := len(r.db.all())
+			together(workers, func(_ int, w *worker) { r.ask(w, r.db.taking(100*ms), op, r.key(page)) })
+			computations = len(r.db.all()) - before
+			return done(computations)
+		})
+		return computations
+	}
+	var offered []resp.Value
+	before := untilAStampede("the nodes see a stampede", func(computations int) bool {
+		offered = slices.DeleteFunc(r.nodes[0].Do("TIERCACHE", "PATTERNS").Elements(), func(p resp.Value) bool {
+			r.t.Logf("%s: %s", p.Field("pattern"), p.Field("why_not"))
+			return p.Field("computed").IsNull()
+		})
+		return computations > readers && len(offered) > 0
+	})
+	if len(offered) != 1 || offered[0].Field("pattern").String() != r.prefix+pattern {
+		r.t.Fatalf("the nodes offer %q", offered)
+	}
+
+	lines = cmp.Or(pasted, "computed:\n") + strings.TrimPrefix(offered[0].Field("computed").String(), "computed:\n")
+	for _, node := range r.nodes {
+		node.Reload(r.config(nil) + lines)
+		testbed.Eventually(r.t, "the node has the pattern", func() bool { return r.isComputed(node, r.prefix+key) })
+	}
+	after := untilAStampede("the stampede ends", func(computations int) bool { return computations > 0 && computations <= mostComputations })
+	r.t.Logf("%d readers made %d computations, and %d with\n%s", len(workers), before, after, lines)
+	return lines
 }
 
 // useTheRestOfTheCache has users with throttles, locks and sessions make a request through each process.

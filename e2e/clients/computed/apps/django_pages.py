@@ -6,10 +6,17 @@ from types import SimpleNamespace
 from django.conf import settings
 from django.core.cache import cache
 
-settings.configure(CACHES={"default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": os.environ["REDIS_URL"]}})
+settings.configure(
+    ALLOWED_HOSTS=["*"],
+    CACHES={"default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": os.environ["REDIS_URL"]}},
+    USE_I18N=False,
+)
 
 # These read the settings.
 from django.contrib.sessions.backends.cache import SessionStore
+from django.http import HttpResponse
+from django.test import RequestFactory
+from django.views.decorators.cache import cache_page
 from rest_framework.throttling import SimpleRateThrottle, UserRateThrottle
 
 
@@ -49,6 +56,9 @@ class Worker(socketserver.StreamRequestHandler):
         match op:
             case "fetch":
                 return cache.get_or_set(key, lambda: self.compute(key), ttl)
+            case "page":
+                view = cache_page(ttl)(lambda request: HttpResponse(self.compute(key)))
+                return view(RequestFactory().get(f"/{key}")).content.decode()
             case "many":
                 found = cache.get_many(keys)
                 made = {k: self.compute(k) for k in keys if k not in found}
