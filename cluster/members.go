@@ -108,6 +108,7 @@ type view struct {
 	owners  []*peer // the peers that are not lagging
 	all     []Member
 	budget  int
+	missing []string
 	seeds   int
 }
 
@@ -117,6 +118,9 @@ func (c *Cluster) Members() []Member { return slices.Clone(c.view.Load().all) }
 // BudgetMembers is the most members seen in the last ten minutes, less those
 // that left cleanly. Dividing a budget by it keeps a partition from multiplying the budget.
 func (c *Cluster) BudgetMembers() int { return c.view.Load().budget }
+
+// Missing is the addresses of the members that BudgetMembers counts and that have vanished. It is empty once as many have joined.
+func (c *Cluster) Missing() []string { return slices.Clone(c.view.Load().missing) }
 
 // Seeds is the most addresses that the join list has stood for. An entry that does not resolve counts as one.
 func (c *Cluster) Seeds() int { return c.view.Load().seeds }
@@ -144,7 +148,9 @@ func (c *Cluster) publish() {
 	}
 	slices.SortFunc(v.all, func(a, b Member) int { return strings.Compare(a.Addr, b.Addr) })
 	for _, pk := range c.peaks {
-		v.budget = max(v.budget, len(pk.addrs)+1)
+		if len(pk.addrs)+1 > v.budget {
+			v.budget, v.missing = len(pk.addrs)+1, slices.DeleteFunc(slices.Sorted(slices.Values(pk.addrs)), func(addr string) bool { return c.peers[addr] != nil })
+		}
 	}
 	c.view.Store(v)
 	if len(c.peers) == 0 {

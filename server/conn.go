@@ -8,6 +8,7 @@ import (
 	"tiercache/internal/quota"
 	"tiercache/internal/resp"
 	"tiercache/server/netio"
+	"tiercache/tiers/local"
 )
 
 const (
@@ -26,6 +27,8 @@ type conn struct {
 	paid    int   // for the request that is arriving, by intake
 	thaw    int64 // the last that abandoned has looked at
 	busy    bool  // the goroutine has left something unfinished, which no poller may touch
+
+	waitsSince local.Time // see noteWait
 }
 
 func newConn(srv *Server, id int64, nc *net.TCPConn) *conn {
@@ -100,7 +103,7 @@ func (c *conn) work() bool {
 			continue
 		}
 		c.out.Flush()
-		switch {
+		switch c.noteWait(waiting); {
 		case !waiting && (ending || c.out.Closing()):
 			return false
 		case !waiting && c.subscriber == nil && c.tracking == nil:

@@ -135,7 +135,10 @@ func prepareTransaction(s *session, t *transaction) *forwarded {
 			s.setDB(t.db)
 		}
 		if t.needsNode {
-			return withNodesResults(s, t, reply.Elements())
+			reply = withNodesResults(s, t, reply.Elements())
+		}
+		if f.Rest == nil {
+			s.srv.failures.countWithin(reply)
 		}
 		return reply
 	}

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"tiercache/internal/resp"
+	"tiercache/tiers/local"
 )
 
 // Failure is a way in which a client's command can fail.
@@ -18,14 +20,18 @@ type Failure struct {
 }
 
 const (
-	closedCode = "closed"
-	otherCode  = "other"
+	closedCode    = "closed"
+	abandonedCode = "abandoned"
+	otherCode     = "other"
+	// leastTimeout tells a client that has given up from one that only sends, and never meant to wait.
+	leastTimeout = 50 * time.Millisecond
 )
 
 // Failures has a fixed length, since a script can make up any code.
 var Failures = [...]Failure{
 	{"LOADING", "Redis is down or starting", false},
 	{closedCode, "the connection is closed in place of a reply, since Redis was lost", false},
+	{abandonedCode, "clients hang up before a slow reply, most likely on their own timeout", false},
 	{"OOM", "Redis is full, or the node holds too many large requests", false},
 	{"READONLY", "Redis is a replica", false},
 	{"MISCONF", "Redis cannot save to its disk", false},
@@ -36,7 +42,7 @@ var Failures = [...]Failure{
 	{"UNAVAILABLE", "a purge did not reach every tier", false},
 	{"OVERLOADED", "loads are past the database's budget or limits.client_load_rate", false},
 	{"LOADFAILED", "a loader's query fails", false},
-	{"NOAUTH", "clients have not logged in", true},
+	{"NOAUTH", "a password is missing", true},
 	{"WRONGPASS", "clients give a wrong password", true},
 	{"NOPERM", "a user's rules refuse them", true},
 	{"WRONGTYPE", "the key holds another type", true},
@@ -53,12 +59,39 @@ type failureCounters [len(Failures)]atomic.Uint64
 
 // count takes an error reply, or nil for a connection that is closed in its place.
 func (f *failureCounters) count(reply resp.Value) {
-	code := closedCode
-	if reply != nil {
-		if code = reply.Code(); isRoutine(code, reply) {
-			return
+	if reply == nil {
+		f.add(closedCode)
+	} else if code := reply.Code(); !isRoutine(code, reply) {
+		f.add(code)
+	}
+}
+
+// countWithin counts the first error among a transaction's results, since libraries raise it.
+func (f *failureCounters) countWithin(results resp.Value) {
+	if bytes.Contains(results, []byte("\r\n-")) { // most have none, and need no parsing
+		elements := results.Elements()
+		if at := slices.IndexFunc(elements, resp.Value.IsError); at >= 0 {
+			f.count(elements[at])
 		}
 	}
+}
+
+// noteWait follows each turn of a connection's loop, and counts a client that hangs up after waiting in vain.
+func (c *conn) noteWait(waiting bool) {
+	switch {
+	case !waiting || c.blocked.Load() != nil:
+		c.waitsSince = 0
+	case c.sock.Ended():
+		if c.waitsSince != 0 && local.Now().Sub(c.waitsSince) >= leastTimeout && c.fate.Load() == open {
+			c.srv.failures.add(abandonedCode)
+		}
+		c.waitsSince = 0
+	case c.waitsSince == 0:
+		c.waitsSince = local.Now()
+	}
+}
+
+func (f *failureCounters) add(code string) {
 	at := slices.IndexFunc(Failures[:], func(known Failure) bool { return known.Code == code })
 	if at < 0 {
 		at = len(Failures) - 1

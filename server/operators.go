@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"slices"
 
 	"tiercache/conf"
 	"tiercache/internal/acl"
@@ -28,16 +29,17 @@ func (s *Server) Admit(name string, password []byte) Admission {
 		}
 		u.passwords = conf.Secrets{inherited}
 	}
-	if accepts(u.passwords, password) && (u.rules == nil || maySeeEveryKey(u.rules)) {
+	if accepts(u.passwords, password) && (u.rules == nil || mayInspect(u.rules)) {
 		return Admitted
 	}
 	return Refused
 }
 
-// maySeeEveryKey reports rules under which TIERCACHE HOTKEYS would hide nothing.
-func maySeeEveryKey(rules *acl.Rules) bool {
-	const hotKeys = "tiercache|hotkeys"
-	asked := acl.Request{Command: acl.Command{Name: hotKeys}, ReadsAnyKey: true}
-	commands[hotKeys].rights(&asked, nil)
-	return rules.Check(&asked) == acl.Allowed
+// mayInspect reports rules that allow, for every key, the commands whose answers the page shows.
+func mayInspect(rules *acl.Rules) bool {
+	return !slices.ContainsFunc([]string{"hotkeys", "patterns", "explain", "verify"}, func(name string) bool {
+		asked := acl.Request{Command: acl.Command{Name: "tiercache|" + name}, ReadsAnyKey: true}
+		commands[asked.Name].rights(&asked, [][]byte{nil, nil, nil})
+		return rules.Check(&asked) != acl.Allowed
+	})
 }

@@ -2,6 +2,7 @@ package tiers
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"slices"
 	"sync"
@@ -167,11 +168,16 @@ func (r *round) end() {
 }
 
 func (t *Tiers) ownedInRedis(ctx context.Context, b *binding) iter.Seq[[]local.Key] {
+	warning := rate.Sometimes{Interval: time.Minute}
 	return func(yield func([]local.Key) bool) {
-		// While Redis cannot be listed, onlyInMemory has every copy.
-		_ = t.walkRedis(ctx, b, "*", func(keys []local.Key) bool {
+		err := t.walkRedis(ctx, b, "*", func(keys []local.Key) bool {
 			return yield(slices.DeleteFunc(keys, func(key local.Key) bool { return t.owner(key, b, nil) != t.Peers.Name() }))
 		})
+		if err != nil && !errors.Is(err, context.Canceled) && t.RedisUp() { // in an outage, onlyInMemory has every copy
+			warning.Do(func() {
+				t.log.Warn("the audit cannot list the keys in Redis, and so leaves them out", "loader", b.Name, "cause", err)
+			})
+		}
 	}
 }
 

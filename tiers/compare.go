@@ -43,6 +43,7 @@ type comparison struct {
 	report func([]Verification)
 
 	looking    sync.Mutex // one look at a time, so that they do not crowd each other out of the budget
+	readSize   int        // how many keys a look reads from Redis at once
 	rechecking sync.WaitGroup
 	cleared    change.Signal
 

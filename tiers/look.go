@@ -16,8 +16,8 @@ import (
 // One look at some keys: what each place holds, and then what SQL gives.
 
 const (
-	// readsAtOnce keeps the large values of a look from piling up in memory.
-	readsAtOnce = 32
+	// A look reads from Redis on the connection of the clients' misses, so it sends only a few reads at once, and fewer of large values.
+	readsAtOnce, bytesAtOnce = 32, 1 << 20
 	// endSlack allows for clocks, when a value's expiry is compared with its row's end.
 	endSlack = time.Second
 )
@@ -94,45 +94,60 @@ func releaseSightings(seen []*sighting) {
 // lookAtRedis passes over a server that would not be asked for the key.
 func (c *comparison) lookAtRedis(seen []*sighting) {
 	for link, seen := range groupBy(seen, func(s *sighting) *upstream.Link { return c.t.link(s.Key) }) {
-		for seen := range slices.Chunk(seen, readsAtOnce) {
-			var atMaster, atReplica []*sighting
-			for _, s := range seen {
-				switch {
-				case link.Down():
-					s.missed("redis", "it is down")
-				case c.t.awaitsDelete(s.Key, c.b):
-					s.missed("redis", "it is not trusted until a delete or a purge has reached it")
-				default:
-					atMaster = append(atMaster, s)
-				}
-				if c.t.replicaServes(s.Key) {
-					atReplica = append(atReplica, s)
-				}
+		var atMaster, atReplica []*sighting
+		for _, s := range seen {
+			switch {
+			case link.Down():
+				s.missed("redis", "it is down")
+			case c.t.awaitsDelete(s.Key, c.b):
+				s.missed("redis", "it is not trusted until a delete or a purge has reached it")
+			default:
+				atMaster = append(atMaster, s)
 			}
-			c.read(link, "redis", atMaster, false)
-			c.read(link, "replica", atReplica, true)
+			if c.t.replicaServes(s.Key) {
+				atReplica = append(atReplica, s)
+			}
 		}
+		c.read(link, "redis", atMaster, false)
+		c.read(link, "replica", atReplica, true)
 	}
 }
 
-// read fetches a value of any type, since the wrong type is a difference too.
+// read asks nothing more of a server that has answered none of some reads.
 func (c *comparison) read(link *upstream.Link, place string, seen []*sighting, nearby bool) {
-	if len(seen) == 0 {
-		return
+	for answers := true; len(seen) > 0; {
+		lookups := make([]*upstream.Lookup, min(max(c.readSize, 1), len(seen)))
+		for i := range lookups {
+			lookups[i] = &upstream.Lookup{Name: seen[i].Key.Name(), Want: c.b.want, Nearby: nearby}
+		}
+		if answers {
+			readAnyType(link, lookups)
+		}
+		answers = false
+		largest := 0
+		for i, k := range lookups {
+			switch found := k.Found; {
+			case found == nil:
+				seen[i].missed(place, "it did not answer")
+				continue
+			case found.Kind == value.Absent:
+				seen[i].saw(place, holding{})
+			default:
+				seen[i].saw(place, c.b.holdingOf(found.Kind, found.Body, found.Expires, local.Now()))
+			}
+			answers, largest = true, max(largest, len(k.Found.Body))
+		}
+		seen, c.readSize = seen[len(lookups):], min(2*max(c.readSize, 1), readsAtOnce, bytesAtOnce/(largest+1))
 	}
-	lookups := make([]*upstream.Lookup, len(seen))
-	for i, s := range seen {
-		lookups[i] = &upstream.Lookup{Name: s.Key.Name(), Want: value.WantRow, Nearby: nearby}
-	}
+}
+
+// readAnyType reads again what is no string, since the wrong type is a difference too.
+func readAnyType(link *upstream.Link, lookups []*upstream.Lookup) {
 	link.ReadAll(lookups, false)
-	for i, s := range seen {
-		switch found := lookups[i].Found; {
-		case found == nil:
-			s.missed(place, "it did not answer")
-		case found.Kind == value.Absent:
-			s.saw(place, holding{})
-		default:
-			s.saw(place, c.b.holdingOf(found.Kind, found.Body, found.Expires, local.Now()))
+	for _, k := range lookups {
+		if k.WrongType {
+			k.Want = value.WantRow
+			link.ReadAll([]*upstream.Lookup{k}, false)
 		}
 	}
 }

@@ -27,6 +27,9 @@ var ErrNotRepaired = errors.New("keys differ, and Redis did not take their delet
 
 // Sweep stops when Redis cannot be listed, or a database answers for no key of a batch. Other faults are only reported.
 func (t *Tiers) Sweep(ctx context.Context, s Sweep) error {
+	if len(t.swept(s.Glob)) == 0 {
+		return fmt.Errorf("no loader's key can match %q", s.Glob)
+	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var reporting sync.Mutex

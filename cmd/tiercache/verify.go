@@ -139,6 +139,9 @@ func (r *sweepReport) print(label string, v tiers.Verification, text string, sho
 	for _, f := range v.With(shown) {
 		text += "; " + f.String()
 	}
+	if db := v.Key.DB(); db != 0 {
+		text = fmt.Sprintf("in database %d; %s", db, text)
+	}
 	_ = r.bar.Clear() // a bar that cannot be drawn changes no result
 	fmt.Printf("%-7s %s  %s\n", label, printable(v.Key.Name()), text)
 }

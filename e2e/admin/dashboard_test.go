@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"tiercache/internal/testbed"
 )
@@ -72,6 +73,12 @@ func TestSentenceNamesWhatClientsGet(t *testing.T) {
 	_, metrics := get(t, node.Admin, "/metrics")
 	contains(t, metrics, `commands_failed_total{code="ERR"} 0`+"\n", `commands_failed_total{code="other"} 1`+"\n")
 
+	for _, command := range []string{"SET text x", "MULTI", "GET text", "LPOP text", "EXEC"} {
+		conn.Do(strings.Fields(command)...)
+	}
+	_, metrics = get(t, node.Admin, "/metrics")
+	contains(t, metrics, `commands_failed_total{code="WRONGTYPE"} 1`+"\n")
+
 	waitDiagnosis(t, node.Admin, "with OVERLOADED: loads are past", func() { absent(conn) })
 	redis.Do("CONFIG", "SET", "maxmemory", "1")
 	waitDiagnosis(t, node.Admin, "with OOM: Redis is full", func() { conn.Do("SET", "k", "v") })
@@ -79,6 +86,20 @@ func TestSentenceNamesWhatClientsGet(t *testing.T) {
 		testbed.Dial(t, node.Addr)
 	}
 	waitDiagnosis(t, node.Admin, "limit of 5 clients", nil)
+}
+
+func TestSentenceNamesClientsThatTimeOut(t *testing.T) {
+	t.Parallel()
+	node := testbed.StartNode(t, `computed: {pages: {key: "page:<name:text>", holders: 1, lease: 1m, wait: 1m}}`)
+	node.Dial().Do("GET", "page:slow")
+	waitDiagnosis(t, node.Admin, "clients hang up before a slow reply", func() {
+		reader := node.Dial()
+		defer reader.Close()
+		reader.Send("GET", "page:slow")
+		if reply, err := reader.TryReceive(200 * time.Millisecond); err == nil {
+			t.Fatalf("the reader got %q", reply)
+		}
+	})
 }
 
 func TestForwardedReadsAreCountedAndListed(t *testing.T) {
@@ -126,9 +147,9 @@ func TestPeersVerdictNamesNoKey(t *testing.T) {
 	config := fmt.Sprintf("upstream: {url: %q, timeout: 5s}", testbed.StartRedis(t).URL())
 	open := testbed.StartCluster(t, 1, config)
 	conn := testbed.Join(t, open, config+"\npassword: secret", testbed.Password("secret")).Dial()
-	waitDiagnosis(t, open[0].Admin, "says: One hot key", func() { conn.Do(strings.Fields("MGET" + strings.Repeat(" private-key", 500))...) })
+	waitDiagnosis(t, open[0].Admin, "says: One hot key, which", func() { conn.Do(strings.Fields("MGET" + strings.Repeat(" private-key", 500))...) })
 	_, status := get(t, open[0].Admin, "/api/status")
-	lacks(t, status, "private-key")
+	lacks(t, status, "hot key, private-key")
 }
 
 func TestSentenceNamesARedisThatWantsAPassword(t *testing.T) {
@@ -175,10 +196,11 @@ func TestSentenceNamesARegionThatIsCutOff(t *testing.T) {
 	waitDiagnosis(t, node.Admin, "Region us is cut off (it cannot be reached), so it may serve old values: its backlog is 2", nil)
 }
 
-func TestSentenceNamesALaggingNode(t *testing.T) {
+func TestSentenceNamesANodeThatFreezesAndIsLost(t *testing.T) {
 	t.Parallel()
 	nodes := testbed.StartCluster(t, 2, fmt.Sprintf("upstream: {url: %q}", testbed.StartRedis(t).URL()))
 	nodes[1].Freeze()
-	defer nodes[1].Thaw()
-	waitDiagnosis(t, nodes[0].Admin, "Node "+nodes[1].ClusterAddr+" is lagging", nil)
+	waitDiagnosis(t, nodes[0].Admin, nodes[1].ClusterAddr, nil) // silent, lagging or lost, by the time of the look
+	nodes[1].Kill()
+	waitDiagnosis(t, nodes[0].Admin, "The cluster has lost 1 of its 2 nodes ("+nodes[1].ClusterAddr+")", nil)
 }

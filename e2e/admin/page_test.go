@@ -85,7 +85,7 @@ func TestPageOfAClusterWithUsers(t *testing.T) {
 	nodes := testbed.StartCluster(t, 2, shopConfig(redis, db)+`password: root
 users:
   team: {password: t, rules: "~product:* +@all"}
-  ops: {password: o, rules: "%R~* +tiercache|hotkeys"}`, testbed.Password("root"))
+  ops: {password: o, rules: "%R~* +tiercache"}`, testbed.Password("root"))
 	p := openBrowser(t)
 	prompts := p.answerPrompts([2]string{"ops", "wrong"}, [2]string{"team", "t"}, [2]string{"ops", "o"})
 	p.visit(nodes[0])
@@ -122,9 +122,7 @@ users:
 	p.waitTextAmid("diagnosis", "Node "+nodes[1].ClusterAddr+" says: Clients see", func() { stranger.Do("GET", "k") })
 	nodes[1].Freeze()
 	defer nodes[1].Thaw()
-	testbed.Eventually(t, "the frozen node", func() bool {
-		return strings.Contains(p.text("nodes"), "1 of 2 nodes") || p.text("nodes") == "" // it may be taken for dead by now
-	})
+	p.waitText("nodes", "1 of 2 nodes")
 }
 
 func TestWhoMaySeeKeys(t *testing.T) {
@@ -134,7 +132,7 @@ func TestWhoMaySeeKeys(t *testing.T) {
 		"":                     {"": http.StatusOK},
 		"password: [new, old]": {"": http.StatusUnauthorized, "any:wrong@": http.StatusUnauthorized, "any:old@": http.StatusOK},
 		fmt.Sprintf("upstream: {url: %q}", redis.URL()): {"": http.StatusUnauthorized, "any:inherited@": http.StatusOK},
-		`users: {all: {password: a, rules: "~* &* +@all"}, app: {password: b, rules: "~* +@all -@dangerous"}}`: {
+		`users: {all: {password: a, rules: "~* &* +@all"}, app: {password: b, rules: "~* +@all -tiercache|verify"}}`: {
 			"": http.StatusUnauthorized, "any:@": http.StatusUnauthorized, "any:a@": http.StatusUnauthorized, "app:b@": http.StatusUnauthorized, "all:a@": http.StatusOK,
 		},
 	} {

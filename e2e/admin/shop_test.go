@@ -4,6 +4,7 @@ package admin
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
@@ -15,6 +16,12 @@ import (
 
 	"tiercache/internal/testbed"
 )
+
+// The tests mostly wait for the node's samples, a second apart.
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // a default; the command line is parsed later
+	m.Run()
+}
 
 const products = 300
 

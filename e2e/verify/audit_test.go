@@ -78,3 +78,27 @@ func TestAuditUnderCorrectWritesFindsOnlyTheChangedRow(t *testing.T) {
 	queries := s.DB.Executions("::text FROM") - shop.Sum("loads", s.Nodes...)
 	t.Logf("%d writes in %v (%.0f a second), and about %d queries by the audit", writes, *duration, float64(writes)/duration.Seconds(), queries)
 }
+
+func TestAuditReadsLargeValuesOneAtATime(t *testing.T) {
+	t.Parallel()
+	s := newShop(t).Loader("large", "audit_rate: 1000", "query: SELECT repeat('x', 1100000) FROM large WHERE id = :id")
+	proxy := testbed.StartProxy(t, s.Redis.Addr)
+	s.Upstream = fmt.Sprintf("url: redis://%s, timeout: 30s", proxy.Addr)
+	for id := 1; id <= 4; id++ {
+		s.Redis.Do("SET", shop.Key("large", id), strings.Repeat("x", 1_100_000))
+	}
+	replies := proxy.HoldEachOn(testbed.ToClient, "$1100000")
+	s.Start(1)
+	replies.Wait()
+	defer proxy.Cut()
+	if gets := s.Redis.Calls("get"); gets != 1 {
+		t.Errorf("Redis had %d GETs before the first reply", gets)
+	}
+}
+
+func TestAuditSaysThatItCannotListTheKeys(t *testing.T) {
+	t.Parallel()
+	s := newShop(t).Loader("product", "audit_rate: 20")
+	s.Redis.Do("ACL", "SETUSER", "default", "-scan")
+	s.Start(1).WaitLog("the audit cannot list the keys in Redis")
+}

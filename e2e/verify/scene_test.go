@@ -17,9 +17,9 @@ import (
 	"tiercache/internal/testbed"
 )
 
-// The tests mostly wait for a second look, so they all run at once.
+// The tests mostly wait for a second look, so many run at once.
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "16") // a default; the command line is parsed later
+	_ = flag.Set("test.parallel", "8") // a default; the command line is parsed later
 	m.Run()
 }
 

@@ -31,6 +31,7 @@ func TestSweepFindsExactlyTheChangedRowAndRepairsIt(t *testing.T) {
 	readAll(t, n, "broken", 1)
 	s.DB.Exec("DROP TABLE broken")
 	sweep(t, n, 1, "FAIL    broken:1", "b*")
+	sweep(t, n, 1, `no loader's key can match "prodcut:*"`, "prodcut:*")
 	sweep(t, n, 2, `unexpected argument "b"`, "a", "b")
 }
 

@@ -35,7 +35,7 @@ func (a access) guard(next http.Handler) http.Handler {
 			http.Error(w, "The dashboard shows keys, so beyond loopback it needs a password. Set password, or move admin to 127.0.0.1.", http.StatusForbidden)
 		case admission == server.Refused:
 			h.Set("WWW-Authenticate", `Basic realm="tiercache", charset="UTF-8"`)
-			http.Error(w, "The dashboard needs the node's password, with any user name; or the login of a user who may read every key, and run TIERCACHE HOTKEYS.", http.StatusUnauthorized)
+			http.Error(w, "The dashboard needs the node's password, with any user name; or the login of a user who may read every key, and run TIERCACHE.", http.StatusUnauthorized)
 		default:
 			next.ServeHTTP(w, r)
 		}

@@ -29,18 +29,15 @@ func pageHandler() http.Handler {
 func (s *Server) serveStatus(w http.ResponseWriter, r *http.Request) {
 	var patterns []patternStatus
 	var asking sync.WaitGroup
-	if r.URL.Query().Has("patterns") {
-		asking.Go(func() { patterns = s.findPatterns(r.Context()) })
-	}
+	asking.Go(func() { patterns = s.findPatterns(r.Context()) })
 	said := s.askMembers(r.Context())
 	asking.Wait()
 	st := s.ownStatus()
-	if !st.Locked {
+	if st.hear(said); !st.Locked {
 		if st.Patterns = patterns; r.URL.Query().Has("biggest") {
 			st.Biggest = s.findBiggest()
 		}
 	}
-	st.hear(said)
 	st.Diagnosis, st.Level = diagnose(st)
 	sendJSON(w, st)
 }

@@ -34,6 +34,7 @@ var findings = []struct {
 	{fault, regionTrouble},
 	{fault, wrongValues},
 	{fault, peerAt(fault)},
+	{notice, missingNodes},
 	{notice, loadingTraffic},
 	{notice, nearMissFlood},
 	{notice, stampede},
@@ -43,7 +44,6 @@ var findings = []struct {
 	{notice, oneHotKey},
 	{notice, unusedReplica},
 	{notice, backgroundTrouble},
-	{notice, missingNodes},
 	{notice, peerAt(notice)},
 }
 
@@ -54,7 +54,7 @@ func diagnose(st *status) (string, level) {
 	cause, causeLevel := firstFinding(st)
 	switch {
 	case harm == "" && cause == "":
-		return sentences(allIsWell(st)), well
+		return sentences(allIsWell(st), unknownNodes(st)), well
 	case cause == "" || harmLevel == fault && causeLevel != fault:
 		return sentences(harm, cause), harmLevel
 	}

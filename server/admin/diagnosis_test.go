@@ -67,6 +67,7 @@ func TestDiagnosis(t *testing.T) {
 			"Keys like views/<rest:text> have had stampedes, with 30 repeated computations a second"},
 		{"a throttle", func(st *status, _, _ *loaderStatus) { st.Patterns = []patternStatus{{Repeats: 30}} }, well, "All is well"},
 
+		{"a node with no figures", func(st *status, _, _ *loaderStatus) { st.Members[1].Mute = true }, well, "memory. That leaves out node n2:7946"},
 		{"a silent node", func(st *status, _, _ *loaderStatus) { st.Members[1].Silent = true }, fault, "Node n2:7946 has not answered"},
 		{"another node's fault, before a notice", func(st *status, _, _ *loaderStatus) {
 			st.MissingMembers, st.Members[1].Summary = 1, &summary{Level: fault, Diagnosis: "Redis is down."}

@@ -25,7 +25,8 @@ type memberStatus struct {
 	Lagging bool   `json:"lagging"`
 	// Silent says that it did not answer just now.
 	Silent bool `json:"silent"`
-	// Summary is nil for a node that is silent or starting, has no admin port, or is the first release.
+	// Mute says that it answered with no Summary: it is starting, has no admin port, or is the first release.
+	Mute    bool     `json:"mute"`
 	Summary *summary `json:"summary,omitzero"`
 }
 
@@ -74,7 +75,7 @@ func (s *Server) askMembers(ctx context.Context) map[string]memberStatus {
 	said := make(map[string]memberStatus, len(others))
 	for i, answer := range s.tiers.Peers.AskEach(ctx, cluster.Status, others, nil) {
 		_, refused := errors.AsType[cluster.RemoteError](answer.Err)
-		m := memberStatus{Silent: answer.Err != nil && !refused}
+		m := memberStatus{Silent: answer.Err != nil && !refused, Mute: refused}
 		if json.Unmarshal(answer.Reply, &m.Summary) != nil {
 			m.Summary = nil
 		}
@@ -88,10 +89,19 @@ func (st *status) hear(said map[string]memberStatus) {
 	own := st.summary()
 	for i := range st.Members {
 		m := &st.Members[i]
-		if m.Silent, m.Summary = said[m.Addr].Silent, said[m.Addr].Summary; m.Self {
+		if heard := said[m.Addr]; !m.Self {
+			m.Silent, m.Mute, m.Summary = heard.Silent, heard.Mute, heard.Summary
+		} else {
 			m.Summary = own
 		}
 	}
+}
+
+func unknownNodes(st *status) string {
+	if m := find(st.Members, func(m memberStatus) bool { return m.Mute }); m.Mute {
+		return fmt.Sprintf("that leaves out node %s, which gives no figures", m.Addr)
+	}
+	return ""
 }
 
 func peerAt(wanted level) func(*status) string {
@@ -122,6 +132,9 @@ func missingNodes(st *status) string {
 		return ""
 	}
 	sentence := fmt.Sprintf("the cluster has lost %d of its %d nodes", st.MissingMembers, st.MissingMembers+len(st.Members))
+	if len(st.Lost) > 0 {
+		sentence += " (" + strings.Join(st.Lost, ", ") + ")"
+	}
 	if len(st.Loaders) > 0 {
 		sentence += ", whose share of the databases' budgets stays unused for ten minutes"
 	}

@@ -10,7 +10,8 @@ import (
 // The status and the findings for the patterns of plain keys.
 
 const (
-	patternsInterval = 3 * time.Second
+	// The patterns are found in about a fiftieth of one core's time, but within these times of each other.
+	patternsRest, leastPatternsPause, mostPatternsPause = 50, 2 * time.Second, 15 * time.Second
 	// stampedeRate is of repeated computations, a second and in the whole cluster.
 	stampedeRate = 1
 )
@@ -41,12 +42,13 @@ func (s *Server) findPatterns(ctx context.Context) []patternStatus {
 	return s.patterns.get(func() (list []patternStatus, _ time.Duration) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), peerPatience) // other viewers get this list too
 		defer cancel()
+		began := time.Now()
 		for _, p := range s.clients.Patterns(ctx) {
 			list = append(list, patternStatus{
 				p.Key, p.DB, p.Reads.Rate, p.Hits.Rate, p.Misses.Rate, p.Repeats.Rate, p.FillTime.Seconds(), p.Lines, p.WhyNot, p.NearMiss.Why,
 			})
 		}
-		return list, patternsInterval
+		return list, min(max(patternsRest*time.Since(began), leastPatternsPause), mostPatternsPause)
 	})
 }
 

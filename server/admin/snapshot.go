@@ -41,6 +41,7 @@ type snapshot struct {
 
 	members        []cluster.Member
 	budgetMembers  int
+	missing        []string
 	inStep, cutOff bool
 }
 
@@ -61,7 +62,7 @@ func (s *Server) snapshot() *snapshot {
 		locked: t.Redis.Locked(), refusedLogins: t.Redis.RefusedLogins(), replica: t.Redis.ReplicaStats(),
 		l1: t.L1.Stats(), clients: s.clients.Stats(),
 		filters: s.node.FilterStats(), warmUps: s.node.WarmUpStats(), streams: s.node.StreamStats(), regions: t.Regions.Stats(),
-		members: t.Peers.Members(), budgetMembers: t.Peers.BudgetMembers(), inStep: t.Peers.InStep(), cutOff: t.CutOff(),
+		members: t.Peers.Members(), budgetMembers: t.Peers.BudgetMembers(), missing: t.Peers.Missing(), inStep: t.Peers.InStep(), cutOff: t.CutOff(),
 	}
 	set := t.Loaders()
 	for _, l := range set.All() {

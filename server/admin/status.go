@@ -42,8 +42,10 @@ type status struct {
 	OpenKeys int            `json:"open_keys"`
 	Members  []memberStatus `json:"members"`
 	// MissingMembers counts nodes that vanished in the last ten minutes without leaving.
-	MissingMembers int  `json:"missing_members"`
-	OutOfStep      bool `json:"out_of_step"`
+	MissingMembers int `json:"missing_members"`
+	// Lost is their addresses.
+	Lost      []string `json:"lost"`
+	OutOfStep bool     `json:"out_of_step"`
 	// RefusedLogins are the Redis servers and Sentinels that do not accept the node's credentials.
 	RefusedLogins []refusedLogin `json:"refused_logins"`
 	// Locked says that Redis demands a password, and the node has none. Then no key is shown.
@@ -132,6 +134,7 @@ type streamStatus struct {
 type loaderStatus struct {
 	Name     string      `json:"name"`
 	Key      string      `json:"key"`
+	DB       int         `json:"db"`
 	Database string      `json:"database"`
 	Watched  bool        `json:"watched"`
 	Answers  answerRates `json:"answers"`
@@ -153,6 +156,7 @@ type loaderStatus struct {
 type computedStatus struct {
 	Name string `json:"name"`
 	Key  string `json:"key"`
+	DB   int    `json:"db"`
 	// Database is the one that it watches, if any.
 	Database string      `json:"database"`
 	Answers  answerRates `json:"answers"`
@@ -260,7 +264,7 @@ func (p span) loader(l loaderSnapshot) loaderStatus {
 	name := l.conf.Name
 	before, filter, warmUp := p.from.loader(name), p.to.filter(name), p.to.warmUp(name)
 	return loaderStatus{
-		Name: name, Key: l.conf.Key, Database: l.conf.Database, Watched: len(l.conf.Watch) > 0,
+		Name: name, Key: l.conf.Key, DB: l.conf.DB, Database: l.conf.Database, Watched: len(l.conf.Watch) > 0,
 		Answers: p.answers(p.from.Answers[name], p.to.Answers[name]),
 		Found:   p.rate(before.Found, l.Found), Absent: p.rate(before.Absent, l.Absent),
 		Failed: p.rate(before.Failed, l.Failed), Refused: p.rate(before.Refused, l.Refused),
@@ -283,7 +287,7 @@ func (p span) leases(patterns ...*conf.Computed) leaseRates {
 }
 
 func (p span) computed(c *conf.Computed) computedStatus {
-	return computedStatus{c.Name, c.Key, c.Database, p.answers(p.from.Answers[c.Name], p.to.Answers[c.Name]), p.leases(c)}
+	return computedStatus{c.Name, c.Key, c.DB, c.Database, p.answers(p.from.Answers[c.Name], p.to.Answers[c.Name]), p.leases(c)}
 }
 
 // status is the part of a status that two snapshots give.
@@ -298,7 +302,7 @@ func (p span) status() *status {
 			Keys: now.l1.Values, Bytes: now.l1.ValueBytes + now.l1.AbsentBytes, Limit: int64(now.cfg.L1.Memory),
 			Evictions: p.rate(p.from.l1.Evictions, now.l1.Evictions),
 		},
-		MissingMembers: max(0, now.budgetMembers-len(now.members)), OutOfStep: !now.inStep, CutOff: now.cutOff,
+		MissingMembers: max(0, now.budgetMembers-len(now.members)), Lost: now.missing, OutOfStep: !now.inStep, CutOff: now.cutOff,
 		OpenKeys: now.OpenLeases, Replica: replicaStatusOf(now.replica),
 	}
 	st.FromMemory = st.Answers.fromMemory()

@@ -40,6 +40,8 @@ type Lookup struct {
 	Nearby bool
 	// Found stays nil if Redis does not say what it holds.
 	Found *Found
+	// WrongType says that this is because the key holds no string.
+	WrongType bool
 
 	commands int
 }
@@ -62,7 +64,8 @@ func (l *Link) ReadAll(lookups []*Lookup, untilDead bool) {
 		}
 		replies := calls[i].replies
 		for _, k := range group {
-			if found := calls[i].call.Found(k.Want, replies[:k.commands]); found.Refusal == nil {
+			found := calls[i].call.Found(k.Want, replies[:k.commands])
+			if k.WrongType = found.Refusal.Code() == "WRONGTYPE"; found.Refusal == nil {
 				k.Found = &found
 			}
 			replies = replies[k.commands:]

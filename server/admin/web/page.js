@@ -107,7 +107,7 @@ function draw(s) {
   fill("node", `${s.listen} · ${s.version} · up ${duration(s.uptime_seconds)}`);
   fill("figures", ...figures(s));
   fillCard("failures", s.failures.length, () => [table(failureColumns, s.failures)]);
-  fillCard("nodes", s.members.length > 1, () => [table(nodeColumns, withWhole(s.members))]);
+  fillCard("nodes", s.members.length + s.lost.length > 1, () => [table(nodeColumns, withWhole([...s.members, ...s.lost.map((addr) => ({ addr, lost: true }))]))]);
   fill("answers", ...answers(s));
   fillCard("misses", s.computed.length, () => misses(s));
   fillCard("load", !onlyComputes(s), () => load(s));
@@ -124,16 +124,18 @@ function draw(s) {
 let last;
 
 // lose keeps the last figures, which may explain it, but calls nothing "up".
-function lose(why) {
-  verdict("fault", `The node does not answer${why ? ` (${why})` : ""}.` + (last ? ` The figures below are from ${last.toLocaleTimeString()}.` : ""));
+function lose(error) {
+  const refused = error?.cause === 401;
+  const news = refused ? "The node no longer takes this login: reload the page to give another." : `The node does not answer${error ? ` (${error.message})` : ""}.`;
+  verdict(refused ? "notice" : "fault", news + (last ? ` The figures below are from ${last.toLocaleTimeString()}.` : ""));
   document.body.classList.add("lost");
-  fill("parts", part("This node", "Nothing is known of Redis, the databases or the other nodes.", { "does not answer": true }));
+  fill("parts", part("This node", "Nothing is known of Redis, the databases or the other nodes.", { [refused ? "wants a login" : "does not answer"]: true }));
   fillCard("nodes", false);
 }
 
 whileVisible(1000, async () => {
   const late = setTimeout(lose, 2000); // the node itself waits a second for its peers
-  const status = await ask("api/status?biggest&patterns").catch((error) => lose(error.message));
+  const status = await ask("api/status?biggest").catch(lose);
   clearTimeout(late);
   if (!status) return;
   last = new Date();

@@ -28,10 +28,11 @@ function audit({ right, wrong, skipped, max_age_seconds: age }) {
   return [el("span", wrong && "fault", wrong ? `${figure(wrong)} wrong, ${figure(right)} right` : `${figure(right)} right`), el("small", "", details.filter(Boolean).join("; "))];
 }
 
+const inDatabase = ({ db }) => (db ? `in database ${db}` : "");
 const bad = (rate) => (rate ? el("span", "fault", figure(rate)) : "0");
 
 const patternColumns = (kind) => [
-  [kind, (p) => [el("b", "", p.name), el("code", "", p.key)], "text wide"],
+  [kind, (p) => [el("b", "", p.name), el("code", "", p.key), el("small", "", inDatabase(p))], "text wide"],
   ["Answered by", (p) => [bar(sources.map(([source]) => [source, p.answers[source] / total(p.answers)]))], "text"],
   ["Reads", (p) => [figure(total(p.answers))]],
 ];
@@ -68,13 +69,15 @@ export const regionColumns = [
 ];
 
 export const plainColumns = [
-  ["Pattern", (p) => [el("b", "key", p.key), el("small", "", p.db ? `in database ${p.db}` : "")], "text wide"],
+  ["Pattern", (p) => [el("b", "key", p.key), el("small", "", inDatabase(p))], "text wide"],
   ["Reads", (p) => [figure(p.reads)]],
   ["Hits", (p) => [figure(p.hits)]],
   ["Misses", (p) => [figure(p.misses)]],
   ["Repeated computations", (p) => [p.repeats ? el("span", "notice", figure(p.repeats)) : "0"]],
   ["Miss to SET", (p) => [p.fill_seconds ? duration(p.fill_seconds) : "–"]],
-  ["To protect it", (p) => [p.lines ? el("pre", "", p.lines) : el("small", "", p.near_miss || p.why_not)], "text wide"],
+  ["To protect it", (p) => (p.lines
+    ? [el("pre", "", p.lines), el("small", "", "Only if the application can always make these values again.")]
+    : [el("small", "", p.near_miss || p.why_not)]), "text wide"],
 ];
 
 export const failureColumns = [
@@ -83,9 +86,9 @@ export const failureColumns = [
   ["Why", (f) => [f.meaning], "text wide"],
 ];
 
-function nodeState({ lagging, silent, summary, whole }) {
+function nodeState({ lost, lagging, silent, summary, whole }) {
   if (whole) return [];
-  if (lagging || silent) return [el("span", "fault", lagging ? "lagging" : "does not answer")];
+  if (lost || lagging || silent) return [el("span", "fault", lost ? "lost" : lagging ? "lagging" : "does not answer")];
   if (!summary) return ["up", el("small", "", "It gives no figures: it is starting, has no admin port, or is older.")];
   return [el("span", summary.level, levels[summary.level]), el("small", "", summary.level === "ok" ? "" : summary.diagnosis)];
 }
