@@ -98,6 +98,7 @@ users:
 			return strings.Contains(n.Do("TIERCACHE", "EXPLAIN", "product:7").String(), "fresh")
 		})
 	}
+	p.waitText("figures", "B1 keyClients")
 	p.askAbout("product:7")
 	p.waitText("facts", "same as SQL")
 	contains(t, p.text("facts"), "loaderproduct", "this nodefresh", "node "+nodes[1].ClusterAddr+"fresh", "redispresent")
