@@ -83,12 +83,18 @@ func (p page) answerPrompts(logins ...[2]string) (prompts chan struct{}) {
 	paused, asked := chromedp.Events(p.ctx, fetch.RequestPaused), chromedp.Events(p.ctx, fetch.AuthRequired)
 	prompts = make(chan struct{}, len(logins))
 	go func() {
-		for event := range paused {
+		for event, err := range paused {
+			if err != nil { // the tab has closed
+				return
+			}
 			_ = call(p, fetch.ContinueRequest, fetch.ContinueRequestParams{RequestID: event.RequestID}) // the tab may have closed
 		}
 	}()
 	go func() {
-		for event := range asked {
+		for event, err := range asked {
+			if err != nil {
+				return
+			}
 			answer := &fetch.AuthChallengeResponse{Response: fetch.AuthChallengeResponseResponseCancelAuth}
 			if n := len(prompts); n < len(logins) {
 				prompts <- struct{}{}
