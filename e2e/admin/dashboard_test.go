@@ -135,11 +135,19 @@ func TestIdleDatabaseIsTriedWithinItsBudget(t *testing.T) {
 	t.Parallel()
 	db := stock(testbed.Postgres(t))
 	proxy := testbed.StartProxy(t, db.Addr)
+	atStart := proxy.HoldOn(testbed.ToServer, "-- ping")
 	node := testbed.StartNode(t, fmt.Sprintf("databases: {shop: {url: %q, timeout: 10s}}\nloaders:%s", db.URLAt(proxy.Addr), productLoader))
+	atStart.Wait()
+	atStart.Release()
+	connections := func() int {
+		return db.Int("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tiercache'")
+	}
 	equal(t, "a load", node.Do("GET", "product:1").String(), "name-1")
+	testbed.Eventually(t, "only the load's connection is left", func() bool { return connections() == 1 })
+
 	ping := proxy.HoldOn(testbed.ToServer, "-- ping")
 	testbed.Eventually(t, "a try", func() bool { get(t, node.Admin, "/api/status"); return ping.Caught() })
-	equal(t, "the node's connections", db.Int("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tiercache'"), 1)
+	equal(t, "the node's connections", connections(), 1)
 }
 
 func TestPeersVerdictNamesNoKey(t *testing.T) {

@@ -3,6 +3,7 @@ package watch_test
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -105,7 +106,15 @@ func (s *shop) rename(id int, name string) {
 }
 
 func (s *shop) rollingRestart() {
-	before := s.purges()
+	// The last purge for the schema change may be still to come.
+	alteration := regexp.MustCompile(`purging a watched loader.*a watched table was altered`)
+	others := func() (count int) {
+		for _, n := range s.nodes {
+			count += strings.Count(alteration.ReplaceAllString(n.Log(), ""), "purging a watched loader")
+		}
+		return count
+	}
+	before := others()
 	s.amidWrites("a rolling restart", func() {
 		for i, n := range s.nodes {
 			if code := n.Stop(); code != 0 {
@@ -117,7 +126,7 @@ func (s *shop) rollingRestart() {
 			s.follower()
 		}
 	})
-	if purges := s.purges() - before; purges > 0 {
+	if purges := others() - before; purges > 0 {
 		s.t.Errorf("a rolling restart purged %d times", purges)
 	}
 }
