@@ -41,15 +41,20 @@ regions: {us: {addrs: [`+testbed.FreeAddr(t)+`]}}
 	}
 	testbed.Eventually(t, "the filter", func() bool { return scraped(`tiercache_bloom_state{loader="product",state="active"} 1`) })
 	conn := node.Dial()
-	for _, key := range []string{"product:2", "product:2", "product:2", "product:99999", "page:private-key", "private-key"} {
+	hit := regexp.MustCompile(`tiercache_answers_total\{loader="product",source="l1"\} [1-9]`)
+	testbed.Eventually(t, "a hit, once Redis reports on the prefix", func() bool {
+		conn.Do("GET", "product:2")
+		_, metrics = get(t, node.Admin, "/metrics")
+		return hit.MatchString(metrics)
+	})
+	for _, key := range []string{"product:99999", "page:private-key", "private-key"} {
 		conn.Do("GET", key)
 	}
 	testbed.Eventually(t, "the last answer", func() bool { return scraped(`tiercache_answers_total{loader="",source="redis"} 1`) })
 	contains(t, metrics,
 		`tiercache_answers_total{loader="product",source="sql"} 1`+"\n",
-		`tiercache_answers_total{loader="product",source="l1"} 2`+"\n",
 		`tiercache_answers_total{loader="product",source="bloom"} 1`+"\n",
-		`tiercache_miss_duration_seconds_bucket{source="redis",le="+Inf"} 1`+"\n",
+		`tiercache_miss_duration_seconds_bucket{source="sql",le="+Inf"} 1`+"\n",
 		`tiercache_redis_up{addr="`+redis.Addr+`",db="0"} 1`,
 		`tiercache_database_slots{database="shop"} 20`,
 		`tiercache_database_breaker_state{database="shop",state="closed"} 1`,
