@@ -88,7 +88,10 @@ func (p *Process) Restart() {
 		close(exited)
 	}()
 
-	poll(func() bool { err = p.ready(); return err == nil || !p.Running() })
+	settled := func() bool { err = p.ready(); return err == nil || !p.Running() }
+	for patiences := 3; patiences > 0 && !poll(settled); { // several JVMs that start together on a busy machine need more than one
+		patiences--
+	}
 	if err != nil {
 		p.t.Fatalf("testbed: %s did not start: %v\n%s", p.name, err, p.logTail())
 	}
